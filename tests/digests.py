@@ -12,7 +12,7 @@ from tests.faults.fleets import FLEETS
 from trimtab.model.decision import Record
 from trimtab.model.state import State
 from trimtab.sim.drill.script import events_for, play
-from trimtab.sim.store import MemoryStore
+from trimtab.sim.fakes.store import MemoryStore
 
 STATE, RECORD, commit = TypeAdapter(State), TypeAdapter(Record), MemoryStore.commit
 

@@ -10,12 +10,12 @@ import pytest
 
 from trimtab import wiring
 from trimtab.cli.main import COMMANDS, main
+from trimtab.files.demand_file import parse_demand
+from trimtab.files.document import read_document
+from trimtab.files.fleet_file import parse_fleet
 from trimtab.local.aws import LocalAws
 from trimtab.local.stack import deploy
 from trimtab.local.template import Template
-from trimtab.model.demandfile import parse_demand
-from trimtab.model.document import read_document
-from trimtab.model.fleetfile import parse_fleet
 from trimtab.model.spec import Spec
 
 ROOT = Path(__file__).parents[1]

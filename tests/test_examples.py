@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from cfnlint.decode import cfn_yaml
 
-from trimtab.model.compute import FLEET_TAG
-from trimtab.model.fleetfile import load_fleet
+from trimtab.files.fleet_file import load_fleet
+from trimtab.model.config.compute import FLEET_TAG
 
 EXAMPLES = Path(__file__).parents[1] / "infra/examples"
 each_example = pytest.mark.parametrize("name", ["vllm-ec2", "ecs-service"])

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from trimtab.aws.notices import SPOT_EVENTS, TASK_EVENT
+from trimtab.aws.runtime.notices import SPOT_EVENTS, TASK_EVENT
 from trimtab.control.drain import Step
 from trimtab.local.template import Template
-from trimtab.model.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 
 ROOT = Path(__file__).parents[1]
 RESOURCES = Template.load().document["Resources"]

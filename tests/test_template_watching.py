@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from trimtab.aws.telemetry import publish
+from trimtab.aws.runtime.telemetry import publish
 from trimtab.control import published
 from trimtab.control.vitals import COUNTERS, GAUGES, Sample
 from trimtab.local.template import Template, substitute

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from trimtab.aws.drainer import execution_name
-from trimtab.aws.telemetry import publish
-from trimtab.cli.prometheus_trace import _Reader
+from trimtab.aws.runtime.drainer import execution_name
+from trimtab.aws.runtime.telemetry import publish
+from trimtab.cli.traces.prometheus import _Reader
+from trimtab.files.fleet_file import FleetFileError, parse_fleet
+from trimtab.model.config.selector import Matcher, Selector, parse_selector
 from trimtab.model.decision import DrainOrder
-from trimtab.model.fleetfile import FleetFileError, parse_fleet
-from trimtab.model.selector import Matcher, Selector, parse_selector
 
 ODD = [
     'a"} or vector(1) #',

@@ -4,7 +4,7 @@ from typing import Any
 
 from trimtab import wiring
 from trimtab.aws.deadline import within_timeout
-from trimtab.aws.events import Event, scheduled_time
+from trimtab.aws.runtime.events import Event, scheduled_time
 from trimtab.control.dispatch import slots
 from trimtab.ports import PortError
 

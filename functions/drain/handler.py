@@ -4,7 +4,7 @@ from typing import Any
 
 from trimtab import wiring
 from trimtab.aws.deadline import within_timeout
-from trimtab.aws.telemetry import logger
+from trimtab.aws.runtime.telemetry import logger
 from trimtab.control.drain import advance
 
 

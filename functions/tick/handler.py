@@ -8,11 +8,11 @@ from trimtab import cold_start
 
 with cold_start.importing():
     from trimtab import wiring
-    from trimtab.aws import events
     from trimtab.aws.deadline import within_timeout
-    from trimtab.aws.notices import Notices, is_notice
-    from trimtab.aws.store import DynamoStore
-    from trimtab.aws.telemetry import logger, publish
+    from trimtab.aws.runtime import events
+    from trimtab.aws.runtime.notices import Notices, is_notice
+    from trimtab.aws.runtime.store import DynamoStore
+    from trimtab.aws.runtime.telemetry import logger, publish
     from trimtab.control import published
     from trimtab.control.dispatch import is_stale
     from trimtab.control.tick import Outcome, TickResult, tick

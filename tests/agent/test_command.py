@@ -5,10 +5,10 @@ import json
 import pytest
 
 from trimtab import wiring
-from trimtab.aws.stack import _OUTPUTS
+from trimtab.aws.runtime.stack import _OUTPUTS
 from trimtab.local.aws import LocalAws
-from trimtab.model.compute import FLEET_TAG
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.compute import FLEET_TAG
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route
 from trimtab.model.spec import Spec

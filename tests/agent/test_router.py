@@ -5,17 +5,17 @@ from types import SimpleNamespace
 import pytest
 
 from trimtab.agent.router import FleetRouter
+from trimtab.files.fleet_file import parse_fleet
+from trimtab.model.config.offer import Offer
 from trimtab.model.facts import DrainEnded
-from trimtab.model.fleetfile import parse_fleet
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route, Survey
-from trimtab.model.offer import Offer
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import Rollout, State
 from trimtab.ports import PortError
-from trimtab.sim.store import MemoryStore
+from trimtab.sim.fakes.store import MemoryStore
 
 FLEET = parse_fleet("{name: chat, replicas: {max: 2}, signals: [{scrape: vllm, target: 5}]}")
 ME = Target("i-1", "127.0.0.1", 8000)

@@ -9,13 +9,13 @@ from botocore.stub import Stubber
 
 from tests.contract.backends import order, record
 from trimtab.aws.clients import Clients
-from trimtab.aws.drainer import execution_name
-from trimtab.aws.ec2 import Ec2Compute
-from trimtab.aws.invoke import invoke
-from trimtab.aws.queue import TickQueue
-from trimtab.aws.store import DynamoStore
-from trimtab.aws.target_group import TargetGroup
-from trimtab.model.compute import FLEET_TAG, STACK_TAG, Ec2
+from trimtab.aws.compute.ec2 import Ec2Compute
+from trimtab.aws.runtime.drainer import execution_name
+from trimtab.aws.runtime.invoke import invoke
+from trimtab.aws.runtime.queue import TickQueue
+from trimtab.aws.runtime.store import DynamoStore
+from trimtab.aws.traffic.target_group import TargetGroup
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG, Ec2
 from trimtab.model.decision import DrainOrder
 from trimtab.model.machine import Launch, Refusal, Target
 from trimtab.model.observation import Route

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.aws.stubs import CLIENTS, stubbed
-from trimtab.aws.asg import AsgCompute
+from trimtab.aws.compute.asg import AsgCompute
 from trimtab.model.machine import Power, Steering
 from trimtab.ports import PortError
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.aws.stubs import CLIENTS, stubbed
-from trimtab.aws.cloud_map import CloudMap
+from trimtab.aws.traffic.cloud_map import CloudMap
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route
 from trimtab.ports import PortError

@@ -5,12 +5,12 @@ import pytest
 from botocore.stub import Stubber
 from moto import mock_aws
 
+from trimtab.aws.admin.preflight.signals import problems
 from trimtab.aws.clients import Clients
-from trimtab.aws.cloudwatch import ALB, read_total
-from trimtab.aws.source_checks import problems
-from trimtab.model.fleet import Fleet
+from trimtab.aws.signals.cloudwatch import ALB, read_total
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.sources import CloudWatch
 from trimtab.model.observation import Reading
-from trimtab.model.sources import CloudWatch
 
 MINUTE = 1_800_000_000
 NOW = MINUTE + 20

@@ -5,9 +5,9 @@ from random import Random
 import pytest
 
 from tests.contract.backends import record, spec
-from trimtab.aws import items
 from trimtab.aws.clients import Clients
-from trimtab.aws.store import DynamoStore
+from trimtab.aws.runtime import table_layout
+from trimtab.aws.runtime.store import DynamoStore
 from trimtab.local.aws import LocalAws
 from trimtab.model.codec import NewerFormatError
 from trimtab.model.state import State
@@ -29,8 +29,12 @@ def store(aws):
 
 
 def damage(store, sort, format_version=1):
-    item = {"body": {"B": b"junk"}, "format": items.number(format_version), "version": items.number(7)}
-    store.clients.dynamodb.put_item(TableName=store.table, Item=items.fleet_key("chat", sort) | item)
+    item = {
+        "body": {"B": b"junk"},
+        "format": table_layout.number(format_version),
+        "version": table_layout.number(7),
+    }
+    store.clients.dynamodb.put_item(TableName=store.table, Item=table_layout.fleet_key("chat", sort) | item)
 
 
 def test_a_corrupt_state_can_be_written_over(store):
@@ -40,7 +44,7 @@ def test_a_corrupt_state_can_be_written_over(store):
 
 
 def test_a_missing_state_is_made_by_exactly_one_tick(store):
-    store.clients.dynamodb.delete_item(TableName=store.table, Key=items.fleet_key("chat", "state"))
+    store.clients.dynamodb.delete_item(TableName=store.table, Key=table_layout.fleet_key("chat", "state"))
     assert (store.load("chat").state, store.load("chat").version) == (None, 0)
     assert [store.commit("chat", 0, State(), record(2)) for _ in range(2)] == [True, False]
 
@@ -49,7 +53,7 @@ def test_a_corrupt_fact_is_dropped(store):
     damage(store, "fact#1")
     assert store.load("chat").facts == {}
     assert "Item" not in store.clients.dynamodb.get_item(
-        TableName=store.table, Key=items.fleet_key("chat", "fact#1")
+        TableName=store.table, Key=table_layout.fleet_key("chat", "fact#1")
     )
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.aws.stubs import CLIENTS, stubbed
-from trimtab.aws.cloud_map import CloudMap
-from trimtab.aws.target_group import TargetGroup
+from trimtab.aws.traffic.cloud_map import CloudMap
+from trimtab.aws.traffic.target_group import TargetGroup
 from trimtab.model.machine import Target
 from trimtab.ports import PortError
 

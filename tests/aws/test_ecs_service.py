@@ -2,7 +2,7 @@ import pytest
 
 from tests.contract.rigs import rig_for
 from trimtab.aws.clients import Clients
-from trimtab.aws.ecs_protection import EXPIRY_MINUTES
+from trimtab.aws.compute.ecs_protection import EXPIRY_MINUTES
 from trimtab.local.aws import LocalAws
 from trimtab.model.machine import Power, Steering
 from trimtab.ports import PortError

@@ -2,9 +2,9 @@ import pytest
 from botocore.stub import ANY
 
 from tests.aws.stubs import CLIENTS, stubbed
-from trimtab.aws.ecs import Cluster
-from trimtab.aws.ecs_tasks import EcsTasksCompute
-from trimtab.model.compute import EcsTasks
+from trimtab.aws.compute.ecs import Cluster
+from trimtab.aws.compute.ecs_tasks import EcsTasksCompute
+from trimtab.model.config.compute import EcsTasks
 from trimtab.model.machine import Launch, Power, Refusal
 from trimtab.ports import LaunchRefusedError, PortError
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.aws.stubs import CLIENTS, stubbed
-from trimtab.aws.listener import WeightedGroups
-from trimtab.aws.target_group import TargetGroup
+from trimtab.aws.traffic.listener import WeightedGroups
+from trimtab.aws.traffic.target_group import TargetGroup
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route
 from trimtab.ports import PortError

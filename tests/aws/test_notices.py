@@ -5,11 +5,11 @@ import pytest
 from botocore.stub import Stubber
 
 from tests.contract.backends import spec
+from trimtab.aws.adapters import compute_for
 from trimtab.aws.clients import Clients
-from trimtab.aws.events import TickRequest
-from trimtab.aws.kinds import compute_for
-from trimtab.aws.notices import SPOT_EVENTS, TASK_EVENT, Notices
-from trimtab.model.compute import FLEET_TAG, STACK_TAG
+from trimtab.aws.runtime.events import TickRequest
+from trimtab.aws.runtime.notices import SPOT_EVENTS, TASK_EVENT, Notices
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.facts import Notice
 from trimtab.model.machine import Launch
 from trimtab.ports import PortError

@@ -5,11 +5,11 @@ from moto import mock_aws
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.elbv2.models import elbv2_backends
 
+from trimtab.aws.admin.preflight import resolve
+from trimtab.aws.admin.preflight.traffic import DELAY_ATTRIBUTE
 from trimtab.aws.clients import Clients
-from trimtab.aws.preflight import resolve
-from trimtab.aws.preflight.traffic import DELAY_ATTRIBUTE
-from trimtab.model.fleet import Fleet
-from trimtab.model.fleetfile import RejectedError
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.rejection import RejectedError
 from trimtab.ports import PortError
 
 

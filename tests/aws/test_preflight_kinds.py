@@ -2,12 +2,12 @@ import pytest
 
 from tests.contract.backends import spec
 from tests.contract.rigs import fresh_name
+from trimtab.aws.admin.preflight import resolve
 from trimtab.aws.clients import Clients
-from trimtab.aws.preflight import resolve
 from trimtab.local import workloads
 from trimtab.local.aws import LocalAws
-from trimtab.model.compute import Traffic
-from trimtab.model.fleetfile import RejectedError
+from trimtab.model.config.compute import Traffic
+from trimtab.model.config.rejection import RejectedError
 
 
 @pytest.fixture(scope="module")

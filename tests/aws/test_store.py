@@ -5,12 +5,12 @@ from secrets import token_hex
 import pytest
 
 from tests.contract.backends import order, record, spec
-from trimtab.aws import items
 from trimtab.aws.clients import Clients
-from trimtab.aws.store import DynamoStore
+from trimtab.aws.runtime import table_layout
+from trimtab.aws.runtime.store import DynamoStore
 from trimtab.local.aws import LocalAws
 from trimtab.local.template import Template
-from trimtab.model.demand import Bundle, Demand, Posted
+from trimtab.model.config.demand import Bundle, Demand, Posted
 from trimtab.model.facts import Woken
 from trimtab.model.state import State
 from trimtab.ports import PortError, Verdict
@@ -59,7 +59,7 @@ def test_demand_too_large_is_refused_and_corrupt_demand_is_missing(store):
     with pytest.raises(PortError, match="at most 399 KB"):
         store.put_demand("chat", Posted(Demand(bundles=bundles), 2, 302))
     assert store.load("chat").demand == cleared
-    damaged = items.fleet_key("chat", items.DEMAND) | {"body": {"B": b"noise"}}
+    damaged = table_layout.fleet_key("chat", table_layout.DEMAND) | {"body": {"B": b"noise"}}
     store.clients.dynamodb.put_item(TableName=store.table, Item=damaged)
     assert (store.load("chat").demand, store.load("chat").state) == (None, State())
 

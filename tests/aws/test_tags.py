@@ -3,10 +3,10 @@
 import pytest
 
 from tests.aws.stubs import CLIENTS
-from trimtab.aws.ec2 import machine_of
-from trimtab.aws.ecs import Cluster
-from trimtab.model.compute import OFFER_TAG, PROTECTED_TAG
-from trimtab.model.offer import pool_of
+from trimtab.aws.compute.ec2 import machine_of
+from trimtab.aws.compute.ecs import Cluster
+from trimtab.model.config.compute import OFFER_TAG, PROTECTED_TAG
+from trimtab.model.config.offer import pool_of
 
 
 def machines(tags):

@@ -6,20 +6,20 @@ import pytest
 from botocore.stub import ANY
 
 from tests.aws.stubs import CLIENTS, stubbed
-from trimtab.aws.asg import AsgCompute
-from trimtab.aws.cloud_map import CloudMap
-from trimtab.aws.cloudwatch import read_total
-from trimtab.aws.drainer import StepFunctionsDrainer
-from trimtab.aws.ec2 import instances_where, machine_of
-from trimtab.aws.ecs import Cluster
-from trimtab.aws.ecs_protection import Protection
-from trimtab.aws.ecs_service import active_service
-from trimtab.aws.store import DynamoStore
-from trimtab.aws.target_group import TargetGroup
-from trimtab.model.compute import FLEET_TAG
+from trimtab.aws.compute.asg import AsgCompute
+from trimtab.aws.compute.ec2 import instances_where, machine_of
+from trimtab.aws.compute.ecs import Cluster
+from trimtab.aws.compute.ecs_protection import Protection
+from trimtab.aws.compute.ecs_service import active_service
+from trimtab.aws.runtime.drainer import StepFunctionsDrainer
+from trimtab.aws.runtime.store import DynamoStore
+from trimtab.aws.signals.cloudwatch import read_total
+from trimtab.aws.traffic.cloud_map import CloudMap
+from trimtab.aws.traffic.target_group import TargetGroup
+from trimtab.model.config.compute import FLEET_TAG
+from trimtab.model.config.sources import CloudWatch
 from trimtab.model.decision import DrainOrder
 from trimtab.model.machine import Power, Steering, Target
-from trimtab.model.sources import CloudWatch
 from trimtab.ports import PortError
 
 CLUSTER = Cluster(CLIENTS, "models", 8000)

@@ -16,7 +16,7 @@ from trimtab import wiring
 from trimtab.aws import deadline
 from trimtab.aws.clients import Clients, port_errors
 from trimtab.local.template import Template
-from trimtab.model.endpoint import Endpoint
+from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.machine import Target
 from trimtab.ports import PortError
 

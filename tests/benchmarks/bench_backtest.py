@@ -6,7 +6,7 @@ import sys
 import time
 
 from tests.sim.traffic import OBJECTIVE, daily_rates, fleet, rates, run
-from trimtab.sim.backtest import POLICIES
+from trimtab.sim.backtest.run import POLICIES
 
 WEEK_MINUTES = 7 * 1440
 PER_SECOND = 66  # 40 million requests a week

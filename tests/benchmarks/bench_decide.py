@@ -7,13 +7,13 @@ from random import Random
 from tests.scenarios.story import ZONES, fleet
 from trimtab.control.tick import tick
 from trimtab.model.codec import decode, encode
+from trimtab.model.config.fleet import MOST_REPLICAS
 from trimtab.model.decision import Record
-from trimtab.model.fleet import MOST_REPLICAS
 from trimtab.model.observation import Reading
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 from trimtab.policy.decide import decide
-from trimtab.sim.world import World
+from trimtab.sim.fakes.world import World
 
 HOUR_OF_TICKS = 240
 REPEATS = 15

@@ -6,8 +6,8 @@ from itertools import product
 from statistics import mean, median
 
 from tests.scenarios.story import fleet
-from trimtab.policy.mix import Option, search_mix
-from trimtab.policy.plan import plan_for_load
+from trimtab.planning.for_load import plan_for_load
+from trimtab.policy.capacity.cheapest_mix import Option, search_mix
 
 CASES = 40  # for each kind of price under each limit
 LIMITS = ("none", "pool_max", "max", "cost_cap")

@@ -10,8 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.benchmarks.replicas import replicas, vllm_page
 from trimtab.metrics.client import open_client
 from trimtab.metrics.survey import DirectMetrics, scrape_replica
-from trimtab.model.endpoint import Endpoint
-from trimtab.model.signals import Scrape
+from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.signals import Scrape
 
 COUNT = 1000
 ROUNDS = 5

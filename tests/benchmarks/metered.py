@@ -16,16 +16,16 @@ from unittest.mock import patch
 from botocore.client import BaseClient
 
 from trimtab import wiring
+from trimtab.aws.admin.preflight import resolve
 from trimtab.aws.clients import Clients
-from trimtab.aws.preflight import resolve
-from trimtab.control.apply import apply
 from trimtab.local import workloads
 from trimtab.local.aws import STACK, LocalAws
 from trimtab.local.stack import deploy
 from trimtab.metrics.remote import answer
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Reading, Survey
+from trimtab.operate.apply import apply
 
 KINDS = ("ec2", "asg", "ecs_service", "ecs_tasks")
 INTERVAL_S = 15

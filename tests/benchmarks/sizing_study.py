@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.sim.traffic import OBJECTIVE, daily_rates, fleet, rates
-from trimtab.sim.assumptions import Options, objective_of
-from trimtab.sim.backtest import backtest
-from trimtab.sim.page import timeline_svg
-from trimtab.sim.peers import PEERS
-from trimtab.sim.results import OURS
+from trimtab.sim.backtest.assumptions import Options, objective_of
+from trimtab.sim.backtest.page import timeline_svg
+from trimtab.sim.backtest.peers import PEERS
+from trimtab.sim.backtest.results import OURS
+from trimtab.sim.backtest.run import backtest
 
 DAY_MINUTES = 1440
 SERVICE_S = 10

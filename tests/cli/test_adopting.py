@@ -13,16 +13,16 @@ from botocore.client import BaseClient
 from click.testing import CliRunner
 from moto.applicationautoscaling.models import ApplicationAutoscalingBackend
 
-from trimtab.aws.adoption import SUSPENDED_TAG, hand_back
+from trimtab.aws.admin.takeover import SUSPENDED_TAG, hand_back
 from trimtab.aws.clients import Clients
 from trimtab.cli.main import main
 from trimtab.control.tick import tick
+from trimtab.files.fleet_file import load_fleet
 from trimtab.local import workloads
 from trimtab.local.cloud import LocalCloud
 from trimtab.local.server import Model
-from trimtab.model.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.facts import ActionFailed
-from trimtab.model.fleetfile import load_fleet
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.state import Helm, State
@@ -181,7 +181,7 @@ def test_handing_back_releases_the_protection_that_we_hold(cloud):
     tasks = {"cluster": aws.cluster, "tasks": running()}
     ecs.update_task_protection(protectionEnabled=True, expiresInMinutes=1, **tasks)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("trimtab.aws.adoption.time", cloud.clock.now)
+        patch.setattr("trimtab.aws.admin.takeover.time", cloud.clock.now)
         hand_back(Clients(aws.session), fleet, State(helm=Helm(protected=tuple(tasks["tasks"]))))
     assert not ecs.get_task_protection(**tasks)["protectedTasks"][0]["protectionEnabled"]
 

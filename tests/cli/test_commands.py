@@ -257,7 +257,7 @@ def test_drain_retires_the_fleet_and_wait_returns_when_it_is_forgotten(aws, file
     run("apply", file)
     assert "draining every replica" in run("delete", file, "--drain").stdout
     assert store.load("chat").spec.retiring
-    monkeypatch.setattr("trimtab.cli.leaving.sleep", lambda _: store.remove("chat"))
+    monkeypatch.setattr("trimtab.cli.letting_go.sleep", lambda _: store.remove("chat"))
     assert json.loads(run("delete", "chat", "--drain", "--wait", "--json").stdout)["outcome"] == "deleted"
 
 

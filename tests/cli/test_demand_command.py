@@ -10,12 +10,12 @@ from tests.contract.backends import spec
 from tests.contract.rigs import fresh_name
 from trimtab import wiring
 from trimtab.aws.clients import Clients
-from trimtab.aws.stack import find_stack
-from trimtab.aws.store import DynamoStore
+from trimtab.aws.runtime.stack import find_stack
+from trimtab.aws.runtime.store import DynamoStore
 from trimtab.cli.main import main
 from trimtab.local.aws import LocalAws
 from trimtab.local.stack import deploy
-from trimtab.model.demand import Demand
+from trimtab.model.config.demand import Demand
 
 PENDING = {"bundles": [{"resources": {"GPU": 1, "memory": "8Gi"}, "count": 3, "labels": {"gpu": "[b]L4"}}]}
 

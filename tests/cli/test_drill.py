@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.faults.test_guards import take_silence_for_zero
-from trimtab.cli.drill import command
+from trimtab.cli.commands.drill import command
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "infra").glob("examples/*/fleet.yaml"))
 

@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator
 
 from trimtab import assets
 from trimtab.cli.main import main
-from trimtab.model.fleetfile import parse_fleet
+from trimtab.files.fleet_file import parse_fleet
 
 SAM = """#!/bin/sh
 set -e

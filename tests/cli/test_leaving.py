@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 from tests.aws.stubs import CLIENTS, stubbed
 from trimtab import wiring
-from trimtab.aws import removal
-from trimtab.aws.tagged import find_tagged
+from trimtab.aws.admin import uninstall
+from trimtab.aws.admin.leaks import find_tagged
 from trimtab.cli.main import main
 from trimtab.control.drain import Progress, Step, advance
 from trimtab.control.tick import tick
@@ -68,9 +68,9 @@ def site(tmp_path, monkeypatch):
     with LocalAws() as aws:
         site = Site(aws, tmp_path)
         monkeypatch.setattr(wiring, "now", lambda: site.now)
-        monkeypatch.setattr("trimtab.aws.drainer.StepFunctionsDrainer.ensure", lambda *_: True)
-        monkeypatch.setattr("trimtab.cli.uninstall.sleep", site.pass_time)
-        monkeypatch.setattr("trimtab.cli.leaving.sleep", site.pass_time)
+        monkeypatch.setattr("trimtab.aws.runtime.drainer.StepFunctionsDrainer.ensure", lambda *_: True)
+        monkeypatch.setattr("trimtab.cli.commands.uninstall.sleep", site.pass_time)
+        monkeypatch.setattr("trimtab.cli.letting_go.sleep", site.pass_time)
         outputs = deploy(aws).outputs
         site.open()
 
@@ -139,7 +139,7 @@ def test_keep_fleet_resumes_after_a_group_could_not_be_handed_back(site, monkeyp
         raise PortError("AccessDenied")
 
     with monkeypatch.context() as patch:
-        patch.setattr("trimtab.aws.native_scaling.GroupScaling.untag", deny)
+        patch.setattr("trimtab.aws.admin.native_scaling.GroupScaling.untag", deny)
         assert "AccessDenied" in run("uninstall --keep-fleet --yes", exits=1).stderr
     assert site.has_stack()
     run("uninstall --keep-fleet --yes")
@@ -180,9 +180,9 @@ def test_a_failed_deletion_is_explained_and_retried_and_other_stacks_are_spared(
     assert "not a trimtab stack" in run("uninstall --keep-fleet --yes --stack billing", exits=2).stderr
     site.aws.client("dynamodb").delete_table(TableName=site.aws.table)
     site.working = False
-    failed = removal.Standing("trimtab", "DELETE_FAILED", "ProbeSecurityGroup", True, False, False)
+    failed = uninstall.Standing("trimtab", "DELETE_FAILED", "ProbeSecurityGroup", True, False, False)
     answers = iter([failed, failed, failed, failed, None])
-    monkeypatch.setattr(removal, "standing", lambda *_: next(answers))
+    monkeypatch.setattr(uninstall, "standing", lambda *_: next(answers))
     assert "(ProbeSecurityGroup)" in run("uninstall --keep-fleet --yes", exits=1).stderr
     assert "is deleted" in run("uninstall --keep-fleet --yes").stdout
 

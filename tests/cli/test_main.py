@@ -5,8 +5,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from trimtab.cli.frame import console
 from trimtab.cli.main import COMMANDS, main
+from trimtab.cli.output import console
 
 SMALL = "name: chat\nreplicas: {max: 5}\nsignals: [{scrape: vllm, target: 25}]\n"
 
@@ -46,7 +46,7 @@ def test_a_mistyped_command_suggests_the_near_one():
 
 
 def test_an_unexpected_error_is_one_line(tmp_path, monkeypatch):
-    monkeypatch.setattr("trimtab.cli.validate.read_fleet", lambda _: 1 / 0)
+    monkeypatch.setattr("trimtab.cli.commands.validate.read_fleet", lambda _: 1 / 0)
     result = validate(tmp_path, SMALL)
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1)
     assert "ZeroDivisionError" in result.stderr

@@ -3,8 +3,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from trimtab.cli.frame import BadInput
-from trimtab.cli.moments import parse_moment, stamp
+from trimtab.cli.output import BadInput
+from trimtab.cli.times import parse_moment, stamp
 
 PARIS = ZoneInfo("Europe/Paris")
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from trimtab.cli.plan import command
+from trimtab.cli.commands.plan import command
 
 PLAIN = "name: chat\nreplicas: {max: 20}\nsignals: [{scrape: vllm, target: 25}]\n"
 MIXED = PLAIN + "pools:\n  large: {capacity: 40, price: 1.9}\n  small: {capacity: 16, price: 1}\n"

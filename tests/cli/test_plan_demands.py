@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from trimtab.cli.plan import command
+from trimtab.cli.commands.plan import command
 
 HEAD = "name: train\nreplicas: {min: 0, max: 10}\nsignals: [{demand: {}}]\n"
 POOLS = """pools:

@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from tests.cli.test_commands import aws, rewrite_state, run, store  # noqa: F401
+from trimtab.aws.adapters import compute_for, traffic_for
+from trimtab.aws.admin.preflight import pools as preflight_pools
 from trimtab.aws.clients import Clients
-from trimtab.aws.kinds import compute_for, traffic_for
-from trimtab.aws.preflight import pools as preflight_pools
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
 

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.metrics.servers import PAGE, mute, reply, serving
-from trimtab.cli.probe import command
+from trimtab.cli.commands.probe import command
 
 
 def probe(*args):

@@ -8,11 +8,11 @@ import pytest
 from click.testing import CliRunner
 
 from tests.metrics.prometheus import serving
-from trimtab.cli.frame import Failure
 from trimtab.cli.main import main
-from trimtab.cli.prometheus_trace import fetch_history
-from trimtab.cli.trace_options import trace_options
-from trimtab.model.fleet import Fleet
+from trimtab.cli.output import Failure
+from trimtab.cli.traces.options import trace_options
+from trimtab.cli.traces.prometheus import fetch_history
+from trimtab.model.config.fleet import Fleet
 from trimtab.sim.traces import TraceError
 
 NOW = int(time.time()) // 7200 * 7200

@@ -11,21 +11,22 @@ from prometheus_client import CollectorRegistry, generate_latest
 
 from tests.contract.backends import SIM_TARGET_GROUP, spec
 from tests.metrics.test_prometheus import PROMTOOL
-from trimtab.cli import status
-from trimtab.cli.metrics import FleetCollector
-from trimtab.control.contradictions import compare
+from trimtab.cli.commands import status
+from trimtab.cli.commands.metrics import FleetCollector
 from trimtab.control.tick import tick
 from trimtab.control.vitals import vitals
-from trimtab.model.cluster import Cluster, Resize, Size
-from trimtab.model.demand import Unmet
+from trimtab.model.cluster import Cluster, Resize
+from trimtab.model.config.demand import Unmet
+from trimtab.model.config.task_sizes import Size
 from trimtab.model.facts import TickFailed
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Refusal
 from trimtab.model.observation import Reading
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.state import Setback
+from trimtab.operate.contradictions import compare
 from trimtab.ports import PortError
-from trimtab.sim.world import World
+from trimtab.sim.fakes.world import World
 
 CLUSTER = Cluster(
     used={"CPU": 3, "memory": 2048},

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from trimtab import wiring
 from trimtab.local.aws import LocalAws
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import DrainOrder, Record
-from trimtab.model.fleet import Fleet
 from trimtab.model.observation import Observation
 from trimtab.model.spec import Spec
 from trimtab.ports import Ports
-from trimtab.sim.world import World
+from trimtab.sim.fakes.world import World
 
 SIM_TARGET_GROUP = "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/chat/1"
 WAITS_FOREVER = '{"StartAt": "Wait", "States": {"Wait": {"Type": "Wait", "Seconds": 9999, "End": true}}}'

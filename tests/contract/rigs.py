@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from itertools import count
 
 from tests.contract.backends import spec
-from trimtab.aws.kinds import compute_for
+from trimtab.aws.adapters import compute_for
 from trimtab.local import workloads
 from trimtab.model.machine import Launch, Power
 from trimtab.model.observation import Group
 from trimtab.model.spec import Spec
-from trimtab.sim.cloud import Cloud, SimOwnedCompute
-from trimtab.sim.group import SimGroup, SimGroupCompute
+from trimtab.sim.fakes.cloud import Cloud, SimOwnedCompute
+from trimtab.sim.fakes.group import SimGroup, SimGroupCompute
 
 OWNED = ("sim", "ec2", "ecs_tasks")
 GROUPS = ("sim_service", "sim_asg", "ecs_service", "ecs_service_bridge", "asg")

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from tests.contract.backends import order, record
-from trimtab.control.log import spec_of
-from trimtab.model.demand import Demand, Posted
+from trimtab.model.config.demand import Demand, Posted
 from trimtab.model.facts import DrainEnded, Notice
 from trimtab.model.state import State
+from trimtab.operate.decision_log import spec_of
 from trimtab.ports import Snapshot, Verdict
 
 

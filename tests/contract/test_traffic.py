@@ -2,9 +2,9 @@ import pytest
 
 from tests.contract.backends import spec
 from tests.contract.rigs import rig_for
-from trimtab.aws.kinds import traffic_for
+from trimtab.aws.adapters import traffic_for
 from trimtab.model.observation import Route
-from trimtab.sim.network import SimTraffic
+from trimtab.sim.fakes.network import SimTraffic
 
 PAIRS = [
     ("sim", None),

@@ -1,12 +1,13 @@
 import pytest
 
-from trimtab.control.apply import Change, apply, retire
-from trimtab.model.fleetfile import RejectedError, parse_fleet
+from trimtab.files.fleet_file import parse_fleet
+from trimtab.model.config.rejection import RejectedError
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
+from trimtab.operate.apply import Change, apply, retire
 from trimtab.ports import PortError
-from trimtab.sim.store import MemoryStore
+from trimtab.sim.fakes.store import MemoryStore
 
 SERVING = State(replicas=(Replica("i-1", Phase.SERVING, 0),))
 MOVED = "endpoint: {port: 9000}\ntraffic: {target_group: 'arn:aws:elasticloadbalancing:other'}"

@@ -1,6 +1,6 @@
 import pytest
 
-from trimtab.control.comparison import compare
+from trimtab.operate.comparison import compare
 from trimtab.ports import Digest
 
 

@@ -4,11 +4,11 @@ from tests.scenarios.story import Story
 from tests.scenarios.test_demand import Cluster
 from tests.scenarios.test_groups import KINDS
 from tests.scenarios.test_pools import mixed
-from trimtab.control.incident import Incident, conclusions, decide_again, dump, parse
 from trimtab.model.codec import decode, encode
 from trimtab.model.decision import Record
 from trimtab.model.spec import Spec
-from trimtab.sim.variants import variants
+from trimtab.operate.incident import Incident, conclusions, decide_again, dump, parse
+from trimtab.sim.backtest.variants import variants
 
 OBJECTIVE = [{"scrape": "vllm", "objective": {"slots": 32, "max_queued": "1%"}}]
 STORIES = {

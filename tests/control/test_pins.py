@@ -1,8 +1,8 @@
 import pytest
 
 from tests.scenarios.story import fleet
-from trimtab.control.pins import pin_conflict
 from trimtab.model.observation import Group
+from trimtab.operate.pins import pin_conflict
 
 POOLS = {
     "cheap": {"instance_type": "g5.xlarge", "price": 1, "max": 3},

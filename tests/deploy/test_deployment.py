@@ -13,7 +13,7 @@ import pytest
 from tests.deploy.emulators import PYTHON_313, fleetside, ministack
 from tests.deploy.processes import ROOT, run, wait_for
 from trimtab.aws.clients import Clients
-from trimtab.aws.store import DynamoStore
+from trimtab.aws.runtime.store import DynamoStore
 from trimtab.local.load import NOBODY, Crowd
 
 STACK = "trimtab"

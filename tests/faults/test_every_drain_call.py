@@ -7,7 +7,7 @@ from trimtab.sim.drill import sabotage
 from trimtab.sim.drill.guarantees import BrokenGuaranteeError, Guarantee
 from trimtab.sim.drill.history import History
 from trimtab.sim.drill.sabotage import Mishap
-from trimtab.sim.store import MemoryStore
+from trimtab.sim.fakes.store import MemoryStore
 
 
 def about_to_drain(kind):

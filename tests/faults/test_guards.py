@@ -7,10 +7,14 @@ import pytest
 
 from tests.faults.fleets import FLEETS
 from trimtab.control import act, drain
-from trimtab.policy import catalog, decide, demand, fold, reconcile, sizing
-from trimtab.sim.cloud import SimCompute
+from trimtab.policy import decide
+from trimtab.policy.capacity import catalog
+from trimtab.policy.lifecycle import facts, reconcile
+from trimtab.policy.sizing import need as demand
+from trimtab.policy.sizing import stage as sizing
 from trimtab.sim.drill.guarantees import Guarantee
 from trimtab.sim.drill.script import events_for, play
+from trimtab.sim.fakes.cloud import SimCompute
 
 
 def forget_tokens(patch):
@@ -68,9 +72,11 @@ def take_silence_for_zero(patch):
 
 
 def bench_for_ever(patch):
-    failure = fold.with_failure
+    failure = facts.with_failure
     patch.setattr(
-        fold, "with_failure", lambda *given: tuple(replace(s, until=s.until + 10**6) for s in failure(*given))
+        facts,
+        "with_failure",
+        lambda *given: tuple(replace(s, until=s.until + 10**6) for s in failure(*given)),
     )
 
 

@@ -10,8 +10,8 @@ from tests.scenarios import test_demand, test_groups, test_rollouts, test_spot
 from tests.scenarios.story import Story
 from tests.scenarios.test_time import OFFICE
 from trimtab.model.codec import FORMAT, encode
+from trimtab.model.config.demand import Posted
 from trimtab.model.decision import Record
-from trimtab.model.demand import Posted
 from trimtab.model.facts import (
     ActionFailed,
     CallOffSettled,

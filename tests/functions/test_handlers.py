@@ -13,7 +13,7 @@ from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Launch
 from trimtab.model.observation import Reading
 from trimtab.ports import PortError
-from trimtab.sim.world import World
+from trimtab.sim.fakes.world import World
 
 
 @pytest.fixture

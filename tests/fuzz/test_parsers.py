@@ -10,14 +10,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.scenarios.story import CHAT
-from trimtab.aws import events
+from trimtab.aws.runtime import events
+from trimtab.files.demand_file import parse_demand
+from trimtab.files.fleet_file import FleetFileError, parse_fleet
 from trimtab.metrics.readings import read_page
-from trimtab.model import units
-from trimtab.model.demandfile import parse_demand
-from trimtab.model.fleetfile import FleetFileError, parse_fleet
-from trimtab.model.schedule import Schedule
-from trimtab.model.selector import parse_selector
-from trimtab.model.signals import Scrape
+from trimtab.model.config import units
+from trimtab.model.config.schedule import Schedule
+from trimtab.model.config.selector import parse_selector
+from trimtab.model.config.signals import Scrape
 from trimtab.sim.traces import TraceError, read_trace
 
 # The same few cases on every run, unless FUZZ_EXAMPLES asks for many random ones.

@@ -1,10 +1,10 @@
 import pytest
 
 from tests.scenarios.story import fleet
-from trimtab.control.apply import apply
 from trimtab.control.dispatch import MOST_FLEETS
-from trimtab.model.fleetfile import RejectedError
-from trimtab.sim.world import World
+from trimtab.model.config.rejection import RejectedError
+from trimtab.operate.apply import apply
+from trimtab.sim.fakes.world import World
 
 
 def test_a_full_stack_takes_edits_but_no_new_fleet_until_one_goes():

@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from tests.scenarios.story import CHAT, fleet
-from trimtab.aws.items import LARGEST_BODY
+from trimtab.aws.runtime.table_layout import LARGEST_BODY
 from trimtab.model.codec import encode
-from trimtab.model.fleet import MOST_REPLICAS
+from trimtab.model.config.fleet import MOST_REPLICAS
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Reading
 from trimtab.model.replica import Replica

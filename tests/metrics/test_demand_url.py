@@ -8,7 +8,7 @@ from tests.metrics.servers import mute, reply, serving
 from trimtab.metrics.client import MAX_PAGE_BYTES
 from trimtab.metrics.demand import fetch_demand
 from trimtab.metrics.remote import RemoteMetrics, answer
-from trimtab.model.demand import Demand
+from trimtab.model.config.demand import Demand
 from trimtab.ports import PortError
 
 PROBE = RemoteMetrics(lambda event: json.dumps(answer(json.loads(event), None)).encode())

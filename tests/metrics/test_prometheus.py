@@ -6,9 +6,9 @@ import pytest
 
 from tests.metrics.prometheus import PROMETHEUS, PROMTOOL, serving
 from trimtab.metrics.promql import query_total
+from trimtab.model.config.signals import Signal
+from trimtab.model.config.sources import PromQl
 from trimtab.model.observation import Reading
-from trimtab.model.signals import Signal
-from trimtab.model.sources import PromQl
 
 pytestmark = pytest.mark.skipif(not (PROMETHEUS and PROMTOOL), reason="Prometheus is not installed")
 

@@ -19,8 +19,8 @@ from tests.metrics.servers import mute, reply, serving
 from trimtab.aws.clients import Clients
 from trimtab.metrics.promql import MAX_BYTES, query_total, selectors
 from trimtab.metrics.remote import QueryRequest, RemoteMetrics
+from trimtab.model.config.sources import PromQl
 from trimtab.model.observation import Reading
-from trimtab.model.sources import PromQl
 from trimtab.ports import PortError
 from trimtab.wiring import OutsideTotals
 

@@ -1,9 +1,9 @@
 import pytest
 
 from trimtab.metrics.readings import MAX_PROBLEM_CHARS, read_page
+from trimtab.model.config.presets import check_aggregate, check_scrape, in_flight_preset
+from trimtab.model.config.signals import Scrape
 from trimtab.model.observation import Reading
-from trimtab.model.presets import check_aggregate, check_scrape, in_flight_preset
-from trimtab.model.signals import Scrape
 
 
 def read(signal, *lines, aggregate=None):

@@ -6,9 +6,9 @@ from functions.probe.handler import handler
 from tests.metrics.servers import reply, serving
 from trimtab.metrics.remote import RemoteMetrics
 from trimtab.metrics.survey import DirectMetrics
-from trimtab.model.endpoint import Endpoint
+from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.signals import Scrape
 from trimtab.model.machine import Target
-from trimtab.model.signals import Scrape
 from trimtab.ports import PortError
 
 SCRAPES = [Scrape(scrape="vllm"), Scrape(scrape="jobs", aggregate="max")]

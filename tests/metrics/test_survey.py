@@ -9,8 +9,8 @@ import trustme
 from tests.metrics.servers import PAGE, mute, reply, serving
 from trimtab.metrics import client
 from trimtab.metrics.survey import DirectMetrics
-from trimtab.model.endpoint import Endpoint
-from trimtab.model.signals import Scrape
+from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.signals import Scrape
 
 VLLM = [Scrape(scrape="vllm")]
 HUGE = PAGE + b"\n" * client.MAX_PAGE_BYTES

@@ -1,7 +1,7 @@
 """Default sections skip validation, so each must be what validation would give."""
 
-from trimtab.model.fleet import Fleet, ScaleDown, ScaleUp
-from trimtab.model.section import Section
+from trimtab.model.config.fleet import Fleet, ScaleDown, ScaleUp
+from trimtab.model.config.section import Section
 
 
 def test_a_default_section_equals_a_validated_one():

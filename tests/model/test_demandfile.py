@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from trimtab.model.demand import MOST_SHAPES
-from trimtab.model.demandfile import DEMAND_BOUNDS, load_demand, parse_demand
-from trimtab.model.fleetfile import FleetFileError
+from trimtab.files.demand_file import DEMAND_BOUNDS, load_demand, parse_demand
+from trimtab.files.fleet_file import FleetFileError
+from trimtab.model.config.demand import MOST_SHAPES
 
 YAML = "bundles:\n  - resources: {cpu: 1500m, memory: 8Gi}\n    count: 3\n"
 JSON = '{"bundles":[{"resources":{"CPU":1.5,"memory":8192},"count":3}]}'

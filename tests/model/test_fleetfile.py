@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ValidationError
 
-from trimtab.model.document import read_document
-from trimtab.model.fleet import Fleet
-from trimtab.model.fleetfile import FleetFileError, load_fleet, parse_fleet
-from trimtab.model.problems import explain
-from trimtab.model.section import Section
-from trimtab.model.written import as_written
+from trimtab.files.as_written import as_written
+from trimtab.files.document import read_document
+from trimtab.files.fleet_file import FleetFileError, load_fleet, parse_fleet
+from trimtab.files.messages import explain
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.section import Section
 
 ROOT = Path(__file__).parents[2]
 SMALL = "name: chat\nreplicas: {max: 5}\nsignals:\n  - scrape: vllm\n    target: 25\n"

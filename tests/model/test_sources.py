@@ -1,7 +1,7 @@
 import pytest
 
-from trimtab.model.fleetfile import FleetFileError, parse_fleet
-from trimtab.model.sources import Prometheus
+from trimtab.files.fleet_file import FleetFileError, parse_fleet
+from trimtab.model.config.sources import Prometheus
 
 MANAGED = "https://aps-workspaces.us-east-1.amazonaws.com"
 SECRET = "arn:aws:ssm:us-east-1:123456789012:parameter/p"

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.model.units import format_duration, parse_duration, parse_share
+from trimtab.model.config.units import format_duration, parse_duration, parse_share
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trimtab.policy import mix
-from trimtab.policy.mix import Option, best_mix, search_mix
+from trimtab.policy.capacity import cheapest_mix
+from trimtab.policy.capacity.cheapest_mix import Option, best_mix, search_mix
 
 
 def totals(options, counts):
@@ -75,5 +75,5 @@ def test_a_search_that_runs_out_of_steps_says_so_and_keeps_to_the_limits(budget)
     assert allowed(options, counts, 900, budget)
     assert totals(options, counts)[0] == pytest.approx(budget or need, rel=1e-3)
     assert budget or totals(options, counts)[0] >= need
-    mix.search_mix.cache_clear()
+    cheapest_mix.search_mix.cache_clear()
     assert best_mix(options, need, 0, 900, budget) == counts

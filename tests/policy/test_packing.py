@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from trimtab.model.demand import Demand
-from trimtab.policy.resources.packing import pack
-from trimtab.policy.resources.shapes import Kind, Limits, Node
+from trimtab.model.config.demand import Demand
+from trimtab.policy.resources.packer.pack import pack
+from trimtab.policy.resources.packer.shapes import Kind, Limits, Node
 
 SMALL = Kind("small", "small", {"CPU": 4}, {}, 100, 10**6)
 LARGE = Kind("large", "large", {"CPU": 16}, {"disk": "ssd"}, 350, 10**6)

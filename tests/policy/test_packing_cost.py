@@ -6,9 +6,9 @@ from functools import cache
 from itertools import product
 from statistics import mean
 
-from trimtab.model.demand import Bundle, Demand
-from trimtab.policy.resources.packing import pack
-from trimtab.policy.resources.shapes import Kind, Limits
+from trimtab.model.config.demand import Bundle, Demand
+from trimtab.policy.resources.packer.pack import pack
+from trimtab.policy.resources.packer.shapes import Kind, Limits
 
 
 def draw_kinds(draw, count):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.scenarios.story import Story, fleet
-from trimtab.policy.plan import EvenRouting, Shortfall, SinglePool, ZoneLoss, plan_for_load
+from trimtab.planning.for_load import EvenRouting, Shortfall, SinglePool, ZoneLoss, plan_for_load
 
 POOLS = {"large": {"capacity": 40, "price": 1.9}, "small": {"capacity": 16, "price": 1.0}}
 SPOT = {

@@ -14,17 +14,17 @@ from trimtab.model.observation import Observation, Reading
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import Rollout, Sizing, State
-from trimtab.policy.bounds import bound
-from trimtab.policy.catalog import catalog_of
-from trimtab.policy.demand import need_from_total
-from trimtab.policy.exact import exact
-from trimtab.policy.sizing import Sized
-from trimtab.policy.supply import meet
-from trimtab.policy.trail import Trail
-from trimtab.policy.turn import Turn
-from trimtab.policy.victims import pick_victims
-from trimtab.policy.view import View
-from trimtab.policy.zero import sleep
+from trimtab.policy.capacity.catalog import catalog_of
+from trimtab.policy.capacity.exact import exact
+from trimtab.policy.context import Turn
+from trimtab.policy.reasons import Trail
+from trimtab.policy.sizing.bounds import bound
+from trimtab.policy.sizing.inputs import View
+from trimtab.policy.sizing.need import need_from_total
+from trimtab.policy.sizing.stage import Sized
+from trimtab.policy.sizing.zero import sleep
+from trimtab.policy.supply.draining import pick_victims
+from trimtab.policy.supply.stage import meet
 
 # A launch that has no machine yet cannot be drained, so these stages are given provisioning replicas as starting.
 PHASES = {"provisioning": Phase.STARTING, "starting": Phase.STARTING, "ready": Phase.SERVING}

@@ -6,13 +6,13 @@ import pytest
 
 from tests.scenarios.story import fleet
 from trimtab import Recommender
-from trimtab.model.fleet import ScaleUp
+from trimtab.model.config.fleet import ScaleUp
 from trimtab.model.state import History
-from trimtab.policy.bounds import bound
-from trimtab.policy.rate_limits import limit_rate
-from trimtab.policy.trail import Trail
-from trimtab.policy.view import View
-from trimtab.policy.windows import stabilise, with_high, with_low
+from trimtab.policy.reasons import Trail
+from trimtab.policy.sizing.bounds import bound
+from trimtab.policy.sizing.inputs import View
+from trimtab.policy.sizing.rate_limits import limit_rate
+from trimtab.policy.sizing.windows import stabilise, with_high, with_low
 
 
 def rows(shared, name, kind=None):

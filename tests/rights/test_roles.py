@@ -10,10 +10,10 @@ from tests.rights.implied import requests_of
 from tests.rights.policy import PARAMETERS, Statement, allows, arn, roles, unused
 from tests.rights.recording import recording
 from tests.rights.tour import touring
-from trimtab.aws.items import STATE, fleet_key
+from trimtab.aws.runtime.table_layout import STATE, fleet_key
 from trimtab.local import workloads
 from trimtab.local.aws import LocalAws
-from trimtab.model.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.lifecycle import Phase
 
 # Rights that AWS uses on a function's behalf, so that no call of ours shows them.

@@ -9,18 +9,18 @@ import yaml
 from tests.contract.backends import WAITS_FOREVER
 from tests.rights.recording import Recording, recording
 from trimtab import wiring
+from trimtab.aws.admin.preflight import resolve
 from trimtab.aws.clients import Clients
-from trimtab.aws.preflight import resolve
-from trimtab.control.apply import apply, retire
 from trimtab.control.drain import Progress
+from trimtab.files.fleet_file import parse_fleet
 from trimtab.local.aws import STACK, LocalAws
 from trimtab.local.clock import Clock
 from trimtab.local.stack import deploy
 from trimtab.metrics.survey import DirectMetrics
 from trimtab.model.decision import DrainOrder
-from trimtab.model.fleetfile import parse_fleet
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Reading, Survey
+from trimtab.operate.apply import apply, retire
 
 MOST_TICKS = 25
 DRAIN_S = 60

@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import replace
 
 from trimtab.control.tick import tick
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import pool_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Reading
-from trimtab.model.offer import pool_of
 from trimtab.model.spec import Spec
-from trimtab.sim.world import World
+from trimtab.sim.fakes.world import World
 
 ZONES = {"subnet-a": "zone-a", "subnet-b": "zone-b"}
 TARGET_GROUP = "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/chat/0123456789abcdef"

@@ -1,5 +1,5 @@
 from tests.scenarios.story import Story
-from trimtab.model.demand import Demand, Posted
+from trimtab.model.config.demand import Demand, Posted
 from trimtab.model.machine import Refusal
 from trimtab.model.observation import Reading
 from trimtab.ports import LaunchRefusedError

@@ -3,7 +3,7 @@ from dataclasses import replace
 from tests.scenarios.story import Story
 from trimtab.model.observation import Reading
 from trimtab.ports import PortError
-from trimtab.sim.network import SimTraffic
+from trimtab.sim.fakes.network import SimTraffic
 
 
 def refuse(*_):

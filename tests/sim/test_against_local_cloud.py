@@ -11,9 +11,9 @@ from trimtab.local.demo import Demo
 from trimtab.local.load import Crowd
 from trimtab.local.scenarios import SCENARIOS
 from trimtab.local.server import Model
-from trimtab.sim.assumptions import Options, settle
-from trimtab.sim.pilots import Trimtab
-from trimtab.sim.replay import Entrant, replay
+from trimtab.sim.backtest.assumptions import Options, settle
+from trimtab.sim.backtest.drivers import Trimtab
+from trimtab.sim.backtest.play import Entrant, replay
 from trimtab.sim.trace import Requests, Trace
 
 MODEL = Model(boot_s=15, slots=32)

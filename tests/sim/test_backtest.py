@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 
 from tests.sim.traffic import OBJECTIVE, fleet, rates, run, waves
-from trimtab.sim.arrivals import service_of
-from trimtab.sim.assumptions import Options
-from trimtab.sim.backtest import POLICIES, backtest
-from trimtab.sim.gauges import BacktestError
-from trimtab.sim.pilots import STAND_IN_TARGET_GROUP
+from trimtab.sim.backtest.assumptions import Options
+from trimtab.sim.backtest.drivers import STAND_IN_TARGET_GROUP
+from trimtab.sim.backtest.run import POLICIES, backtest
+from trimtab.sim.backtest.variants import variants
+from trimtab.sim.queueing.arrivals import service_of
+from trimtab.sim.queueing.gauges import BacktestError
 from trimtab.sim.trace import Actual, Requests, Trace
-from trimtab.sim.variants import variants
 
 STEP_UP = rates([5] * 10 + [10] * 30)
 PROMETHEUS = {"url": "http://127.0.0.1:9"}

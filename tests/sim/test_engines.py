@@ -3,11 +3,11 @@
 import pytest
 
 from tests.sim.traffic import fleet, rates, run, waves
-from trimtab.sim.arrivals import Batch, Service
-from trimtab.sim.batch_engine import BatchEngine
-from trimtab.sim.erlang import erlang_c
-from trimtab.sim.event_engine import EventEngine
-from trimtab.sim.queues import Tally
+from trimtab.sim.queueing.arrivals import Batch, Service
+from trimtab.sim.queueing.batch_engine import BatchEngine
+from trimtab.sim.queueing.erlang import erlang_c
+from trimtab.sim.queueing.event_engine import EventEngine
+from trimtab.sim.queueing.queues import Tally
 
 
 def test_erlang_c_matches_its_closed_forms():

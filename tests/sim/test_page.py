@@ -3,10 +3,10 @@ from dataclasses import replace
 from itertools import combinations
 from xml.etree import ElementTree
 
-from trimtab.sim.page import render_page, timeline_svg, tradeoff_svg
-from trimtab.sim.page.timeline import MAX_COLUMNS, thinned
-from trimtab.sim.page.tradeoff import place_labels
-from trimtab.sim.results import Outcome, Results
+from trimtab.sim.backtest.page import render_page, timeline_svg, tradeoff_svg
+from trimtab.sim.backtest.page.timeline import MAX_COLUMNS, thinned
+from trimtab.sim.backtest.page.tradeoff import place_labels
+from trimtab.sim.backtest.results import Outcome, Results
 
 OURS = Outcome("trimtab", "ours", 10, 25, 0.004, 3, capacity=(8, 8, None, 16), lateness=(0, 0.1, None, 0))
 PEER = Outcome("HPA", "peer", 20, 50, 0.2, 9, capacity=(8, 32, None, 32))

@@ -1,6 +1,6 @@
 """What sets each peer apart. Loads are in replicas at their target, one for each 15 s tick."""
 
-from trimtab.sim.peers import PEERS, Sight
+from trimtab.sim.backtest.peers import PEERS, Sight
 
 
 def counts(name, start, loads, boots=True):

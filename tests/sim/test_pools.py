@@ -3,20 +3,20 @@
 import pytest
 
 from tests.sim.traffic import OBJECTIVE, fleet, rates, run
-from trimtab.model.offer import pool_of
-from trimtab.sim import pilots
-from trimtab.sim.assumptions import Options
-from trimtab.sim.backtest import backtest
-from trimtab.sim.cloud import Cloud
-from trimtab.sim.gauges import BacktestError
-from trimtab.sim.interruptions import Hazard, Interruptions
-from trimtab.sim.page import render_page
-from trimtab.sim.pools import opening_mix
-from trimtab.sim.variants import variants
+from trimtab.model.config.offer import pool_of
+from trimtab.sim.backtest import drivers
+from trimtab.sim.backtest.assumptions import Options
+from trimtab.sim.backtest.interruptions import Hazard, Interruptions
+from trimtab.sim.backtest.page import render_page
+from trimtab.sim.backtest.pools import opening_mix
+from trimtab.sim.backtest.run import backtest
+from trimtab.sim.backtest.variants import variants
+from trimtab.sim.fakes.cloud import Cloud
+from trimtab.sim.queueing.gauges import BacktestError
 
 LARGE, SMALL = {"capacity": 42, "price": 2.0}, {"capacity": 14, "price": 1.0}
 SPOT = {"capacity": 14, "price": 0.3, "market": "spot"}
-ONE_ROUTER = {"target_group": pilots.STAND_IN_TARGET_GROUP}
+ONE_ROUTER = {"target_group": drivers.STAND_IN_TARGET_GROUP}
 ONE_OF_EACH = {"large": LARGE | {"min": 1}, "small": SMALL | {"min": 1}}
 
 
@@ -112,14 +112,14 @@ def test_a_fleet_on_spot_without_pools_is_interrupted_too():
 
 
 def test_a_notice_sets_off_a_tick_at_once(monkeypatch):
-    delays, tick = [], pilots.tick
+    delays, tick = [], drivers.tick
 
     def watched(ports, name):
         facts = ports.store.load(name).facts.values()
         delays.extend(ports.clock() - fact.at for fact in facts if fact.kind == "notice")
         return tick(ports, name)
 
-    monkeypatch.setattr(pilots, "tick", watched)
+    monkeypatch.setattr(drivers, "tick", watched)
     the_fleet = pooled({"spot": SPOT}, interval=60)
     quicker = variants(the_fleet, ["interval=15"])  # so that there are steps between the fleet's ticks
     backtest(the_fleet, rates([5] * 30), Options(policies=("trimtab",), variants=quicker, interruptions=10))

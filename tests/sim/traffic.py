@@ -2,9 +2,9 @@
 
 import math
 
-from trimtab.model.fleet import Fleet
-from trimtab.sim.assumptions import Options
-from trimtab.sim.backtest import backtest
+from trimtab.model.config.fleet import Fleet
+from trimtab.sim.backtest.assumptions import Options
+from trimtab.sim.backtest.run import backtest
 from trimtab.sim.trace import Series, Trace
 
 OBJECTIVE = {"scrape": "vllm", "objective": {"slots": 32}}

@@ -5,7 +5,7 @@ import time
 from botocore.exceptions import BotoCoreError, ClientError
 
 from trimtab.aws.clients import error_code, error_message
-from trimtab.model.compute import STACK_TAG
+from trimtab.model.config.compute import STACK_TAG
 
 _NOT_TERMINATED = ["pending", "running", "shutting-down", "stopping", "stopped"]
 POLL_S = 5

@@ -10,7 +10,7 @@ import click
 
 from tests.smoke.cleanup import instances, outputs
 from trimtab.aws.clients import Clients
-from trimtab.aws.store import DynamoStore
+from trimtab.aws.runtime.store import DynamoStore
 from trimtab.cli.main import main as cli
 from trimtab.model.lifecycle import Phase
 

@@ -15,7 +15,7 @@ import pytest
 from tests.smoke import __main__ as smoke
 from tests.smoke import cleanup, run
 from trimtab.local.aws import LocalAws
-from trimtab.model.compute import STACK_TAG
+from trimtab.model.config.compute import STACK_TAG
 
 ACCOUNT = "123456789012"  # moto's
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from trimtab.cli import demo
+from trimtab.cli.commands import demo
 from trimtab.cli.main import main
 
 TRIMTAB = str(Path(sys.executable).with_name("trimtab"))

@@ -12,7 +12,7 @@ from trimtab.local.load import Crowd
 from trimtab.local.scenarios import NOBODY, SCENARIOS, Stage
 from trimtab.local.server import Model
 from trimtab.local.shims.states import running_executions
-from trimtab.model.compute import FLEET_TAG
+from trimtab.model.config.compute import FLEET_TAG
 
 EC2 = SCENARIOS["ec2"]
 SETTLE = Stage("settle", NOBODY, lambda sight: sight.steady_at(1) and not sight.in_flight)

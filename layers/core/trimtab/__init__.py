@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trimtab.client import clear_demand, get_demand, set_demand
-    from trimtab.policy.recommender import Recommender
+    from trimtab.recommender import Recommender
 
 __all__ = ["Recommender", "clear_demand", "get_demand", "set_demand"]
 
@@ -13,6 +13,6 @@ __all__ = ["Recommender", "clear_demand", "get_demand", "set_demand"]
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `trimtab --help` does not pay for pydantic or boto3.
     if name in __all__:
-        module = "trimtab.policy.recommender" if name == "Recommender" else "trimtab.client"
+        module = "trimtab.recommender" if name == "Recommender" else "trimtab.client"
         return getattr(import_module(module), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,9 +7,9 @@ import boto3
 
 from trimtab import wiring
 from trimtab.aws.clients import Clients
-from trimtab.aws.stack import Stack, find_stack, invoke_tick
-from trimtab.aws.store import DynamoStore
-from trimtab.model.demand import Demand, Posted
+from trimtab.aws.runtime.stack import Stack, find_stack, invoke_tick
+from trimtab.aws.runtime.store import DynamoStore
+from trimtab.model.config.demand import Demand, Posted
 from trimtab.model.frozen import frozen
 from trimtab.ports import PortError
 

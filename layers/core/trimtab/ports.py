@@ -4,17 +4,17 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from trimtab.model.config.demand import Demand, Posted
+from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.signals import Scrape
+from trimtab.model.config.sources import Total
 from trimtab.model.decision import DrainOrder, Record
-from trimtab.model.demand import Demand, Posted
-from trimtab.model.endpoint import Endpoint
 from trimtab.model.facts import Fact
-from trimtab.model.fleet import Fleet
 from trimtab.model.frozen import frozen
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Launch, Machine, Refusal, Steering, Target
 from trimtab.model.observation import Listing, Reading, Route, Survey
-from trimtab.model.signals import Scrape
-from trimtab.model.sources import Total
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 

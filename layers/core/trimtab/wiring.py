@@ -8,22 +8,22 @@ from typing import Self
 import boto3
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+from trimtab.aws.adapters import compute_for, traffic_for
 from trimtab.aws.clients import Clients
-from trimtab.aws.cloudwatch import read_total
-from trimtab.aws.drainer import StepFunctionsDrainer
-from trimtab.aws.invoke import invoke
-from trimtab.aws.kinds import compute_for, traffic_for
-from trimtab.aws.queue import TickQueue
-from trimtab.aws.secrets import authorization
-from trimtab.aws.sigv4 import sign
-from trimtab.aws.store import DynamoStore
+from trimtab.aws.runtime.drainer import StepFunctionsDrainer
+from trimtab.aws.runtime.invoke import invoke
+from trimtab.aws.runtime.queue import TickQueue
+from trimtab.aws.runtime.store import DynamoStore
+from trimtab.aws.signals.cloudwatch import read_total
+from trimtab.aws.signals.secrets import authorization
+from trimtab.aws.signals.sigv4 import sign
 from trimtab.control.drain import Progress
 from trimtab.metrics.remote import RemoteMetrics
+from trimtab.model.config.demand import Demand
+from trimtab.model.config.sources import CloudWatch, Total
 from trimtab.model.decision import DrainOrder
-from trimtab.model.demand import Demand
 from trimtab.model.frozen import frozen
 from trimtab.model.observation import Reading
-from trimtab.model.sources import CloudWatch, Total
 from trimtab.ports import Ports
 
 

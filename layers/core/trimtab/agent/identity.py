@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from botocore.utils import IMDSFetcher
 
 from trimtab.aws.clients import Clients, port_errors
-from trimtab.model.compute import FLEET_TAG
+from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.frozen import frozen
 from trimtab.ports import PortError
 

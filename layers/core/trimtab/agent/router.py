@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from trimtab.aws.clients import Clients, port_errors
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import pool_of
 from trimtab.model.facts import DrainEnded
-from trimtab.model.fleet import Fleet
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route
-from trimtab.model.offer import pool_of
 from trimtab.model.state import State
 from trimtab.ports import Metrics, PortError, Snapshot, Store, Traffic
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from threading import Condition, Event, Thread
 
 from trimtab.agent.router import Router
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.fleet import Fleet
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from trimtab.agent.child import Child
 from trimtab.agent.router import Router
 from trimtab.agent.routing import Routing
-from trimtab.model.endpoint import Endpoint
-from trimtab.model.fleet import DrainRules, Fleet
+from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.fleet import DrainRules, Fleet
+from trimtab.model.config.presets import PRESETS, in_flight_preset
+from trimtab.model.config.signals import Scrape
+from trimtab.model.config.units import format_duration
 from trimtab.model.frozen import frozen
 from trimtab.model.machine import Target
-from trimtab.model.presets import PRESETS, in_flight_preset
-from trimtab.model.signals import Scrape
-from trimtab.model.units import format_duration
 from trimtab.ports import Metrics
 
 log = logging.getLogger(__name__)

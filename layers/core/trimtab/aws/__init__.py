@@ -1,1 +1,1 @@
-"""One adapter per AWS service."""
+"""Everything that calls AWS: the adapters behind the ports, and the calls that the command line makes."""

@@ -1,1 +1,1 @@
-"""The command line, one file per command."""
+"""The command line. The modules at this level are shared by several commands."""

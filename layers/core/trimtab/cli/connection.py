@@ -1,20 +1,20 @@
 """The options that name a stack, and the way in to it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from trimtab.cli.frame import BadInput, Failure
+from trimtab.cli.output import BadInput, Failure, warn
 from trimtab.model.codec import CorruptError, NewerFormatError
 from trimtab.model.frozen import frozen
 from trimtab.ports import PortError, Ports, Snapshot
 
 if TYPE_CHECKING:
     from trimtab.aws.clients import Clients
-    from trimtab.aws.stack import Stack
+    from trimtab.aws.runtime.stack import Stack
 
 
 @frozen
@@ -66,7 +66,7 @@ def stack_options(function: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def connect(choice: StackChoice) -> Iterator[Connection]:
     """`sign_in`, and find the stack."""
-    from trimtab.aws.stack import find_stack
+    from trimtab.aws.runtime.stack import find_stack
     from trimtab.wiring import Settings, build_ports
 
     with sign_in(choice) as clients:
@@ -107,3 +107,22 @@ def sign_in(choice: StackChoice) -> Iterator["Clients"]:
         raise Failure("a stored item cannot be read; restore the table from a point in time") from error
     except (PortError, BotoCoreError, NewerFormatError) as error:
         raise Failure(str(error)) from error
+
+
+def fail_on_failures(reply: Mapping[str, Any]) -> None:
+    if failures := reply.get("failures"):
+        raise Failure("\n  ".join(["these actions failed, and the next tick will repeat them:", *failures]))
+
+
+def tick_soon(connection: Connection, fleet: str) -> Mapping[str, Any] | None:
+    """Spare a change the wait for the schedule. The change stands whether or not this works."""
+    from trimtab.aws.runtime.stack import invoke_tick
+
+    try:
+        reply = invoke_tick(connection.clients, connection.stack, fleet)
+    except PortError as error:
+        warn(f"the change is stored, and waits for the next scheduled tick: {error}")
+        return None
+    for failure in reply.get("failures") or ():
+        warn(failure)
+    return reply

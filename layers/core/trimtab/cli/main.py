@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from trimtab.cli.frame import Failure
+from trimtab.cli.output import Failure
 
-# Each is `trimtab.cli.<name>.command`. The summaries live here so that listing them imports nothing.
+# Each is `trimtab.cli.commands.<name>.command`. The summaries live here so that listing them imports nothing.
 SECTIONS = {
     "Try it, with no AWS account": {
         "demo": "Watch a fleet grow and shrink on this machine.",
@@ -66,7 +66,7 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"trimtab.cli.{cmd_name}").command
+        command: click.Command = import_module(f"trimtab.cli.commands.{cmd_name}").command
         return command
 
     def resolve_command(

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from trimtab.model.demand import Demand
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.demand import Demand
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.machine import Power, Target
 from trimtab.model.observation import Observation, Reading, Route, Survey
 from trimtab.model.state import State

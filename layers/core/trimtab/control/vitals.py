@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from trimtab.control.failing import failing
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import DEFAULT_POOL, at_size, pool_of, unsized
 from trimtab.model.decision import Record
 from trimtab.model.facts import TickFailed
-from trimtab.model.fleet import Fleet
 from trimtab.model.lifecycle import Phase
-from trimtab.model.offer import DEFAULT_POOL, at_size, pool_of, unsized
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.ports import Snapshot, Store

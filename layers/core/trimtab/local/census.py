@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from trimtab.model.cluster import Size
+from trimtab.model.config.task_sizes import Size
 
 if TYPE_CHECKING:
     from trimtab.local.aws import LocalAws

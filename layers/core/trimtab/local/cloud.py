@@ -8,9 +8,9 @@ from typing import Self
 from unittest.mock import patch
 
 from trimtab import wiring
+from trimtab.aws.admin.preflight import resolve
 from trimtab.aws.clients import Clients
-from trimtab.aws.preflight import resolve
-from trimtab.control.apply import apply
+from trimtab.files.fleet_file import parse_fleet
 from trimtab.local.aws import LocalAws
 from trimtab.local.background import Background
 from trimtab.local.balancer import Balancer
@@ -20,8 +20,8 @@ from trimtab.local.load import Crowd, Load
 from trimtab.local.server import Model
 from trimtab.local.stack import deploy
 from trimtab.local.triggers import SOURCES
-from trimtab.model.fleet import Fleet
-from trimtab.model.fleetfile import parse_fleet
+from trimtab.model.config.fleet import Fleet
+from trimtab.operate.apply import apply
 
 POLL_S = 0.05
 

@@ -8,7 +8,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from trimtab.local.census import Host, census
-from trimtab.model.demand import Bundle, Demand, Posted
+from trimtab.model.config.demand import Bundle, Demand, Posted
 from trimtab.model.frozen import frozen
 
 if TYPE_CHECKING:
@@ -107,7 +107,9 @@ class JobQueue:
         return self._type_resources(node.instance_type)
 
     def _describe_type(self, name: str) -> Mapping[str, float]:
-        from trimtab.aws.preflight.ec2 import instance_resources  # `trimtab demo --help` must not need boto3
+        from trimtab.aws.admin.preflight.ec2 import (
+            instance_resources,  # `trimtab demo --help` must not need boto3
+        )
 
         answer = self._cloud.aws.client("ec2").describe_instance_types(InstanceTypes=[name])
         return instance_resources(answer["InstanceTypes"][0])

@@ -9,7 +9,7 @@ from trimtab.local.census import census
 from trimtab.local.load import NOBODY, Crowd
 from trimtab.local.script import Scenario, Stage
 from trimtab.local.server import Model
-from trimtab.model.compute import FLEET_TAG
+from trimtab.model.config.compute import FLEET_TAG
 
 if TYPE_CHECKING:
     from trimtab.local.cloud import LocalCloud

@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Any
 
-from trimtab.model.compute import FLEET_TAG
+from trimtab.model.config.compute import FLEET_TAG
 
 if TYPE_CHECKING:  # `trimtab demo --help` reaches this module, and must not need moto
     from trimtab.local.aws import LocalAws

@@ -13,7 +13,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import aiohttp
 from yarl import URL
 
-from trimtab.model.endpoint import Endpoint, tls_context
+from trimtab.model.config.endpoint import Endpoint, tls_context
 from trimtab.model.frozen import frozen
 
 MAX_PAGE_BYTES = 4 * 2**20

@@ -6,8 +6,8 @@ from pydantic import ValidationError
 from yarl import URL
 
 from trimtab.metrics.client import FetchError, OutOfSocketsError, open_client
-from trimtab.model.demand import Demand
-from trimtab.model.endpoint import Endpoint
+from trimtab.model.config.demand import Demand
+from trimtab.model.config.endpoint import Endpoint
 from trimtab.ports import PortError
 
 TIMEOUT_S = 4.0

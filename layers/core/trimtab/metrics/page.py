@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from trimtab.model.config.selector import METRIC_NAME
 from trimtab.model.frozen import frozen
-from trimtab.model.selector import METRIC_NAME
 
 # Parsing blocks the event loop, so these keep one replica's page from using up the others' time.
 MAX_SERIES = 2_000

@@ -13,9 +13,9 @@ import requests
 import urllib3
 from prometheus_api_client.prometheus_connect import PrometheusConnect
 
+from trimtab.model.config.sources import PromQl
+from trimtab.model.config.units import format_duration
 from trimtab.model.observation import Reading
-from trimtab.model.sources import PromQl
-from trimtab.model.units import format_duration
 
 TIMEOUT_S = 4
 MAX_BYTES = 256 * 1024

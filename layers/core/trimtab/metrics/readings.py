@@ -7,10 +7,10 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from trimtab.metrics.page import Page, Series, cut_page, metric_names
+from trimtab.model.config.presets import PRESETS, Preset, Term, find_preset, in_flight_preset, near_presets
+from trimtab.model.config.selector import Selector, parse_selector
+from trimtab.model.config.signals import Scrape
 from trimtab.model.observation import Reading
-from trimtab.model.presets import PRESETS, Preset, Term, find_preset, in_flight_preset, near_presets
-from trimtab.model.selector import Selector, parse_selector
-from trimtab.model.signals import Scrape
 
 MAX_PROBLEM_CHARS = 200  # problems are stored with every tick
 

@@ -10,13 +10,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, field_serializer
 
-from trimtab.model.demand import Demand
-from trimtab.model.endpoint import Endpoint
+from trimtab.model.config.demand import Demand
+from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.signals import Scrape
+from trimtab.model.config.sources import PromQl
 from trimtab.model.frozen import frozen
 from trimtab.model.machine import Target
 from trimtab.model.observation import Reading, Survey
-from trimtab.model.signals import Scrape
-from trimtab.model.sources import PromQl
 from trimtab.ports import Metrics, PortError
 
 MAX_CALLS_AT_ONCE = 32

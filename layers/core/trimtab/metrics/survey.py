@@ -8,11 +8,11 @@ from ipaddress import ip_address
 
 from trimtab.metrics.client import Client, FetchError, OutOfSocketsError, open_client
 from trimtab.metrics.readings import missing, read_page
-from trimtab.model.endpoint import Endpoint
+from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.signals import Scrape
 from trimtab.model.frozen import frozen
 from trimtab.model.machine import Target
 from trimtab.model.observation import Reading, Survey
-from trimtab.model.signals import Scrape
 
 
 @frozen

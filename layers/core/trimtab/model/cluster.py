@@ -2,21 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import field
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from trimtab.model.demand import Unmet
+from trimtab.model.config.demand import Unmet
+from trimtab.model.config.task_sizes import Size
 from trimtab.model.frozen import frozen
-
-
-class Size(NamedTuple):
-    cpu: float
-    memory: float  # MiB
-
-    def holds(self, other: "Size") -> bool:
-        return self.cpu >= other.cpu and self.memory >= other.memory
-
-    def __str__(self) -> str:
-        return f"{self.cpu:g} vCPU and {self.memory / 1024:g} GiB"
 
 
 @frozen

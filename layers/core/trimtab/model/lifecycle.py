@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.fleet import Fleet
 
 # How long AWS's listings may trail the truth. Absence for less than this proves nothing.
 LISTING_LAG_S = 300

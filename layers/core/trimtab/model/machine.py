@@ -3,8 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from trimtab.model.compute import Ec2, EcsTasks
-from trimtab.model.endpoint import Endpoint
+from trimtab.model.config.compute import Ec2, EcsTasks
+from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.frozen import frozen
 
 

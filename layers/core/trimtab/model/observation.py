@@ -5,11 +5,11 @@ from dataclasses import field
 from enum import StrEnum
 from typing import NamedTuple
 
-from trimtab.model.demand import Demand
+from trimtab.model.config.demand import Demand
+from trimtab.model.config.signals import Scrape
 from trimtab.model.facts import Fact
 from trimtab.model.frozen import frozen
 from trimtab.model.machine import Machine
-from trimtab.model.signals import Scrape
 
 
 class Reading(NamedTuple):

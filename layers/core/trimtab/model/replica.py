@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any, Literal, Self
 
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.frozen import frozen
 from trimtab.model.lifecycle import LIFECYCLE, Phase
 from trimtab.model.machine import Target
+
+UNNEEDED = "no longer needed"  # the cause of a drain that may be called off if load returns
 
 Superseded = Literal["rollout", "swap", "upsize", "rebalance", "resize"]
 

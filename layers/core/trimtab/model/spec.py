@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import field
 
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.frozen import frozen
 from trimtab.model.overrides import Overrides
 

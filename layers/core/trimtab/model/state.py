@@ -5,11 +5,11 @@ from dataclasses import field
 from typing import Literal
 
 from trimtab.model.cluster import Cluster
+from trimtab.model.config.offer import Offer
 from trimtab.model.frozen import frozen
 from trimtab.model.learned import Learned
 from trimtab.model.machine import Launch, Refusal
 from trimtab.model.observation import Reading
-from trimtab.model.offer import Offer
 from trimtab.model.replica import Replica
 
 Points = tuple[tuple[float, int], ...]  # (time, count), oldest first

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
+from trimtab.model.config.offer import pool_of
 from trimtab.model.decision import (
     Action,
     CallOff,
@@ -19,11 +20,10 @@ from trimtab.model.decision import (
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Steering
 from trimtab.model.observation import Route
-from trimtab.model.offer import pool_of
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.policy.turn import Turn
-from trimtab.policy.weights import awaiting_zero
+from trimtab.policy.context import Turn
+from trimtab.policy.listener_weights import awaiting_zero
 
 # Time for a stop to show in the listing before the tick repeats it.
 STOP_PATIENCE_S = 30

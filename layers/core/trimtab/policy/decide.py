@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trimtab.model.compute import FLEET_TAG
+from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.decision import Decision
 from trimtab.model.lifecycle import LISTING_LAG_S
 from trimtab.model.observation import Observation, Reading, usable
@@ -11,25 +11,25 @@ from trimtab.model.overrides import signed
 from trimtab.model.spec import Spec
 from trimtab.model.state import Sizing, State
 from trimtab.policy.actions import actions_for
-from trimtab.policy.bounds import without_buffer
-from trimtab.policy.catalog import Catalog
-from trimtab.policy.fold import fold_facts
-from trimtab.policy.health import check_health
-from trimtab.policy.notices import spare_those_at_risk
-from trimtab.policy.progress import watch_progress
-from trimtab.policy.reconcile import reconcile
-from trimtab.policy.scale import rescaled
-from trimtab.policy.setbacks import still_relevant
-from trimtab.policy.sizing import Sized, size
-from trimtab.policy.steering import steer
-from trimtab.policy.supply import meet
-from trimtab.policy.tally import tallied
-from trimtab.policy.trail import Trail
-from trimtab.policy.turn import Turn
-from trimtab.policy.versions import build_catalog, follow_versions
-from trimtab.policy.view import view_of
-from trimtab.policy.weights import weights_for
-from trimtab.policy.windows import with_high
+from trimtab.policy.capacity.backoff import still_relevant
+from trimtab.policy.capacity.catalog import Catalog, build_catalog
+from trimtab.policy.capacity.unit import rescaled
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.counters import tallied
+from trimtab.policy.lifecycle.facts import fold_facts
+from trimtab.policy.lifecycle.hangs import watch_progress
+from trimtab.policy.lifecycle.health import check_health
+from trimtab.policy.lifecycle.notices import spare_those_at_risk
+from trimtab.policy.lifecycle.reconcile import reconcile
+from trimtab.policy.lifecycle.versions import follow_versions
+from trimtab.policy.listener_weights import weights_for
+from trimtab.policy.reasons import Trail
+from trimtab.policy.sizing.bounds import without_buffer
+from trimtab.policy.sizing.inputs import view_of
+from trimtab.policy.sizing.stage import Sized, size
+from trimtab.policy.sizing.windows import with_high
+from trimtab.policy.supply.group_count import steer
+from trimtab.policy.supply.stage import meet
 
 # The reasons that make up a decision's summary. The rest are detail.
 SUMMARY_STAGES = ("demand", "stabilise", "bounds")

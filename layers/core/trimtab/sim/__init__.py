@@ -1,1 +1,1 @@
-"""A simulated world behind the ports."""
+"""The real control loop over simulated machines, for backtests, drills and tests."""

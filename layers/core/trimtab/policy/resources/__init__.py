@@ -1,1 +1,1 @@
-"""Scaling on resource demand: fit pending work onto nodes, resize or add them, and let idle ones go."""
+"""Stages 2 and 3 for a fleet that scales on resource demand: fit work onto nodes, add nodes, drain idle ones."""

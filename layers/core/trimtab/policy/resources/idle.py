@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
+from trimtab.model.config.offer import pool_of, size_of
 from trimtab.model.lifecycle import Phase
-from trimtab.model.offer import pool_of, size_of
-from trimtab.model.replica import Replica
+from trimtab.model.replica import UNNEEDED, Replica
 from trimtab.model.state import State
-from trimtab.policy.catalog import Catalog
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.context import Turn
 from trimtab.policy.resources.nodes import Usage
-from trimtab.policy.turn import Turn
-from trimtab.policy.victims import UNNEEDED, drain
-from trimtab.policy.windows import LONGEST_GAP_INTERVALS
+from trimtab.policy.sizing.windows import LONGEST_GAP_INTERVALS
+from trimtab.policy.supply.draining import drain
 
 
 def mark_idle(

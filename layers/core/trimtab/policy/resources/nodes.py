@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import UNREAD, usable
-from trimtab.model.offer import Offer, pool_of
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.policy.catalog import Catalog, micros
-from trimtab.policy.resources.shapes import Amounts, Kind, Limits, Node
-from trimtab.policy.setbacks import is_benched
-from trimtab.policy.turn import Turn
+from trimtab.policy.capacity.backoff import is_benched
+from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.context import Turn
+from trimtab.policy.resources.packer.shapes import Amounts, Kind, Limits, Node
 
 Usage = Mapping[str, Amounts | None]  # by replica; None if it is silent
 

@@ -3,22 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from trimtab.model.cluster import Resize, Size
-from trimtab.model.compute import EcsTasks
-from trimtab.model.demand import Demand
+from trimtab.model.cluster import Resize
+from trimtab.model.config.compute import EcsTasks
+from trimtab.model.config.demand import Demand
+from trimtab.model.config.offer import Offer, at_size, pool_of, size_of
+from trimtab.model.config.task_sizes import Size, sizes_holding
+from trimtab.model.config.units import format_duration
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Refusal
-from trimtab.model.offer import Offer, at_size, pool_of, size_of
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.model.task_sizes import sizes_holding
-from trimtab.model.units import format_duration
-from trimtab.policy.catalog import Catalog, micros
-from trimtab.policy.placement import launch, launchable
+from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.context import Turn
 from trimtab.policy.resources.nodes import Usage, node_of
-from trimtab.policy.resources.packing import pack
-from trimtab.policy.resources.shapes import Amounts, Limits, Node
-from trimtab.policy.turn import Turn
+from trimtab.policy.resources.packer.pack import pack
+from trimtab.policy.resources.packer.shapes import Amounts, Limits, Node
+from trimtab.policy.supply.launching import launch, launchable
 
 REFUSAL_KEPT_S = 3600
 ENDED_KEPT = 20

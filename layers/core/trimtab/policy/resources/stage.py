@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from trimtab.model.demand import Demand
+from trimtab.model.config.demand import Demand
+from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.lifecycle import Phase
-from trimtab.model.offer import Offer, pool_of
 from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
-from trimtab.policy.bounds import floor_and_ceiling
-from trimtab.policy.catalog import Catalog
-from trimtab.policy.limits import obey_limits
-from trimtab.policy.placement import launch, launchable
+from trimtab.policy.capacity.catalog import Catalog, build_catalog
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.versions import with_offers
+from trimtab.policy.reasons import figure
 from trimtab.policy.resources.idle import drain_idle, mark_idle
 from trimtab.policy.resources.nodes import Usage, in_filling_order, kinds_of, limits_of, node_of, usage_of
-from trimtab.policy.resources.packing import pack
+from trimtab.policy.resources.packer.pack import pack
+from trimtab.policy.resources.packer.shapes import Amounts, Limits, Node, Packing
 from trimtab.policy.resources.resizing import (
     enlargements,
     follow_resizes,
@@ -22,12 +23,11 @@ from trimtab.policy.resources.resizing import (
     shrinkings,
     start_resizes,
 )
-from trimtab.policy.resources.shapes import Amounts, Limits, Node, Packing
-from trimtab.policy.sizing import Sized
-from trimtab.policy.trail import figure
-from trimtab.policy.turn import Turn
-from trimtab.policy.versions import build_catalog, with_offers
-from trimtab.policy.victims import call_back, recallable
+from trimtab.policy.sizing.bounds import floor_and_ceiling
+from trimtab.policy.sizing.stage import Sized
+from trimtab.policy.supply.draining import call_back, recallable
+from trimtab.policy.supply.launching import launch, launchable
+from trimtab.policy.supply.over_limit import obey_limits
 
 MOST_UNMET_KEPT = 20
 

@@ -4,17 +4,17 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import pool_of
 from trimtab.model.decision import Decision
-from trimtab.model.fleet import Fleet
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Launch
-from trimtab.model.offer import pool_of
+from trimtab.model.replica import UNNEEDED
 from trimtab.model.state import State
-from trimtab.policy.limits import OVER_A_LIMIT
-from trimtab.policy.victims import UNNEEDED
-from trimtab.sim.cloud import Server
+from trimtab.policy.supply.over_limit import OVER_A_LIMIT
 from trimtab.sim.drill.workload import Workload
-from trimtab.sim.world import World
+from trimtab.sim.fakes.cloud import Server
+from trimtab.sim.fakes.world import World
 
 LARGEST_SKEW_S = 10
 SURPLUS = (UNNEEDED, OVER_A_LIMIT)

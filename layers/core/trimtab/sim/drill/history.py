@@ -8,21 +8,21 @@ from typing import Any
 
 from trimtab.control.tick import tick
 from trimtab.model.codec import NewerFormatError
-from trimtab.model.compute import Ec2
+from trimtab.model.config.compute import Ec2
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import Decision, Record
 from trimtab.model.facts import Fact, Notice, Woken
-from trimtab.model.fleet import Fleet
 from trimtab.model.machine import Launch, Machine, Refusal
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
-from trimtab.policy.catalog import capacity_of
-from trimtab.policy.setbacks import subnets_of
+from trimtab.policy.capacity.backoff import subnets_of
+from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.ports import LaunchRefusedError, PortError, Ports
 from trimtab.sim.drill.guarantees import Auditor, BrokenGuaranteeError
 from trimtab.sim.drill.sabotage import Crash, Mishap, sabotaged
 from trimtab.sim.drill.workload import Workload
-from trimtab.sim.group import SimGroup
-from trimtab.sim.world import World
+from trimtab.sim.fakes.group import SimGroup
+from trimtab.sim.fakes.world import World
 
 START = 1_800_000_000.0
 STEP_S = 5

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
-from trimtab.model.compute import Compute, Ec2
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.compute import Compute, Ec2
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.section import Section
 from trimtab.model.frozen import frozen
 from trimtab.model.machine import Refusal
-from trimtab.model.section import Section
 from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, BrokenGuaranteeError
 from trimtab.sim.drill.history import History
 from trimtab.sim.drill.sabotage import Mishap

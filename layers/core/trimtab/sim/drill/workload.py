@@ -1,12 +1,12 @@
 """Steady load for a drill, shown through whatever signals the fleet has."""
 
-from trimtab.model.demand import Bundle, Demand, Posted
-from trimtab.model.fleet import Fleet
+from trimtab.model.config.demand import Bundle, Demand, Posted
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.signals import Scrape
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Reading
-from trimtab.model.signals import Scrape
-from trimtab.sim.cloud import Server
-from trimtab.sim.world import World
+from trimtab.sim.fakes.cloud import Server
+from trimtab.sim.fakes.world import World
 
 NO_ANSWER = Reading(None, "injected: no answer")
 SIGNAL_S = 3600

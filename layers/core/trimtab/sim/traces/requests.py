@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import groupby, pairwise
 
-from trimtab.model.units import format_duration
+from trimtab.model.config.units import format_duration
 from trimtab.sim.trace import Requests, Trace
 from trimtab.sim.traces.cells import Cells
 from trimtab.sim.traces.options import TraceOptions

@@ -8,7 +8,7 @@ from typing import Any
 from moto.core.models import DEFAULT_ACCOUNT_ID
 
 from trimtab.local.isolation import REGION
-from trimtab.model.cluster import Size
+from trimtab.model.config.task_sizes import Size
 from trimtab.model.frozen import frozen
 
 Json = dict[str, Any]

@@ -1,0 +1,1 @@
+"""AWS calls that only the command line makes: checks, discovery, takeover and removal."""

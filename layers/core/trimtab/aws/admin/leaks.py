@@ -1,0 +1,110 @@
+"""Everything in a Region that carries a fleet's tag. It needs neither the table nor the stack."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from trimtab.aws.admin.native_scaling import GroupScaling, NativeScaling, ServiceScaling
+from trimtab.aws.admin.takeover import SUSPENDED_TAG
+from trimtab.aws.batches import batches
+from trimtab.aws.clients import Clients, port_errors
+from trimtab.aws.compute.ec2 import instances_where
+from trimtab.aws.compute.ecs import Cluster, short_name, tags_of
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.frozen import frozen
+from trimtab.ports import PortError
+
+Kind = Literal["instance", "task", "standby", "asg", "service"]
+
+_GROUP_TAG = "aws:autoscaling:groupName"
+_SERVICES_PER_CALL = 10
+
+
+@frozen
+class Tagged:
+    kind: Kind
+    id: str
+    fleet: str
+    stack: str  # empty if the tag is absent, and then any stack may claim it
+    state: str
+    stop: tuple[str, ...]  # the arguments to `aws` that would stop it
+
+    def group(self, clients: Clients) -> NativeScaling | None:
+        if self.kind == "service":
+            cluster, service = self.id.split("/")
+            return ServiceScaling(Cluster(clients, cluster, port=0), service)
+        return GroupScaling(clients, self.id) if self.kind == "asg" else None
+
+
+def find_tagged(clients: Clients, stack: str) -> tuple[list[Tagged], list[str]]:
+    """What belongs to no other stack, and the searches that failed. One denial must not hide the rest."""
+    found: list[Tagged] = []
+    problems = []
+    for what, search in (("instances", _instances), ("Auto Scaling groups", _groups), ("ECS", _ecs)):
+        try:
+            with port_errors(f"searching {what}"):
+                found.extend(each for each in search(clients) if each.stack in ("", stack))
+        except PortError as error:
+            problems.append(str(error))
+    return sorted(found, key=lambda each: (each.fleet, each.kind, each.id)), problems
+
+
+def _tagged(kind: Kind, name: str, tags: Mapping[str, str], state: str, *stop: str) -> Tagged:
+    if SUSPENDED_TAG in tags and kind != "standby":
+        state += f", suspended: {tags[SUSPENDED_TAG]}"
+    return Tagged(kind, name, tags[FLEET_TAG], tags.get(STACK_TAG, ""), state, stop)
+
+
+def _tags(resource: Mapping[str, Any]) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in resource.get("Tags", ())}
+
+
+def _instances(clients: Clients) -> Iterator[Tagged]:
+    for instance in instances_where(clients, "tag-key", [FLEET_TAG]):
+        name, state, tags = instance["InstanceId"], instance["State"]["Name"], _tags(instance)
+        # A group may hand its tags down, and would replace a member that was terminated.
+        if state not in ("shutting-down", "terminated") and _GROUP_TAG not in tags:
+            yield _tagged("instance", name, tags, state, "ec2", "terminate-instances", "--instance-ids", name)
+
+
+def _groups(clients: Clients) -> Iterator[Tagged]:
+    pages = clients.autoscaling.get_paginator("describe_auto_scaling_groups").paginate()
+    for group in (each for page in pages for each in page["AutoScalingGroups"]):
+        if FLEET_TAG not in (tags := _tags(group)):
+            continue
+        name = group["AutoScalingGroupName"]
+        update = ("autoscaling", "update-auto-scaling-group", "--auto-scaling-group-name", name)
+        state = f"{group['DesiredCapacity']} desired"
+        yield _tagged("asg", name, tags, state, *update, "--min-size", "0", "--desired-capacity", "0")
+        for member in group.get("Instances", ()):
+            if member["LifecycleState"] in ("EnteringStandby", "Standby"):
+                machine = member["InstanceId"]
+                stop = ("autoscaling", "terminate-instance-in-auto-scaling-group", "--instance-id", machine)
+                yield _tagged(
+                    "standby", machine, tags, f"in {name}", *stop, "--no-should-decrement-desired-capacity"
+                )
+
+
+def _ecs(clients: Clients) -> Iterator[Tagged]:
+    for page in clients.ecs.get_paginator("list_clusters").paginate():
+        for arn in page["clusterArns"]:
+            yield from _tasks(Cluster(clients, short_name(arn), port=0))
+            yield from _services(clients, short_name(arn))
+
+
+def _tasks(cluster: Cluster) -> Iterator[Tagged]:
+    for task in cluster.tasks(cluster.task_ids()):
+        if FLEET_TAG in (tags := tags_of(task)) and not task.get("group", "").startswith("service:"):
+            name = short_name(task["taskArn"])
+            stop = ("ecs", "stop-task", "--cluster", cluster.name, "--task", name)
+            yield _tagged("task", name, tags, task.get("lastStatus", "").lower(), *stop)
+
+
+def _services(clients: Clients, cluster: str) -> Iterator[Tagged]:
+    pages = clients.ecs.get_paginator("list_services").paginate(cluster=cluster)
+    for batch in batches([arn for page in pages for arn in page["serviceArns"]], _SERVICES_PER_CALL):
+        answer = clients.ecs.describe_services(cluster=cluster, services=batch, include=["TAGS"])
+        for service in answer["services"]:
+            if FLEET_TAG in (tags := tags_of(service)) and service["status"] == "ACTIVE":
+                name, state = service["serviceName"], f"{service['desiredCount']} desired"
+                stop = ("ecs", "update-service", "--cluster", cluster, "--service", name)
+                yield _tagged("service", f"{cluster}/{name}", tags, state, *stop, "--desired-count", "0")

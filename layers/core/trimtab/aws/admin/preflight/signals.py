@@ -1,0 +1,49 @@
+"""What `apply` checks about outside signals. Every call here only reads."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from botocore.exceptions import ClientError
+
+from trimtab.aws.clients import Clients, error_code, port_errors
+from trimtab.aws.signals.cloudwatch import UnusableError, backlog, balancer_of
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.rejection import Place
+
+_LOOKUPS: dict[str, Callable[[Clients, str], object]] = {
+    "alb_requests": balancer_of,
+    "alb_503": balancer_of,
+    "sqs_backlog": backlog,
+}
+_ABSENT = re.compile("NotFound|NonExistentQueue|QueueDoesNotExist|InvalidAddress|^ValidationError$")
+
+
+def problems(fleet: Fleet, clients: Clients) -> Iterator[tuple[Place, str]]:
+    """A thing that is not there is the file's problem. Any other failure is a PortError."""
+    for index, signal in enumerate(fleet.signals):
+        for key, look_up in _LOOKUPS.items():
+            name = getattr(signal.cloudwatch, key, None)
+            if name and (text := _problem(clients, look_up, name)):
+                yield ("signals", index, "cloudwatch", key), text
+        for key in ("bearer", "basic"):
+            arn, region = getattr(signal.prometheus, key, None), clients.session.region_name
+            if arn and arn.split(":")[3] != region:
+                yield (
+                    ("signals", index, "prometheus", key),
+                    f"is not in {region}; keep a copy there, and name it",
+                )
+    if fleet.doorbell and (text := _problem(clients, balancer_of, fleet.doorbell.alb_503 or "")):
+        yield ("zero", "wake_on"), f"alb_503 could not wake the fleet: {text}"
+
+
+def _problem(clients: Clients, look_up: Callable[[Clients, str], object], name: str) -> str | None:
+    with port_errors(f"looking up {name}"):
+        try:
+            look_up(clients, name)
+        except UnusableError as error:
+            return str(error)
+        except ClientError as error:
+            if not _ABSENT.search(error_code(error)):
+                raise
+            return f"{name} was not found in {clients.session.region_name}; correct it, or check the region"
+    return None

@@ -1,0 +1,184 @@
+"""A fleet that is an Auto Scaling group. Leavers drain in standby, beyond health checks and rebalancing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from trimtab.aws.batches import batches
+from trimtab.aws.clients import Clients, error_code, port_errors
+from trimtab.aws.compute.ec2 import instances_where, machine_of
+from trimtab.model.config.compute import FLEET_TAG
+from trimtab.model.frozen import frozen
+from trimtab.model.machine import Machine, Power, Steering
+from trimtab.model.observation import Group, Listing
+from trimtab.ports import PortError
+
+_GROUP_FILTER = "tag:aws:autoscaling:groupName"
+_PER_STANDBY_CALL = 20
+_WITHDRAWN = ("EnteringStandby", "Standby")
+
+Described = Mapping[str, Any]
+
+
+@frozen
+class AsgCompute:
+    clients: Clients
+    fleet: str
+    name: str
+
+    def listing(self) -> Listing:
+        with port_errors(f"listing the instances of group {self.name}"):
+            group = self._describe()
+            members = _members(group)
+            # The group forgets its dead at once, but EC2 goes on listing them under its tag.
+            found = self._instances(_GROUP_FILTER, [self.name])
+            found |= self._instances("instance-id", [name for name in members if name not in found])
+        machines = (_machine(members.get(name), found.get(name)) for name in {**members, **found})
+        tagged, bounds = carries_tag(group, self.fleet), (group["MinSize"], group["MaxSize"])
+        return Listing(tuple(filter(None, machines)), Group(group["DesiredCapacity"], tagged, True, *bounds))
+
+    def find(self, machine_id: str) -> Machine | None:
+        with port_errors(f"looking up {machine_id}"):
+            return self._find(self._describe(), machine_id)
+
+    def stop(self, machine_id: str) -> None:
+        with port_errors(f"terminating {machine_id}"):
+            group = self._describe_tagged()
+            machine = self._find(group, machine_id)
+            if machine is None:
+                raise PortError(f"{machine_id} was not terminated: it is not in group {self.name}")
+            if machine.power is Power.TERMINATED:
+                return
+            state = _members(group)[machine_id]["LifecycleState"]
+            if (
+                state == "EnteringStandby"
+            ):  # for up to the deregistration delay; stops repeat until it is gone
+                return
+            if state != "Standby":
+                raise PortError(f"{machine_id} is {state}, and will be terminated once it is in standby")
+            self._terminate(machine_id)
+
+    def _terminate(self, machine_id: str) -> None:
+        try:
+            # Standby is already outside the count.
+            answer = self.clients.autoscaling.terminate_instance_in_auto_scaling_group(
+                InstanceId=machine_id, ShouldDecrementDesiredCapacity=False
+            )
+        except ClientError as error:
+            # A tick and a drain may both stop it, and the group refuses one that it no longer has.
+            machine = self.find(machine_id) if error_code(error) == "ValidationError" else None
+            if machine is None or machine.power is not Power.TERMINATED:
+                raise
+        else:
+            _check(f"terminating {machine_id}", [answer.get("Activity", {})])
+
+    def steer(self, steering: Steering) -> Sequence[str]:
+        with port_errors(f"steering group {self.name}"):
+            group = self._describe_tagged()
+            states = {name: member["LifecycleState"] for name, member in _members(group).items()}
+            # Only these states can move, which is also why a repeat cannot decrement twice.
+            leavers = [name for name in steering.leaving if states.get(name) == "InService"]
+            returners = [name for name in steering.staying if states.get(name) == "Standby"]
+            try:
+                self._move(group, steering.count, leavers, returners)
+            finally:  # trouble with standby must not hold up growth
+                self._set_capacity(self._describe() if leavers or returners else group, steering)
+        return ()
+
+    def _move(self, group: Described, count: int, leavers: list[str], returners: list[str]) -> None:
+        """Leavers beyond the fall in the count go without a decrement, so that the group replaces them."""
+        client, desired = self.clients.autoscaling, group["DesiredCapacity"]
+        fall = min(len(leavers), max(0, desired - max(count - len(returners), group["MinSize"])))
+        for names, decrement in ((leavers[:fall], True), (leavers[fall:], False)):
+            for batch in batches(names, _PER_STANDBY_CALL):
+                answer = client.enter_standby(
+                    AutoScalingGroupName=self.name,
+                    InstanceIds=batch,
+                    ShouldDecrementDesiredCapacity=decrement,
+                )
+                _check("entering standby", answer.get("Activities", ()))
+        room = group["MaxSize"] - (desired - fall)  # each return adds one to the count
+        for batch in batches(returners[:room], _PER_STANDBY_CALL):
+            returned = client.exit_standby(AutoScalingGroupName=self.name, InstanceIds=batch)
+            _check("leaving standby", returned.get("Activities", ()))
+
+    def _set_capacity(self, group: Described, steering: Steering) -> None:
+        states = {name: member["LifecycleState"] for name, member in _members(group).items()}
+        inside = sum(
+            state not in _WITHDRAWN and not state.startswith("Terminat") for state in states.values()
+        )
+        # One that is still entering standby cannot leave it yet, and nothing must be launched in its place.
+        count = steering.count - sum(states.get(name) in _WITHDRAWN for name in steering.staying)
+        # Below the members inside it, the group would choose victims of its own.
+        floor = max(min(group["DesiredCapacity"], inside), group["MinSize"])
+        capacity = min(max(count, floor), group["MaxSize"])
+        if capacity != group["DesiredCapacity"]:
+            self.clients.autoscaling.set_desired_capacity(
+                AutoScalingGroupName=self.name, DesiredCapacity=capacity, HonorCooldown=False
+            )
+
+    def _find(self, group: Described, machine_id: str) -> Machine | None:
+        member = _members(group).get(machine_id)
+        also = None if member else {_GROUP_FILTER: self.name}
+        return _machine(member, self._instances("instance-id", [machine_id], also).get(machine_id))
+
+    def _instances(
+        self, name: str, values: list[str], also: Mapping[str, str] | None = None
+    ) -> dict[str, Machine]:
+        return {
+            each["InstanceId"]: machine_of(each) for each in instances_where(self.clients, name, values, also)
+        }
+
+    def _describe(self) -> Described:
+        group = described_group(self.clients, self.name)
+        if group is None:
+            raise PortError(f"there is no Auto Scaling group {self.name}")
+        return group
+
+    def _describe_tagged(self) -> Described:
+        group = self._describe()
+        if not carries_tag(group, self.fleet):
+            raise PortError(f"group {self.name} lacks the tag {FLEET_TAG}={self.fleet}")
+        return group
+
+
+def described_group(clients: Clients, name: str) -> Described | None:
+    answer = clients.autoscaling.describe_auto_scaling_groups(AutoScalingGroupNames=[name])
+    return next(iter(answer["AutoScalingGroups"]), None)
+
+
+def carries_tag(group: Described, fleet: str) -> bool:
+    return any((tag["Key"], tag.get("Value")) == (FLEET_TAG, fleet) for tag in group.get("Tags", ()))
+
+
+def _check(doing: str, activities: Sequence[Described]) -> None:
+    """A call succeeds once its activities exist, whatever became of them."""
+    for activity in activities:
+        if (status := activity.get("StatusCode")) in ("Failed", "Cancelled"):
+            raise PortError(f"{doing} failed: {activity.get('StatusMessage', status)}")
+
+
+def _members(group: Described) -> dict[str, Described]:
+    listed = group.get("Instances", ())
+    return {
+        each["InstanceId"]: each
+        for each in listed
+        if not each["LifecycleState"].startswith(("Warmed", "Detach"))
+    }
+
+
+def _machine(member: Described | None, instance: Machine | None) -> Machine | None:
+    """The group's word on an instance, with EC2's. Either may be the first to know of a change."""
+    if member is None:
+        return instance._replace(token="") if instance and instance.power is Power.TERMINATED else None
+    state = member["LifecycleState"]
+    machine = instance or Machine(
+        member["InstanceId"], Power.PENDING, zone=member.get("AvailabilityZone", "")
+    )
+    power = machine.power
+    if state.startswith("Terminat"):
+        power = Power.TERMINATED
+    elif state.startswith("Pending") and power is Power.STOPPED:  # on its way out of a warm pool
+        power = Power.PENDING
+    return machine._replace(power=power, token="", withdrawn=state in _WITHDRAWN)

@@ -1,0 +1,1 @@
+"""The stack's own parts: its table, queue, state machine, functions, events and telemetry."""

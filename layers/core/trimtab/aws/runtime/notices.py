@@ -1,0 +1,98 @@
+"""Word from AWS that an instance or a task is ending. It carries no tags, so its fleet is looked up."""
+
+from collections.abc import Callable, Iterable, Mapping
+from hashlib import sha256
+from typing import Any, Literal
+
+from botocore.exceptions import ClientError
+
+from trimtab.aws.clients import Clients, error_code, port_errors
+from trimtab.aws.compute.ecs import check_described
+from trimtab.aws.runtime.events import LONGEST_DETAIL, Event, TickRequest, is_fleet_name
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.facts import Notice
+from trimtab.model.frozen import frozen
+
+SPOT_EVENTS: Mapping[str, Literal["interruption", "rebalance"]] = {
+    "EC2 Spot Instance Interruption Warning": "interruption",
+    "EC2 Instance Rebalance Recommendation": "rebalance",
+}
+TASK_EVENT = "ECS Task State Change"
+_SPOT_STOP_CODES = ("SpotInterruption", "TerminationNotice")
+_GROUP_TAG = "aws:autoscaling:groupName"
+
+Tags = Mapping[str, str]
+
+
+def is_notice(event: Event) -> bool:
+    return event.get("detail-type") in (*SPOT_EVENTS, TASK_EVENT)
+
+
+@frozen
+class Notices:
+    clients: Clients
+    stack: str
+    scales_service: Callable[[str, str], bool]  # by cluster and service
+
+    def request(self, event: Event, now: float) -> TickRequest | None:
+        """None unless it is about a replica of this stack."""
+        detail = event["detail"]
+        if what := SPOT_EVENTS.get(event["detail-type"]):
+            notice = Notice(now, detail["instance-id"], what)
+            fleet = self._fleet(self._instance_tags(notice.replica))
+        elif detail.get("desiredStatus") == "STOPPED":
+            notice = _task_notice(detail, now)
+            fleet = self._task_fleet(detail)
+        else:
+            return None
+        return TickRequest(fleet, "notice", news=notice) if fleet else None
+
+    def _fleet(self, tags: Tags) -> str | None:
+        """What was tagged by hand names no stack."""
+        fleet = tags.get(FLEET_TAG)
+        return fleet if is_fleet_name(fleet) and tags.get(STACK_TAG, self.stack) == self.stack else None
+
+    def _instance_tags(self, instance: str) -> Tags:
+        """A group's tags speak for its members, which carry them only if they propagate."""
+        with port_errors(f"looking up {instance}"):
+            try:
+                found = self.clients.ec2.describe_instances(InstanceIds=[instance])["Reservations"]
+            except ClientError as error:
+                if error_code(error).startswith("InvalidInstanceID."):
+                    return {}
+                raise
+            tags = _tags(each for reservation in found for each in reservation["Instances"])
+            if _GROUP_TAG not in tags:
+                return tags
+            groups = self.clients.autoscaling.describe_auto_scaling_groups(
+                AutoScalingGroupNames=[tags[_GROUP_TAG]]
+            )
+            return _tags(groups["AutoScalingGroups"])
+
+    def _task_fleet(self, task: Event) -> str | None:
+        """Other people's tasks may be many, and must not use up the account's ECS calls."""
+        match task.get("startedBy", "").split("/"):
+            case ["trimtab", fleet, stack]:
+                ours = stack in (self.stack, sha256(self.stack.encode()).hexdigest())  # a long name is hashed
+                return fleet if ours and is_fleet_name(fleet) else None
+        cluster, (kind, _, service) = task["clusterArn"], task.get("group", "").partition(":")
+        if kind != "service" or not self.scales_service(cluster, service):
+            return None
+        with port_errors(f"looking up service {service}"):
+            found = self.clients.ecs.describe_services(cluster=cluster, services=[service], include=["TAGS"])
+        check_described(f"looking up service {service}", found)
+        tags = (tag for each in found["services"] for tag in each.get("tags", ()))
+        return self._fleet({tag["key"]: tag.get("value", "") for tag in tags})
+
+
+def _task_notice(task: Event, now: float) -> Notice:
+    return Notice(
+        now,
+        task["taskArn"].rpartition("/")[2],
+        "interruption" if task.get("stopCode") in _SPOT_STOP_CODES else "stopping",
+        task.get("stoppedReason", "")[:LONGEST_DETAIL],
+    )
+
+
+def _tags(resources: Iterable[Mapping[str, Any]]) -> Tags:
+    return {tag["Key"]: tag.get("Value", "") for each in resources for tag in each.get("Tags", ())}

@@ -1,0 +1,1 @@
+"""Reading signals from CloudWatch, and credentials for Prometheus."""

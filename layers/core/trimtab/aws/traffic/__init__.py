@@ -1,0 +1,1 @@
+"""Adapters for the traffic port: target groups, weighted listeners and Cloud Map."""

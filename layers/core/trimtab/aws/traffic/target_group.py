@@ -1,0 +1,119 @@
+"""Routing through a load balancer's target group, of instances or of addresses."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from botocore.exceptions import ClientError
+
+from trimtab.aws.clients import Clients, error_code, error_message, ignoring, port_errors
+from trimtab.aws.compute.ec2 import instances_where
+from trimtab.model.machine import Target
+from trimtab.model.observation import Route
+from trimtab.ports import PortError
+
+_TARGETS_PER_CALL = 200
+_ONE_TARGETS_FAULT = ("InvalidTarget", "ValidationError", "TooManyRegistrationsForTargetId")
+_ROUTES = {
+    "healthy": Route.HEALTHY,
+    "unhealthy": Route.UNHEALTHY,
+    "unhealthy.draining": Route.UNHEALTHY,  # still registered, and used again if it recovers
+    "draining": Route.LEAVING,
+}
+
+_Rejected = list[tuple[Target, ClientError]]
+
+
+@dataclass(frozen=True)
+class TargetGroup:
+    clients: Clients
+    arn: str
+
+    def routes(self, targets: Sequence[Target]) -> Mapping[str, Route]:
+        with port_errors("reading the target group's health"), ignoring("TargetGroupNotFound"):
+            answer = self.clients.elbv2.describe_target_health(TargetGroupArn=self.arn)
+            known = {
+                (each["Target"]["Id"], each["Target"].get("Port")): _route(each["TargetHealth"])
+                for each in answer["TargetHealthDescriptions"]
+                if each["TargetHealth"].get("Reason") != "Target.NotRegistered"
+            }
+            # The entries show the group's type, which saves a steady tick the call that asks for it.
+            names = self._names(targets, by_address=not any(_is_instance(name) for name, _ in known))
+            return {t.id: route for t in targets if (route := known.get((names[t], t.port)))}
+        return {}  # a deleted group routes nothing
+
+    def register(self, targets: Sequence[Target]) -> None:
+        with port_errors("registering targets"):
+            names = self._names(targets, self._by_address)
+            rejected = self._change(
+                self.clients.elbv2.register_targets, [t for t in names if names[t]], names
+            )
+        _report("registering", rejected)
+        if nameless := [target.id for target in targets if not names[target]]:
+            raise PortError(f"registering {', '.join(nameless)} failed: no address or host is known")
+
+    def deregister(self, targets: Sequence[Target]) -> None:
+        with port_errors("deregistering targets"), ignoring("TargetGroupNotFound"):
+            names = self._names(targets, self._by_address)
+            rejected = self._change(
+                self.clients.elbv2.deregister_targets, [t for t in names if names[t]], names
+            )
+            # A target that no longer exists is as deregistered as it can be.
+            _report("deregistering", [each for each in rejected if error_code(each[1]) != "InvalidTarget"])
+
+    @cached_property
+    def _settings(self) -> Mapping[str, Any]:
+        return self.clients.elbv2.describe_target_groups(TargetGroupArns=[self.arn])["TargetGroups"][0]
+
+    @property
+    def _by_address(self) -> bool:
+        return self._settings.get("TargetType") == "ip"
+
+    def _names(self, targets: Sequence[Target], by_address: bool) -> Mapping[Target, str]:
+        """What the group calls each. Among instances, a task goes by the host whose address it shares."""
+        if by_address:
+            return {target: target.address for target in targets}
+        hosts: dict[str, str] = {}
+        if shared := [t.address for t in targets if t.address and not _is_instance(t.id)]:
+            found = instances_where(
+                self.clients, "private-ip-address", shared, {"vpc-id": self._settings["VpcId"]}
+            )
+            hosts = {each.get("PrivateIpAddress", ""): each["InstanceId"] for each in found}
+        return {t: t.id if _is_instance(t.id) else t.address and hosts.get(t.address, "") for t in targets}
+
+    def _change(
+        self, call: Callable[..., object], targets: Sequence[Target], names: Mapping[Target, str]
+    ) -> _Rejected:
+        """One bad target fails its whole call, so a rejected batch is halved until the bad ones stand alone."""
+        if not targets:
+            return []
+        if len(targets) <= _TARGETS_PER_CALL:
+            described = [{"Id": names[target], "Port": target.port} for target in targets]
+            try:
+                call(TargetGroupArn=self.arn, Targets=described)
+            except ClientError as error:
+                if error_code(error) not in _ONE_TARGETS_FAULT:
+                    raise
+                if len(targets) == 1:
+                    return [(targets[0], error)]
+            else:
+                return []
+        half = len(targets) // 2
+        return self._change(call, targets[:half], names) + self._change(call, targets[half:], names)
+
+
+def _is_instance(name: str) -> bool:
+    return name.startswith("i-")
+
+
+def _route(health: Mapping[str, Any]) -> Route:
+    if health.get("Reason") == "Target.DeregistrationInProgress":
+        return Route.LEAVING
+    return _ROUTES.get(health.get("State", ""), Route.UNCHECKED)
+
+
+def _report(doing: str, rejected: _Rejected) -> None:
+    if rejected:
+        names, error = ", ".join(target.id for target, _ in rejected), rejected[0][1]
+        raise PortError(f"{doing} {names} failed: {error_code(error)}: {error_message(error)}") from error

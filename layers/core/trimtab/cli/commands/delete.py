@@ -1,0 +1,98 @@
+"""`trimtab delete`."""
+
+from typing import Any
+
+import click
+
+from trimtab.cli.connection import Connection, StackChoice, connect, stack_options, tick_soon
+from trimtab.cli.fleet_argument import fleet_name, group_name
+from trimtab.cli.letting_go import after_retiring, loose_ends, machines, out_of_routing
+from trimtab.cli.output import BadInput, Failure, json_option, print_json, say, warn
+from trimtab.cli.views.status_data import report
+from trimtab.model.config.compute import FLEET_TAG
+from trimtab.operate.apply import retire
+
+
+@click.command("delete")
+@click.argument("fleet")
+@click.option("--drain", is_flag=True, help="Drain and terminate every replica. A group itself stays.")
+@click.option("--keep-running", is_flag=True, help="Leave the replicas as they are, unmanaged.")
+@click.option("--wait", is_flag=True, help="With --drain, return only when the last replica has gone.")
+@stack_options
+@json_option
+def command(
+    fleet: str, drain: bool, keep_running: bool, wait: bool, choice: StackChoice, as_json: bool
+) -> None:
+    """Stop managing a fleet. FLEET is a name or a fleet file.
+
+    \b
+    Example:
+      trimtab delete chat --drain --wait
+    """
+    from trimtab.aws.admin.takeover import suspended_for
+
+    if drain == keep_running:
+        raise BadInput("choose one: --drain terminates the replicas, --keep-running leaves them running")
+    if wait and not drain:
+        raise BadInput("--keep-running has nothing to wait for; leave out --wait")
+    name = fleet_name(fleet)
+    with connect(choice) as connection:
+        switches = suspended_for(connection.clients, connection.load(name).spec.fleet)
+        result, text = _drain(connection, name, wait) if drain else _abandon(connection, name)
+    if switches:
+        warn(
+            f"AWS's own scaling stays suspended; once {name} is deleted, `trimtab handback {name}` resumes it"
+        )
+    if as_json:
+        print_json({"fleet": name, **result})
+    else:
+        say(f"{name}: {text}")
+
+
+def _drain(connection: Connection, name: str, wait: bool) -> tuple[dict[str, Any], str]:
+    spec = retire(connection.ports.store, name, connection.ports.clock())
+    if spec is None:
+        raise connection.unknown(name)
+    tick_soon(connection, name)
+    group = group_name(spec.fleet)
+    stays = f"; {group} itself stays, and shrinks no lower than its own minimum" if group else ""
+    if group and _is_untagged(connection, name):
+        raise Failure(
+            f"{name} is retiring, but nothing drains until {group} has the tag {FLEET_TAG}={name}; "
+            "add it, or use --keep-running"
+        )
+    if wait and (left := after_retiring(connection, spec)):
+        if not left.spec.retiring:
+            raise Failure(f"{name} was applied again, which called off its deletion")
+        raise Failure(f"{name} is overdue and still retiring; `trimtab status {name}` shows why")
+    if connection.ports.store.load(name) is None:
+        return {"outcome": "deleted"}, f"deleted{stays or ', with no replica left'}"
+    return {"outcome": "retiring"}, f"draining every replica; follow it with `trimtab status {name}`{stays}"
+
+
+def _is_untagged(connection: Connection, name: str) -> bool:
+    store = connection.ports.store
+    snapshot = store.load(name)
+    return (
+        snapshot is not None and report(store, snapshot, connection.ports.clock())["group"]["tagged"] is False
+    )
+
+
+def _abandon(connection: Connection, name: str) -> tuple[dict[str, Any], str]:
+    snapshot = connection.load(name)
+    connection.ports.store.remove(name)
+    state, group = snapshot.state, group_name(snapshot.spec.fleet)
+    running = [replica.id for replica in machines(snapshot)]
+    for line in loose_ends(snapshot):
+        warn(line)
+    if state is None and not group:
+        warn(f"its replica records were lost; find its machines by the tag {FLEET_TAG}")
+    if state and (requested := len(state.replicas) - len(running)):
+        warn(f"{requested} more had been requested, and may yet appear with the tag {FLEET_TAG}={name}")
+    if state and (held := ", ".join(state.helm.protected)):
+        warn(f"scale-in protection stays on {held} until it expires or you release it")
+    unrouted = [replica.id for replica in out_of_routing(snapshot)]
+    result = {"outcome": "deleted", "left_running": running, "out_of_routing": unrouted}
+    if group:
+        return result, f"deleted; {group} keeps its count, and trimtab no longer scales it"
+    return result, f"deleted; left running: {', '.join(running) or 'none'}"

@@ -1,0 +1,115 @@
+"""A backtest's results as a table or as JSON, and its progress."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from trimtab.cli.output import console, printable
+from trimtab.model.config.units import format_duration
+from trimtab.sim.backtest.results import Outcome, Results, pools_in_words
+
+QUIET_S = 2
+_SERIES = {"times", "demand", "capacity", "billed", "lateness"}
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """It appears only on a terminal, and only once the run has proved long."""
+    screen, began = console(stderr=True), time.monotonic()
+    label = TextColumn("{task.description}", markup=False)
+    progress = Progress(
+        label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), console=screen, transient=True
+    )
+    task = progress.add_task("", total=1)
+
+    def report(policy: str, share: float) -> None:
+        progress.update(task, description=printable(policy), completed=share)
+        if screen.is_terminal and time.monotonic() - began > QUIET_S:
+            progress.start()
+
+    try:
+        yield report
+    finally:
+        if progress.live.is_started:
+            progress.stop()
+
+
+def as_data(results: Results) -> dict[str, Any]:
+    """The totals. The time series are for the page."""
+    return asdict(
+        results, dict_factory=lambda pairs: {key: value for key, value in pairs if key not in _SERIES}
+    )
+
+
+def show(results: Results) -> None:
+    screen, assumed = console(), results.assumptions
+    length = format_duration(results.end - results.start)
+    screen.print(
+        f"{results.fleet} on {results.trace}: {results.requests:,} requests in {length}", style="bold"
+    )
+    each = f"a replica of {assumed['single_pool']}" if "single_pool" in assumed else "each replica"
+    screen.print(
+        f"{results.slots:g} slots and ${assumed['price']:g} an hour for {each}; boots take "
+        f"{format_duration(float(assumed['boot_s']))}; requests take {assumed['service_s']:.3g}s on average "
+        f"({assumed['service_times']})."
+    )
+    screen.print("", _table(results), "")
+    for row in results.policies.values():
+        if words := pools_in_words(row):
+            screen.print(f"{row.name}: {words}")
+    for line in _footnotes(results):
+        screen.print(line, style="dim")
+    for note in results.notes:
+        screen.print(f"Note: {note}")
+
+
+def _table(results: Results) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table.add_column("Policy", overflow="fold")
+    for title in ("Replica\nhours", "Dollars", "Queued", "Wait\np95", "Wait\np99", "Launches"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("Setting", style="dim", overflow="fold")
+    for row in results.policies.values():
+        table.add_row(
+            row.name,
+            f"{row.replica_hours:,.{1 if row.replica_hours >= 10 else 2}f}",
+            f"{row.dollars:,.{0 if row.dollars >= 1000 else 2}f}",
+            _late(row, results.max_queued),
+            _seconds(row.wait_p95_s),
+            _seconds(row.wait_p99_s),
+            "-" if row.launches is None else f"{row.launches:,}",
+            row.setting,
+            style="bold" if row.kind == "ours" else None,
+        )
+    return table
+
+
+def _late(row: Outcome, objective: float | None) -> Text:
+    if row.late is None:
+        return Text("-")
+    return Text(f"{row.late:.2%}", style="red" if objective and row.late > objective else "")
+
+
+def _seconds(wait_s: float | None) -> str:
+    return "-" if wait_s is None else f"{wait_s:.1f}s"
+
+
+def _footnotes(results: Results) -> Iterator[str]:
+    objective = f" The objective is {results.max_queued * 100:g}%." if results.max_queued else ""
+    full = format_duration(results.full_wait_s)
+    yield f"Queued counts a wait of {full} or a failure as one request, and a shorter wait in proportion.{objective}"
+    if any(row.kind == "peer" for row in results.policies.values()):
+        yield "Peers are re-implementations. A setting gives what the peer reads, its target and its down window."
+    if results.scored_from > results.start:
+        yield f"The first {format_duration(results.scored_from - results.start)} is played but not scored."
+    if results.gaps:
+        unknown = format_duration(sum(until - since for since, until in results.gaps))
+        count = f"{len(results.gaps)} gaps" if len(results.gaps) > 1 else "a gap"
+        yield f"The trace has {count}, {unknown} in all, where policies are blind and nothing is scored."

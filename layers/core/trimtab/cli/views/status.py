@@ -1,0 +1,153 @@
+"""A fleet's status, for people."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.table import Table
+from rich.text import Text
+
+from trimtab.cli.output import printable
+from trimtab.cli.overrides import describe
+from trimtab.cli.times import moment, span
+from trimtab.cli.views.rollout import summary
+from trimtab.cli.views.status_cluster import cluster_notes, cluster_troubles
+from trimtab.cli.views.status_data import Report
+from trimtab.cli.views.status_events import event_troubles, launches, names
+from trimtab.model.config.compute import FLEET_TAG
+from trimtab.model.overrides import Pause, Pin
+
+MOST_ROWS = 12
+ACTIVITIES = ("active", "idle", "pending", "unhealthy", "draining")
+
+
+def screen(fleets: list[Report], now: float, *, detailed: bool) -> Iterator[Text | Table]:
+    for fleet in fleets:
+        yield from (Text(printable(text), style) for text, style in _lines(fleet, now))
+        if detailed and fleet["replicas"]:
+            yield from _replica_table(fleet["replicas"], now, pooled=bool(fleet["pools"]))
+
+
+def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
+    target = "not set yet" if fleet["target"] is None else fleet["target"]
+    retiring = ", retiring" if fleet["retiring"] else ""
+    yield f"{fleet['fleet']}: target {target} (min {fleet['min']}, max {fleet['max']}){retiring}", "bold"
+    notes = (
+        _overrides(fleet, now),
+        _basics(fleet),
+        cluster_notes(fleet),
+        launches(fleet, now),
+        _notes(fleet, now),
+    )
+    troubles = (_troubles, event_troubles, cluster_troubles, _group_troubles, _replica_troubles)
+    for style, groups in (("", notes), ("yellow", [each(fleet, now) for each in troubles])):
+        yield from ((f"  {label:<10} {text}", style) for group in groups for label, text in group)
+
+
+def _overrides(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
+    if fleet["mode"] == "shadow":
+        yield "Mode", "shadow: it decides and records, and changes nothing"
+    if fleet["pin"]:
+        yield "Override", describe(Pin(**fleet["pin"]), now)
+    if fleet["pause"]:
+        yield "Override", describe(Pause(**fleet["pause"]), now)
+
+
+def _basics(fleet: Report) -> Iterator[tuple[str, str]]:
+    counts = Counter(replica["activity"] for replica in fleet["replicas"])
+    yield "Replicas", ", ".join(f"{counts[each]} {each}" for each in ACTIVITIES if counts[each]) or "none"
+    age_s, took_s = fleet["last_tick_age_s"], fleet["last_tick_duration_s"]
+    took = "" if took_s is None else f", took {took_s:.2f}s"
+    yield "Last tick", "none yet" if age_s is None else f"{span(age_s)} ago{took}"
+    if fleet["reason"]:
+        yield "Reason", fleet["reason"]
+    if fleet["hourly_cost"] is not None:
+        rest = f", and {fleet['unpriced_replicas']} with no price" if fleet["unpriced_replicas"] else ""
+        yield "Cost", f"${fleet['hourly_cost']:,.2f} an hour{rest}"
+
+
+def _notes(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
+    if capacity := fleet["capacity"]:
+        yield "Capacity", f"target {capacity['target']:,.10g}, in the first signal's unit"
+    if fleet["rollout"]["stage"] not in ("settled", "unknown", "halted"):
+        yield "Rollout", summary(fleet["rollout"])
+    if (group := fleet["group"]) and group["desired"] is not None:
+        deploying = "; deploying, so it will not shrink" if group["deploying"] else ""
+        yield "Group", f"{group['name']}, count {group['desired']} as the last tick began{deploying}"
+    zero = None if fleet["retiring"] else fleet["zero"]
+    if zero and zero["asleep"]:
+        wakers = [each for each in zero["wakes_on"] if each != "command"]
+        yield "Zero", f"asleep; wakes on {', '.join([*wakers, '`trimtab wake`'])}"
+    elif zero and zero["active_at"] is not None:
+        quiet = span(now - zero["active_at"])
+        yield "Zero", f"last active {quiet} ago; may go to zero after {span(zero['idle_s'])} idle"
+    if recalled := [each for each in fleet["replicas"] if each["calling_off"]]:
+        yield "Returning", f"load is back, so the drain of {names(recalled)} is being called off"
+
+
+def _group_troubles(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
+    if not (group := fleet["group"]):
+        return
+    if group["tagged"] is False and fleet["mode"] != "shadow":
+        lack = f"{group['name']} lacks the tag {FLEET_TAG}={fleet['fleet']}"
+        yield "Untagged", f"{lack}, so nothing is changed; `trimtab takeover` adds it"
+    if writes := group["overwritten"]:
+        last = f"to {writes[-1]['count']}, {span(now - writes[-1]['at'])} ago"
+        times = f" {len(writes)} times within an hour, last" if len(writes) > 1 else ""
+        yield (
+            "Contested",
+            f"another writer set the count{times} {last}; look for scaling policies and deploy scripts",
+        )
+
+
+def _troubles(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
+    if failing := fleet["failing"]:
+        pause = f"; backing off for {span(failing['retry_at'] - now)}" if failing["backing_off"] else ""
+        since = moment(failing["since"], now)
+        yield "Failing", f"{failing['ticks']} ticks in a row since {since}{pause}: {failing['message']}"
+    elif fleet["late"]:
+        yield "Late", "ticks are not completing; `trimtab tick` runs one and shows any error"
+    if fleet["state_lost"]:
+        yield "Lost", "the stored state is missing; the next tick rebuilds it from the machines' tags"
+    if fleet["blind"]:
+        yield "Blind", f"readings have been missing for {span(now - fleet['blind_since'])}"
+    if fleet["rollout"]["halted"]:
+        yield "Rollout", summary(fleet["rollout"])
+
+
+def _replica_troubles(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
+    flat = [each for each in fleet["replicas"] if each["no_progress_since"] is not None]
+    for label, phase in (("Stalled", "serving"), ("Hung", "unhealthy")):
+        if found := [each for each in flat if each["phase"] == phase]:
+            since = min(each["no_progress_since"] for each in found)
+            yield label, f"{names(found)}: no progress on requests for {span(now - since)}"
+    if at_risk := [each for each in fleet["replicas"] if each["at_risk"] and each["phase"] != "draining"]:
+        yield "At risk", f"EC2 advised replacing {names(at_risk)}; each leaves once it can be spared"
+    if overdue := [each for each in fleet["replicas"] if each["overdue"]]:
+        yield "Overdue", f"the drain of {names(overdue)} should have ended"
+    for replica in fleet["replicas"]:
+        if replica["stop_error"]:
+            yield "Stuck", f"{replica['id']} could not be stopped: {replica['stop_error']}"
+    for replica in fleet["recent_drains"]:
+        cut = replica["requests_cut"]
+        if cut or (cut is None and replica["served"]):
+            count = "an unknown number of" if cut is None else cut
+            yield (
+                "Cut",
+                f"{replica['id']} ended {span(now - replica['since'])} ago with {count} requests in flight",
+            )
+
+
+def _replica_table(replicas: list[Report], now: float, *, pooled: bool) -> Iterator[Text | Table]:
+    table = Table(box=None)
+    for title in ("Replica", *(["Pool"] if pooled else []), "Phase", "For", "Zone", "Address", "Cause"):
+        table.add_column(title, overflow="fold", no_wrap=title == "Replica")
+    for replica in sorted(replicas, key=lambda each: -ACTIVITIES.index(each["activity"]))[:MOST_ROWS]:
+        age = span(now - replica["since"])
+        pool = [replica["pool"]] if pooled else []
+        phase = replica["phase"] + (", held back" if replica["held_back"] else "")
+        phase += ", idle" if replica["activity"] == "idle" else ""
+        table.add_row(replica["id"], *pool, phase, age, replica["zone"], replica["address"], replica["cause"])
+    yield Text()
+    yield table
+    if len(replicas) > MOST_ROWS:
+        yield Text(f" and {len(replicas) - MOST_ROWS} more; --json lists them all")

@@ -1,0 +1,87 @@
+"""One tick's explanation, for people."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+
+from trimtab.cli.past_ticks import movement
+from trimtab.cli.times import Zone, span, stamp
+from trimtab.cli.views.status_data import Report
+from trimtab.cli.views.status_events import capped
+from trimtab.model.decision import Reason, Record
+from trimtab.policy.reasons import figure
+
+
+def lines(record: Record, report: Report, zone: Zone) -> Iterator[tuple[str, str]]:
+    wanted = (
+        "" if report["wanted"] in (None, record.target) else f", though the load asks for {report['wanted']}"
+    )
+    yield "Target", movement(record) + wanted
+    yield "Tick", f"{record.trigger}, revision {record.revision}"
+    yield from capped("Read", [*map(_reading, report["readings"]), *_other_inputs(record)] or ["nothing"])
+    for stage, reasons in groupby(record.reasons, key=lambda reason: reason.stage):
+        yield from capped(stage.capitalize(), list(map(effect, reasons)))
+    yield "Actions", actions(record)
+    yield "Replicas", ", ".join(f"{count} {phase}" for phase, count in report["phases"].items()) or "none"
+    if report["acting"] and (serving := report["phases"].get("serving", 0)) < record.target:
+        coming = sum(report["phases"].get(phase, 0) for phase in ("requested", "starting"))
+        yield "Short", f"{serving} of {record.target} serving, and {coming} on the way"
+    yield from capped("Setback", report["setbacks"])
+    yield from capped("Leaving", [_fate(each, report["at"]) for each in report["leaving"]])
+    if len(report["leaving"]) > 1:
+        yield "Cut", _total_cut(report["leaving"])
+    for move in report["nearby_changes"]:
+        yield "Nearby", f"the target went {move['from']} -> {move['to']} at {stamp(move['at'], zone)}"
+
+
+def effect(reason: Reason) -> str:
+    before, after = reason.numbers.get("before"), reason.numbers.get("after")
+    return reason.text if before is None or after is None else f"{reason.text} ({before:g} -> {after:g})"
+
+
+def actions(record: Record) -> str:
+    kinds = Counter(action.kind.replace("_", " ") for action in record.actions)
+    return ", ".join(kind if count == 1 else f"{kind} x{count}" for kind, count in kinds.items()) or "none"
+
+
+def _reading(reading: Report) -> str:
+    values, missing, parts = list(reading["values"].values()), reading["missing"], []
+    if values:
+        spread = f" over {len(values)} replicas, {figure(min(values))} to {figure(max(values))} each"
+        alone = "" if reading["outside"] else " on 1 replica"
+        parts.append(figure(sum(values)) + (spread if len(values) > 1 else alone))
+    if missing:
+        commonest = Counter(missing.values()).most_common(1)[0][0]
+        parts.append(f"missing{'' if reading['outside'] else f' from {len(missing)}'} ({commonest})")
+    return f"{reading['signal']}: {'; '.join(parts)}"
+
+
+def _other_inputs(record: Record) -> Iterator[str]:
+    seen = record.observation
+    if seen.demand is not None:
+        yield f"demand: {sum(bundle.count for bundle in seen.demand.bundles):,} bundles"
+    for problem in (seen.demand_problem, seen.survey.problem, seen.routing_problem):
+        if problem and not any(problem in reason.text for reason in record.reasons):
+            yield problem
+
+
+def _fate(replica: Report, at: float) -> str:
+    cut, waited = replica["requests_cut"], replica["since"] - at
+    when = f"{span(waited)} later" if waited > 0 else "at this tick"
+    if replica["outcome"] == "called_off":
+        ending = f"the drain was called off {when}"
+    elif replica["outcome"] == "draining" and cut is None:
+        ending = "still draining when last seen"
+    else:
+        ending = f"gone {when}" if replica["outcome"] == "gone" else "being stopped"
+        if cut is not None:
+            ending += f", requests cut: {cut}"
+        else:
+            ending += ", requests cut: unknown" if replica["served"] else ", and never served"
+    return f"{replica['id']} ({replica['cause']}): {ending}"
+
+
+def _total_cut(leaving: list[Report]) -> str:
+    cuts = [each["requests_cut"] for each in leaving if each["served"] and each["outcome"] != "called_off"]
+    unknown = f", and not known for {cuts.count(None)} of the replicas" if None in cuts else ""
+    return f"{sum(filter(None, cuts))} in all{unknown}"

@@ -1,0 +1,1 @@
+"""Reading users' fleet and demand files, and explaining what is wrong with them."""

@@ -1,0 +1,66 @@
+"""Settings that are allowed, but may not do what their author expects."""
+
+from collections.abc import Iterator, Mapping
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import capacity_of
+from trimtab.model.config.pools import Pool
+from trimtab.model.config.presets import in_flight_preset, near_presets
+from trimtab.model.config.units import format_duration
+
+
+def advice(fleet: Fleet) -> Iterator[str]:
+    watched = [scrape.scrape for scrape in fleet.in_flight]
+    if not watched:
+        yield (
+            f"nothing says when a replica is idle, so every drain will last {format_duration(fleet.drain.timeout)}; "
+            "set drain.in_flight to a preset, or to a selector that counts running and waiting requests"
+        )
+    elif not fleet.drain.in_flight and not fleet.demand and not any(map(in_flight_preset, watched)):
+        yield (
+            f"drains will take {' and '.join(watched)} at zero to mean that a replica is idle; "
+            "set drain.in_flight to a selector that counts running and waiting requests"
+        )
+    if fleet.demand and fleet.model_fields_set & {"scale_up", "scale_down"}:
+        yield "scale_up and scale_down do not apply to demand; use launch.in_flight and idle_timeout"
+    if "triton" in watched and not fleet.drain.grace_period:
+        yield (
+            "Triton has no gauge of running requests, so a drain sees only queued ones; "
+            "set drain.grace_period to the length of your longest request"
+        )
+    if fleet.startup_timeout <= fleet.boot_time:
+        yield (
+            f"startup_timeout ({format_duration(fleet.startup_timeout)}) is no longer than boot_time "
+            f"({format_duration(fleet.boot_time)}), so replicas may be stopped as they boot; raise it"
+        )
+    if fleet.replicas.min == 0 and not fleet.zero.wake_on and any(signal.promql for signal in fleet.signals):
+        yield "at zero, a query on the replicas' own metrics has no answer and cannot wake the fleet"
+    for scrape in fleet.scrapes:
+        if not in_flight_preset(scrape.scrape) and (near := near_presets(scrape.scrape)):
+            yield f"{scrape.scrape} is not a preset, so it is read as a metric's name; did you mean {near[0]}?"
+    yield from _pool_advice(fleet)
+
+
+def _pool_advice(fleet: Fleet) -> Iterator[str]:
+    on_ec2 = fleet.compute and fleet.compute.ec2  # where `apply` reads the accelerators that are left out
+    for name, pool in fleet.pools.items():
+        if pool.accelerator or not on_ec2:
+            yield from unknown_accelerator(name, pool, fleet.capacities)
+    capacities = {offer.capacity or fleet.signals[0].per_replica for offer in fleet.offers}
+    if fleet.traffic.shares_evenly and len(capacities) > 1:
+        yield (
+            "the router gives every replica the same share, so each is sized as the weakest member, "
+            f"which may be {min(capacities):g} where the largest carries {max(capacities):g}; "
+            "give each pool a target_group, under traffic.listener_rule"
+        )
+
+
+def unknown_accelerator(name: str, pool: Pool, capacities: Mapping[str, float]) -> Iterator[str]:
+    if capacities and pool.capacity is None and not capacity_of(pool.accelerator or "", capacities):
+        has = (
+            f"{pool.accelerator}, which is not in capacities" if pool.accelerator else "no known accelerator"
+        )
+        yield (
+            f"pool {name} has {has}, so it gets the smallest figure ({min(capacities.values()):g}); "
+            "add the accelerator, or set the pool's capacity"
+        )

@@ -1,0 +1,44 @@
+"""A fleet as a person would write it."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from trimtab.model.config.units import format_duration, parse_duration
+
+
+def as_written(section: BaseModel) -> dict[str, Any]:
+    """Plain data that parses back to `section`, with durations such as 5m and no unset keys."""
+    dumped = section.model_dump(mode="json", by_alias=True)
+    written = {}
+    for name, field in type(section).model_fields.items():
+        key, value = field.alias or name, getattr(section, name)
+        if key in dumped and (value is not None or field.default is not None):
+            written[key] = _written(value, dumped[key], holds_duration(field))
+    return written
+
+
+def holds_duration(field: FieldInfo) -> bool:
+    return any(_is_duration(each) for each in (field.annotation, *field.metadata))
+
+
+def _is_duration(annotation: Any) -> bool:
+    return getattr(annotation, "func", None) is parse_duration or any(map(_is_duration, get_args(annotation)))
+
+
+def _written(value: Any, dumped: Any, timed: bool) -> Any:
+    if isinstance(value, BaseModel) and isinstance(dumped, dict):
+        return as_written(value)
+    if isinstance(value, tuple | list) and isinstance(dumped, list):
+        return [_written(each, plain, timed) for each, plain in zip(value, dumped, strict=True)]
+    if isinstance(value, Mapping) and isinstance(dumped, dict):
+        return {
+            key: _written(each, dumped[key], timed) for each, key in zip(value.values(), dumped, strict=True)
+        }
+    if not isinstance(dumped, float):
+        return dumped
+    if timed and dumped >= 0 and parse_duration(text := format_duration(dumped)) == dumped:
+        return text
+    return int(dumped) if dumped.is_integer() else dumped

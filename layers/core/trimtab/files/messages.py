@@ -1,0 +1,201 @@
+"""Validation errors, in the words of someone who edits a file."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from trimtab.files.as_written import holds_duration
+from trimtab.files.document import Node, Problem
+from trimtab.model.config.rejection import Place
+from trimtab.model.config.units import format_duration, parse_share
+
+# What a key with a pattern looks like. A field may say so itself, with `Field(examples=[...])`.
+_SHAPES = {
+    "name": "1 to 40 letters, digits, - or _, starting with a letter or digit",
+    "subnets": "a subnet ID, such as subnet-0a1b2c3d",
+    "version": "a number, $Default or $Latest",
+    "target_group": "the target group's ARN, which starts with arn:aws:elasticloadbalancing:",
+    "health_path": "a path that starts with / and has no spaces, such as /health",
+    "metrics_path": "a path that starts with / and has no spaces, such as /metrics",
+}
+_EXAMPLES = {"name": "chat", "replicas": "{min: 1, max: 20}", "signals": "[{scrape: vllm, target: 25}]"}
+_BOUNDS = {
+    "greater_than": ("gt", "too low; use more than"),
+    "greater_than_equal": ("ge", "too low; use at least"),
+    "less_than": ("lt", "too high; use less than"),
+    "less_than_equal": ("le", "too high; use at most"),
+}
+_KINDS = {
+    "int": "is not a whole number; write one, such as 4",
+    "float": "is not a number; write one, such as 25 or 0.8",
+    "finite": "is not a finite number; write one, such as 25",
+    "bool": "is neither true nor false; write one of them",
+    "string": "is not text; put it in quotes",
+    "tuple": "is not a list; put it in [ ], or start each entry with a dash",
+    "list": "is not a list; put it in [ ], or start each entry with a dash",
+    "dict": "is not a section; write it as {key: value}",
+}
+
+
+def explain(model: type[BaseModel], root: Node, failure: ValidationError) -> list[Problem]:
+    errors = failure.errors(include_url=False)
+    # A misspelt key is one mistake, although it also leaves the right key missing.
+    meant = {
+        (*error["loc"][:-1], _near_key(model, error["loc"]))
+        for error in errors
+        if error["type"] == "extra_forbidden"
+    }
+    problems: dict[Place, Problem] = {}
+    for error in errors:
+        if (error["type"] == "missing" and error["loc"] in meant) or _follows_from_entries(error):
+            continue
+        place = _written_place(root, error)
+        problems.setdefault(place, Problem(root.line_of(place), place, _describe(model, place, error)))
+    return list(problems.values())
+
+
+def _follows_from_entries(error: ErrorDetails) -> bool:
+    """A list whose entries are all wrong is also reported as too short."""
+    return error["type"] == "too_short" and len(error["input"]) >= error["ctx"]["min_length"]
+
+
+def _written_place(root: Node, error: ErrorDetails) -> Place:
+    """The location without the names of union members, which are not in the file."""
+    node, place = root, []
+    for part in error["loc"]:
+        if part in node.children:
+            node = node.children[part]
+            place.append(part)
+    return (*place, error["loc"][-1]) if error["type"] == "missing" else tuple(place)
+
+
+def _describe(model: type[BaseModel], place: Place, error: ErrorDetails) -> str:
+    kind, value = error["type"], error["input"]
+    if kind == "extra_forbidden":
+        return _unknown_key(model, place)
+    if kind == "missing":
+        return _missing_key(model, place)
+    if value is None:
+        return "has no value; give it one, or remove the key"
+    if kind in ("value_error", "assertion_error"):
+        return str(error["ctx"]["error"])
+    if kind == "string_pattern_mismatch":
+        return f"{_show(value)} is not valid here; {_shape(model, place)}"
+    if kind in ("model_type", "model_attributes_type"):
+        keys = ", ".join(_fields(model, place))
+        return f"{_show(value)} is not a section; write `key: value` pairs, with keys from: {keys}"
+    return _out_of_bounds(model, place, error) if kind in _BOUNDS else _wrong_value(error)
+
+
+def _out_of_bounds(model: type[BaseModel], place: Place, error: ErrorDetails) -> str:
+    key, text = _BOUNDS[error["type"]]
+    value, limit = error["input"], error["ctx"][key]
+    field = _fields(model, place[:-1]).get(str(place[-1]))
+    if field and holds_duration(field):
+        shown = format_duration(value) if isinstance(value, float) else value
+        return f"{shown} is {text} {format_duration(limit)}"
+    shown = str(value).removesuffix(".0")
+    if field and any(getattr(each, "func", None) is parse_share for each in field.metadata):
+        return f"{shown} is {text} {limit:g}, which means {limit:.0%}"
+    return f"{shown} is {text} {str(limit).removesuffix('.0')}"
+
+
+def _wrong_value(error: ErrorDetails) -> str:
+    kind, shown, context = error["type"], _show(error["input"]), error.get("ctx", {})
+    if kind in ("literal_error", "enum"):
+        return f"{shown} is not a choice here; use {context['expected']}"
+    unit = "characters" if kind.startswith("string") else "entries"
+    if kind.endswith("too_short"):
+        return f"has too few {unit}; give at least {context['min_length']}"
+    if kind.endswith("too_long"):
+        return f"has too many {unit}; give at most {context['max_length']}"
+    return f"{shown} {_KINDS.get(kind.split('_')[0], error['msg'].removeprefix('Input '))}"
+
+
+def _show(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "a section" if isinstance(value, dict) else "a list"
+    text = str(value).lower() if isinstance(value, bool) else repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _shape(model: type[BaseModel], place: Place) -> str:
+    for end in range(len(place), 0, -1):
+        if field := _fields(model, place[: end - 1]).get(str(place[end - 1])):
+            if field.examples:
+                return f"write it like {field.examples[0]}"
+            if shape := _SHAPES.get(str(place[end - 1])):
+                return f"use {shape}"
+    return "see docs/fleet-file.md for its form"
+
+
+def _missing_key(model: type[BaseModel], place: Place) -> str:
+    key = str(place[-1])
+    if len(place) == 1 and key in _EXAMPLES:
+        return f"is missing; add it, as in `{key}: {_EXAMPLES[key]}`"
+    field = _fields(model, place[:-1]).get(key)
+    return f"is missing; add `{key}:`" + (f" ({field.description})" if field and field.description else "")
+
+
+def _unknown_key(model: type[BaseModel], place: Place) -> str:
+    key = str(place[-1])
+    if ":" in key:
+        return "is not a known key; put a space after the colon"
+    homes = [".".join(home) or "the top level" for home in _homes(model, key)]
+    near = _near_key(model, place)
+    fixes = [f"did you mean `{near}`?"] if near else []
+    if homes:
+        fixes.append(f"`{key}` belongs in {' or '.join(homes)}")
+    return "is not a known key; " + (
+        " ".join(fixes) or f"use one of: {', '.join(_fields(model, place[:-1]))}"
+    )
+
+
+def _near_key(model: type[BaseModel], place: Place) -> str | None:
+    key, keys = str(place[-1]).lower(), list(_fields(model, place[:-1]))
+    near = get_close_matches(key, keys, n=1, cutoff=0.65) or [each for each in keys if key.startswith(each)]
+    return near[0] if near else None
+
+
+def _homes(model: type[BaseModel], key: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    fields = _fields(model, path)
+    if key in fields:
+        yield path
+    for name, field in fields.items():
+        if name not in path and any(_sections(field.annotation)):
+            yield from _homes(model, key, (*path, name))
+
+
+def _fields(model: type[BaseModel], place: Sequence[str | int]) -> dict[str, FieldInfo]:
+    """The keys allowed at `place`. List indexes and the names in a mapping lead to the same section."""
+    fields, named = _fields_of(model), False
+    for part in place:
+        if not named and part in fields:
+            annotation = fields[str(part)].annotation
+            fields, named = _fields_of(annotation), _is_mapping(annotation)
+        else:
+            named = False
+    return fields
+
+
+def _is_mapping(annotation: Any) -> bool:
+    return hasattr(annotation, "keys") or any(_is_mapping(each) for each in get_args(annotation))
+
+
+def _fields_of(annotation: Any) -> dict[str, FieldInfo]:
+    return {
+        field.alias or name: field
+        for section in _sections(annotation)
+        for name, field in section.model_fields.items()
+    }
+
+
+def _sections(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for each in get_args(annotation):
+        yield from _sections(each)

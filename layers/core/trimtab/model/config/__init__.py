@@ -1,0 +1,1 @@
+"""The schema of fleet files and demand files."""

@@ -1,0 +1,56 @@
+"""Where a replica answers health checks and scrapes."""
+
+import ssl
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from trimtab.model.config.section import Section
+from trimtab.model.config.units import Duration, Port
+
+UrlPath = Annotated[str, Field(pattern=r"^/[!-~]*$")]
+
+
+def tls_context(ca: str | None) -> ssl.SSLContext:
+    """Trusts `ca` alone, or without one the system's authorities. Raises ValueError with the fix."""
+    # Not create_default_context: its rules differ by Python version, and a laptop must agree with Lambda.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if ca is None:
+        context.load_default_certs()
+        return context
+    try:
+        # Bundles may carry comments in any script, and OpenSSL takes only ASCII as text.
+        context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
+    except (ssl.SSLError, ValueError):
+        raise ValueError(
+            "this is not a PEM certificate; give its text, from -----BEGIN CERTIFICATE----- on"
+        ) from None
+    return context
+
+
+class Endpoint(Section):
+    port: Port = 8000
+    health_path: UrlPath | None = None
+    """Without a path, the check is a TCP connection."""
+    metrics_path: UrlPath = "/metrics"
+    metrics_port: Port | None = None
+    """For servers that publish metrics apart, as Triton does on 8002."""
+    scheme: Literal["http", "https"] = "http"
+    ca: str | None = None
+    """PEM text of the authority that signed the replicas' certificates."""
+    server_name: str | None = None
+    """The name on those certificates, since replicas are contacted by address."""
+    timeout: Duration = Field(default=3.0, gt=0, le=10)
+
+    @field_validator("ca")
+    @classmethod
+    def _ca_loads(cls, ca: str | None) -> str | None:
+        if ca is not None:
+            tls_context(ca)
+        return ca
+
+    @model_validator(mode="after")
+    def _tls_settings_are_used(self) -> Self:
+        if self.scheme == "http" and (self.ca or self.server_name):
+            raise ValueError("ca and server_name apply only to HTTPS; add scheme: https, or remove them")
+        return self

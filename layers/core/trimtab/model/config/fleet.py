@@ -1,0 +1,295 @@
+"""A fleet, as its file describes it."""
+
+import json
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from trimtab.model.config.compute import Compute, Traffic
+from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.offer import DEFAULT_POOL, Offer, offer_for
+from trimtab.model.config.pool_checks import pool_problems
+from trimtab.model.config.pools import Pool, PoolName, RolloutRules, SpotRules, SwapRules
+from trimtab.model.config.presets import check_scrape, find_preset, in_flight_preset
+from trimtab.model.config.schedule import Schedule
+from trimtab.model.config.section import Section
+from trimtab.model.config.signals import DemandSource, Scrape, Signal
+from trimtab.model.config.sources import CloudWatch, Total
+from trimtab.model.config.units import Amount, Count, Duration, Share
+
+LONGEST_WINDOW_S = 3600
+MOST_REPLICAS = 5000
+MOST_POOLS = 20
+# A state is one DynamoDB item of 400 kB. Launches, drains and departed replicas need the rest of it.
+STATE_BUDGET_BYTES = 360_000
+# Compressed, for a replica and for each of its scrapes with counters. Each holds the ID, and a task's is longer.
+INSTANCE_BYTES, TASK_BYTES = (38, 32), (50, 42)
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$"
+
+
+class Replicas(Section):
+    min: Count = 1
+    max: Count = Field(ge=1, le=MOST_REPLICAS)
+    """Includes the buffer."""
+    buffer: Count = 0
+    """Spare replicas on top of the need."""
+
+    @model_validator(mode="after")
+    def _leave_room(self) -> Self:
+        if self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max}); lower min or raise max")
+        return self
+
+
+class RateLimit(Section):
+    """At most so many replicas, or so many percent, per period."""
+
+    replicas: Count | None = Field(default=None, ge=1)
+    percent: Count | None = Field(default=None, ge=1)
+    period: Duration = Field(default=15.0, gt=0, le=LONGEST_WINDOW_S)
+
+    @field_validator("percent", mode="before")
+    @classmethod
+    def _allow_the_sign(cls, value: object) -> object:
+        return value.removesuffix("%").strip() if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_unit(self) -> Self:
+        if (self.replicas is None) == (self.percent is None):
+            raise ValueError("give either replicas or percent, as in {replicas: 4, period: 15s}")
+        return self
+
+
+# Defaults here use `model_construct`: calling a class builds its validator, which slows every cold start.
+_ALL, _FOUR = RateLimit.model_construct(percent=100), RateLimit.model_construct(replicas=4)
+
+
+class ScaleUp(Section):
+    tolerance: Share = Field(default=0.1, le=1)
+    window: Duration = Field(default=0.0, le=LONGEST_WINDOW_S)
+    """Grow to the least that was wanted over this time."""
+    limits: tuple[RateLimit, ...] = (_ALL, _FOUR)
+    select: Literal["most", "least"] = "most"
+    """Follow the limit that allows the most change, or the least."""
+
+
+class ScaleDown(Section):
+    tolerance: Share = Field(default=0.1, lt=1)
+    window: Duration = Field(default=300.0, le=LONGEST_WINDOW_S)
+    """Shrink to the most that was wanted over this time."""
+    limits: tuple[RateLimit, ...] = (_ALL,)
+    select: Literal["most", "least"] = "most"
+    """Follow the limit that allows the most change, or the least."""
+
+
+class LaunchLimits(Section):
+    batch: Count = Field(default=20, ge=1, le=100)
+    """Replicas per launch call."""
+    in_flight: Count = Field(default=200, ge=1)
+    """Replicas requested or starting at once."""
+
+
+class Health(Section):
+    unhealthy_after: Duration = 30.0
+    """A replica that has failed every check for this long leaves routing."""
+    replace_after: Duration = 120.0
+    """An unhealthy replica that has not recovered after this long is replaced."""
+    hung_after: Duration = 180.0
+    """A replica with requests in flight whose token counters stay flat this long is unhealthy. 0 turns it off."""
+    max_tick_failures: Count = Field(default=5, ge=1)
+    """After this many failed ticks in a row, the fleet reports itself failing and its scheduled ticks back off."""
+
+
+class Zero(Section):
+    """Applies when `replicas.min` is 0."""
+
+    idle: Duration = Field(default=900.0, ge=10)
+    """The last replica goes after this long with no load."""
+    wake_on: tuple[Literal["alb_503", "alarm", "command"], ...] = ()
+    """What wakes the fleet, besides outside signals and schedules."""
+
+
+class DrainRules(Section):
+    timeout: Duration = Field(default=900.0, le=86400)
+    """The longest wait for requests in flight."""
+    grace_period: Duration = Field(default=0.0, le=3600)
+    """A further wait before the stop."""
+    settle: Duration = Field(default=30.0, le=600)
+    """Time for routing, and for gauges that lag, to catch up before a zero is believed."""
+    poll: Duration = Field(default=5.0, ge=1, le=300)
+    in_flight: str | None = None
+    """The preset or selector that counts requests in flight. By default it follows from the signals."""
+
+    @field_validator("in_flight")
+    @classmethod
+    def _check_in_flight(cls, text: str | None) -> str | None:
+        return None if text is None else check_scrape(text)
+
+
+class Fleet(Section):
+    name: str = Field(pattern=NAME_PATTERN, coerce_numbers_to_str=True)
+    mode: Literal["active", "shadow"] = "active"
+    """In shadow mode ticks decide and record, and change nothing."""
+    replicas: Replicas
+    compute: Compute | None = None
+    """Only `apply` needs it."""
+    traffic: Traffic = Traffic.model_construct()
+    endpoint: Endpoint = Endpoint.model_construct()
+    signals: tuple[Signal, ...] = Field(min_length=1, max_length=10)
+    silent_replicas: Literal["on_target", "overloaded"] = "on_target"
+    scale_up: ScaleUp = ScaleUp.model_construct()
+    scale_down: ScaleDown = ScaleDown.model_construct()
+    interval: Duration = Field(default=15.0, ge=10, le=60)
+    boot_time: Duration = Field(default=300.0, le=86400)
+    """A first guess, until boots have been measured."""
+    startup_timeout: Duration = Field(default=1200.0, gt=0, le=86400)
+    launch: LaunchLimits = LaunchLimits.model_construct()
+    health: Health = Health.model_construct()
+    drain: DrainRules = DrainRules.model_construct()
+    zero: Zero = Zero.model_construct()
+    schedules: tuple[Schedule, ...] = Field(default=(), max_length=50)
+    pools: dict[PoolName, Pool] = Field(default_factory=dict, max_length=MOST_POOLS)
+    capacities: dict[str, Amount] = Field(default_factory=dict)
+    """What one replica carries, by accelerator: A100, or A100:8."""
+    max_hourly_cost: Amount | None = None
+    idle_timeout: Duration = 300.0
+    """With a demand signal, a node that has had nothing to do for this long is drained."""
+    spot: SpotRules = SpotRules.model_construct()
+    swap: SwapRules = SwapRules.model_construct()
+    rollout: RolloutRules = RolloutRules.model_construct()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _objectives_hold_by_themselves(cls, data: Any) -> Any:
+        """An objective learns how long to hold capacity, so it gets a down window only if the file gives one."""
+        signals = data.get("signals") if isinstance(data, dict) else None
+        if not isinstance(signals, list | tuple) or not signals:
+            return data
+        if not all(isinstance(signal, dict) and signal.get("objective") for signal in signals):
+            return data
+        down = data.get("scale_down", {})
+        return data | {"scale_down": {"window": 0} | down} if isinstance(down, dict) else data
+
+    @model_validator(mode="after")
+    def _can_wake(self) -> Self:
+        wakers = self.zero.wake_on or self.schedules or any(signal.can_wake for signal in self.signals)
+        if self.replicas.min == 0 and not wakers:
+            raise ValueError(
+                "replicas.min is 0, but nothing could wake the fleet; add a promql or cloudwatch signal, "
+                "a schedule, or `zero: {wake_on: [alb_503]}` (or alarm, or command)"
+            )
+        group = self.compute and not self.compute.owned  # `apply` finds a group's own target group
+        if "alb_503" in self.zero.wake_on and not (self.target_groups or group):
+            raise ValueError("zero.wake_on has alb_503, which needs traffic.target_group; add it")
+        return self
+
+    @model_validator(mode="after")
+    def _schedules_fit(self) -> Self:
+        if (floor := max((schedule.min for schedule in self.schedules), default=0)) > self.replicas.max:
+            raise ValueError(
+                f"a schedule's min ({floor}) is above replicas.max ({self.replicas.max}); raise max"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _sources_differ(self) -> Self:
+        first: dict[str, object] = {}
+        for signal in self.signals:
+            if first.setdefault(signal.source.key, signal.source) != signal.source:
+                raise ValueError(
+                    f"two signals read {signal.source.key} in different ways; make them alike, or keep one"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _pools_fit(self) -> Self:
+        if problems := list(pool_problems(self)):
+            raise ValueError("; ".join(problems))
+        return self
+
+    @model_validator(mode="after")
+    def _state_fits(self) -> Self:
+        if self.replicas.max > (most := self.most_replicas):
+            raise ValueError(
+                f"the stored state has room for the counters of at most {most:,} replicas; "
+                "lower replicas.max, use fewer presets and target_rate signals, or split the fleet"
+            )
+        return self
+
+    @property
+    def most_replicas(self) -> int:
+        """The highest `replicas.max` whose state can be stored."""
+        tasks = self.compute and (self.compute.ecs_service or self.compute.ecs_tasks)
+        each, per_scrape = TASK_BYTES if tasks else INSTANCE_BYTES
+        return min(MOST_REPLICAS, STATE_BUDGET_BYTES // (each + per_scrape * len(self.metered)))
+
+    @cached_property
+    def demand(self) -> DemandSource | None:
+        return next((signal.demand for signal in self.signals if signal.demand), None)
+
+    @cached_property
+    def usage_scrapes(self) -> dict[str, Scrape]:
+        """By resource, and under "" for all of them together."""
+        if not self.demand:
+            return {}
+        names, gauge = sorted({name for offer in self.offers for name in offer.resources}), self.demand.in_use
+        each = {
+            name: Scrape(scrape=f"{gauge}{{resource={json.dumps(name, ensure_ascii=False)}}}")
+            for name in names
+        }
+        return {"": Scrape(scrape=gauge)} | each
+
+    @cached_property
+    def offers(self) -> tuple[Offer, ...]:
+        """A fleet with no pools is the plain case of one."""
+        base, pools = self.compute.owned if self.compute else None, self.pools or {DEFAULT_POOL: Pool()}
+        return tuple(offer_for(name, pool, base, self.capacities) for name, pool in pools.items())
+
+    @cached_property
+    def totals(self) -> tuple[Total, ...]:
+        """Everything that a tick reads from outside the fleet."""
+        sources = (signal.source for signal in self.signals)
+        return tuple({each.key: each for each in sources if not isinstance(each, Scrape)}.values())
+
+    @cached_property
+    def doorbell(self) -> CloudWatch | None:
+        """Read only while the fleet is at zero."""
+        wanted = "alb_503" in self.zero.wake_on and self.target_groups
+        return CloudWatch(alb_503=self.target_groups[0]) if wanted else None
+
+    @property
+    def target_groups(self) -> list[str]:
+        return [
+            arn for arn in (self.traffic.target_group, *(p.target_group for p in self.pools.values())) if arn
+        ]
+
+    @cached_property
+    def scrapes(self) -> tuple[Scrape, ...]:
+        """Everything that a tick reads from each replica."""
+        wanted = (*(signal.source for signal in self.signals), *self.in_flight, *self.usage_scrapes.values())
+        return tuple({scrape.key: scrape for scrape in wanted if isinstance(scrape, Scrape)}.values())
+
+    @cached_property
+    def counters(self) -> frozenset[str]:
+        """The scrapes whose values are themselves counts of requests."""
+        return frozenset(
+            s.source.key for s in self.signals if s.scrape and s.target_rate and not find_preset(s.scrape)
+        )
+
+    @cached_property
+    def metered(self) -> frozenset[str]:
+        """The scrapes that hold counters, whose last readings must be kept."""
+        presets = {s.key for s in self.scrapes if (preset := find_preset(s.scrape)) and preset.waiting}
+        return self.counters | presets
+
+    @cached_property
+    def in_flight(self) -> tuple[Scrape, ...]:
+        """The readings that must all be zero before a replica counts as idle."""
+        if self.drain.in_flight:
+            return (Scrape(scrape=self.drain.in_flight),)
+        for signal in self.signals:
+            if preset := in_flight_preset(signal.scrape or ""):
+                return (Scrape(scrape=preset),)
+        gauges = (signal.source for signal in self.signals if not signal.target_rate)
+        return tuple(source for source in gauges if isinstance(source, Scrape))

@@ -1,0 +1,113 @@
+"""A pool at one version: the thing that gets launched."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import field, replace
+
+from trimtab.model.config.compute import Ec2, EcsTasks
+from trimtab.model.config.pools import OVERRIDES, Pool
+from trimtab.model.config.task_sizes import Size
+from trimtab.model.frozen import frozen
+
+DEFAULT_POOL = "default"
+
+
+@frozen
+class Offer:
+    key: str  # pool/version, which each of its machines carries as a tag
+    settings: Ec2 | EcsTasks | None = None  # None if we cannot launch it
+    capacity: float | None = None  # None: the first signal's own figure
+    price: float = 0.0  # 0 if unknown
+    spot: bool = False
+    min: int = 0
+    max: int | None = None
+    resources: dict[str, float] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def pool(self) -> str:
+        return pool_of(self.key)
+
+
+def pool_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+def version_of(key: str) -> str:
+    return key.partition("/")[2]
+
+
+def size_of(offer: Offer) -> Size:
+    return Size(offer.resources.get("CPU", 0), offer.resources.get("memory", 0))
+
+
+def at_size(base: Offer, size: Size) -> Offer:
+    """The same pool and version as a larger task. The key says so, since a tag must be enough to rebuild it."""
+    settings = base.settings and base.settings.model_copy(update=size._asdict())
+    # The larger ratio, so that the cost cap errs on the safe side.
+    ratio = max(new / old for new, old in zip(size, size_of(base), strict=True) if old)
+    resources = base.resources | {"CPU": size.cpu, "memory": size.memory}
+    key = f"{base.key}@{size.cpu:g}x{size.memory:.0f}"
+    return replace(base, key=key, settings=settings, price=base.price * ratio, resources=resources)
+
+
+def unsized(key: str) -> tuple[str, Size | None]:
+    base, _, size = key.partition("@")
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)x(\d+)", size)
+    return base, Size(float(match[1]), float(match[2])) if match else None
+
+
+def offer_for(name: str, pool: Pool, base: Ec2 | EcsTasks | None, capacities: Mapping[str, float]) -> Offer:
+    settings = None if base is None else _settings(pool, base)
+    # Subnets say where a replica runs and not what it is. Defaults are left out, so that an upgrade of trimtab
+    # that adds a setting replaces nothing.
+    launched = settings.model_dump_json(exclude={"subnets"}, exclude_defaults=True) if settings else name
+    version = hashlib.sha256(launched.encode()).hexdigest()[:8]
+    capacity = pool.capacity
+    if capacity is None and capacities:
+        capacity = capacity_of(pool.accelerator or "", capacities) or min(capacities.values())
+    task = settings if isinstance(settings, EcsTasks) else pool
+    sized = {resource: amount for resource, amount in (("CPU", task.cpu), ("memory", task.memory)) if amount}
+    resources, labels = sized | pool.resources, {"pool": name} | pool.labels
+    spot = pool.spot or _is_spot(settings)
+    return Offer(
+        f"{name}/{version}",
+        settings,
+        capacity,
+        pool.price or 0.0,
+        spot,
+        pool.min,
+        pool.max,
+        resources,
+        labels,
+    )
+
+
+def _is_spot(settings: Ec2 | EcsTasks | None) -> bool:
+    if isinstance(settings, EcsTasks):
+        return settings.capacity_provider == "FARGATE_SPOT"
+    return settings is not None and settings.market == "spot"
+
+
+def _settings(pool: Pool, base: Ec2 | EcsTasks) -> Ec2 | EcsTasks:
+    changes = {name: value for name in OVERRIDES if (value := getattr(pool, name)) is not None}
+    if isinstance(base, Ec2):
+        if pool.launch_template:
+            changes.setdefault("version", "$Default")
+        changes |= {"market": pool.market} if pool.market else {}
+    elif pool.market and base.capacity_provider.startswith("FARGATE"):
+        changes.setdefault("capacity_provider", "FARGATE_SPOT" if pool.spot else "FARGATE")
+    return base.model_copy(update=changes)
+
+
+def capacity_of(accelerator: str, capacities: Mapping[str, float]) -> float | None:
+    """`A100:8` is eight of them, and `A100` one. A count with no entry of its own is so many single ones."""
+    table = {_split(name): capacity for name, capacity in capacities.items()}
+    kind, count = _split(accelerator)
+    return table.get((kind, count)) or (table[kind, 1] * count if (kind, 1) in table else None)
+
+
+def _split(accelerator: str) -> tuple[str, int]:
+    kind, _, count = accelerator.partition(":")
+    return kind.strip().upper(), int(count) if count.strip().isdecimal() else 1

@@ -1,0 +1,17 @@
+"""Naming a place in a fleet file, and rejecting a fleet because of what is there."""
+
+from collections.abc import Iterable
+
+Place = tuple[str | int, ...]
+
+
+def field_name(place: Place) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).removeprefix(".")
+
+
+class RejectedError(ValueError):
+    """A well-formed fleet that does not fit the account, or the fleet as it now runs."""
+
+    def __init__(self, problems: Iterable[tuple[Place, str]]) -> None:
+        self.problems = tuple(problems)
+        super().__init__("\n".join(f"{field_name(place)}: {text}" for place, text in self.problems))

@@ -1,0 +1,130 @@
+"""What a fleet is sized on."""
+
+from functools import cached_property
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from trimtab.model.config.presets import check_aggregate, check_scrape, find_preset
+from trimtab.model.config.section import Section
+from trimtab.model.config.selector import METRIC_NAME, parse_selector
+from trimtab.model.config.sources import CloudWatch, Prometheus, PromQl, Total
+from trimtab.model.config.units import Amount, Duration, Share
+
+
+class Scrape(Section):
+    """One number to take from each replica's metrics page."""
+
+    scrape: str
+    """A preset such as `vllm`, or a selector such as `jobs{state="busy"}`."""
+    aggregate: Literal["sum", "max", "mean"] | None = None
+    """How a selector's series combine on one replica; the default is sum. Presets know their own."""
+
+    _check_scrape = field_validator("scrape")(check_scrape)
+
+    @cached_property
+    def key(self) -> str:
+        """Names this reading in surveys and in state."""
+        return f"{self.aggregate}({self.scrape})" if self.aggregate else self.scrape
+
+
+class Objective(Section):
+    slots: Amount
+    """Requests that one replica serves at once. Any more must queue."""
+    max_queued: Share = Field(default=0.01, gt=0, le=0.5)
+    """The share of requests that may queue."""
+    full_wait: Duration = Field(default=5.0, gt=0, le=600)
+    """A request that waits this long counts as one queued request, and a shorter wait in proportion."""
+
+
+class DemandSource(Section):
+    url: str | None = Field(
+        default=None, pattern=r"^https?://[^\s@]+$", examples=["http://scheduler.internal/demand"]
+    )
+    """A scheduler in the VPC that serves the demand. Without it, demand comes from `trimtab demand set`."""
+    in_use: str = Field(default="resources_in_use", pattern=f"^{METRIC_NAME}$", examples=["resources_in_use"])
+    """The gauge in which each node reports what is in use, with a `resource` label."""
+
+
+class Signal(Section):
+    scrape: str | None = None
+    """A preset such as `vllm`, or a selector such as `jobs{state="busy"}`, read from each replica."""
+    aggregate: Literal["sum", "max", "mean"] | None = None
+    """How a selector's series combine on one replica; the default is sum. Presets know their own."""
+    promql: str | None = Field(default=None, min_length=1)
+    """A query that gives the whole fleet's total."""
+    prometheus: Prometheus | None = None
+    cloudwatch: CloudWatch | None = None
+    """A metric that gives the whole fleet's total."""
+    demand: DemandSource | None = None
+    """Pending work with shapes, in place of a load."""
+    target: Amount | None = None
+    """The value that one replica should carry."""
+    target_rate: Amount | None = None
+    """For a counter: the requests per second that one replica should carry."""
+    objective: Objective | None = None
+    """In place of a target: find the cheapest fleet that keeps queueing within this."""
+    window: Duration = Field(default=60.0, ge=10, le=600)
+    """The time that a rate is taken over."""
+
+    @field_validator("scrape")
+    @classmethod
+    def _check_scrape(cls, text: str | None) -> str | None:
+        return None if text is None else check_scrape(text)
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        self.one_of("scrape", "promql", "cloudwatch", "demand")
+        self.one_of("target", "target_rate", "objective", *(["demand"] if self.demand else []))
+        if (self.promql is None) != (self.prometheus is None):
+            raise ValueError("promql and prometheus go together, as in {promql: ..., prometheus: {url: ...}}")
+        if self.scrape:
+            check_aggregate(self.scrape, self.aggregate)
+        elif self.aggregate:
+            raise ValueError("aggregate is for scrape; remove it, and have the query give the fleet's total")
+        if self.target_rate:
+            self._check_counter()
+        preset = find_preset(self.scrape or "")
+        if self.objective and (self.cloudwatch or (preset and not preset.waiting)):
+            raise ValueError(
+                "objective needs a scrape or promql of requests in flight; for other metrics use target"
+            )
+        return self
+
+    def _check_counter(self) -> None:
+        preset = find_preset(self.scrape or "")
+        if preset and not preset.finished:
+            raise ValueError(f"{self.scrape} counts no requests; use target, or scrape a counter")
+        if self.cloudwatch and not self.cloudwatch.alb_requests:
+            raise ValueError("target_rate needs a counter or alb_requests; for other metrics use target")
+        try:
+            parse_selector(self.promql or "counter")
+        except ValueError:
+            raise ValueError(
+                'with target_rate, promql is the counter alone, like requests_total{job="chat"}: a sum of '
+                "counters falls when a replica leaves. For a query that gives a rate itself, use target"
+            ) from None
+
+    @cached_property
+    def source(self) -> Scrape | Total:
+        if self.promql and self.prometheus:
+            # Prometheus takes each series' rate apart, so resets and churn cannot distort the sum.
+            rate = f"sum(rate({self.promql}[{round(self.window)}s]))"
+            return PromQl(query=rate if self.target_rate else self.promql, server=self.prometheus)
+        if self.demand:
+            return Scrape(scrape=self.demand.in_use)
+        return self.cloudwatch or Scrape(scrape=self.scrape or "", aggregate=self.aggregate)
+
+    @cached_property
+    def key(self) -> str:
+        """Names what is measured. It leaves out the threshold, so that an edit keeps what was learned."""
+        return f"rate({self.source.key})" if self.scrape and self.target_rate else self.source.key
+
+    @cached_property
+    def per_replica(self) -> float:
+        return self.objective.slots if self.objective else self.target or self.target_rate or 1.0
+
+    @property
+    def can_wake(self) -> bool:
+        """Whether it can show demand with no replica running. A balancer with no targets counts no requests."""
+        return not self.scrape and not (self.cloudwatch and self.cloudwatch.alb_requests)

@@ -1,0 +1,1 @@
+"""What an operator does to a stored fleet: apply, override, retire, and read its decision log."""

@@ -1,0 +1,220 @@
+"""Storing a new revision of a fleet, going back on a rollout, and retiring a fleet."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from trimtab.control.dispatch import MOST_FLEETS
+from trimtab.files.as_written import as_written
+from trimtab.model.config.compute import Compute
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import Offer, pool_of, version_of
+from trimtab.model.config.pools import Pool
+from trimtab.model.config.rejection import Place, RejectedError, field_name
+from trimtab.model.frozen import frozen
+from trimtab.model.overrides import Overrides, signed
+from trimtab.model.spec import Spec
+from trimtab.operate.pins import pin_conflict
+from trimtab.ports import PortError, Snapshot, Store
+
+MOST_TRIES = 5
+
+
+class Change(NamedTuple):
+    field: str
+    before: Any
+    after: Any
+
+
+@frozen
+class Applied:
+    spec: Spec
+    created: bool = False
+    changes: tuple[Change, ...] = ()
+    rolls_out: bool = False  # it launches something else than the last revision did
+
+    @property
+    def outcome(self) -> str:
+        return "created" if self.created else "updated" if self.changes else "unchanged"
+
+
+def apply(store: Store, fleet: Fleet, zones: Mapping[str, str], now: float) -> Applied:
+    """Store `fleet` as the next revision, unless it is the current one. RejectedError changes nothing."""
+    for _ in range(MOST_TRIES):
+        snapshot = store.load(fleet.name)
+        spec = Spec(fleet, snapshot.spec.revision + 1 if snapshot else 1, now, dict(zones))
+        changes: tuple[Change, ...] = ()
+        rolls_out = False
+        if snapshot:
+            changes = tuple(_differences(_comparable(snapshot.spec), _comparable(spec)))
+            if not changes:
+                return Applied(snapshot.spec)
+            if problems := [*_stranding(snapshot, fleet), *_cutting_pin(snapshot.spec, fleet, now)]:
+                raise RejectedError(problems)
+            rolls_out = versions(snapshot.spec.fleet) != versions(fleet)
+            before = snapshot.spec.fleet if rolls_out and _has_worked(snapshot) else None
+            before = before or snapshot.spec.before_rollout
+            spec = replace(spec, before_rollout=before, overrides=snapshot.spec.overrides.at(now))
+        elif len(store.fleets()) >= MOST_FLEETS:
+            text = f"a stack holds at most {MOST_FLEETS} fleets; delete one, or use another account or Region"
+            raise RejectedError([(("name",), text)])
+        if store.put_spec(spec):
+            return Applied(spec, snapshot is None, changes, rolls_out)
+    raise _contended(fleet.name)
+
+
+def can_undo(spec: Spec) -> bool:
+    before = spec.before_rollout
+    return before is not None and not spec.retiring and versions(before) != versions(spec.fleet)
+
+
+def undone(spec: Spec) -> Fleet:
+    """Today's fleet, launching what it launched before its last rollout. Raises RejectedError."""
+    today, before = spec.fleet, spec.before_rollout
+    if spec.retiring:
+        raise RejectedError([(("rollout",), "the fleet is being deleted; apply its file to keep it")])
+    if before is None or not can_undo(spec):
+        raise RejectedError(
+            [(("rollout",), "there is no earlier version; apply a file with the one you want")]
+        )
+    compute = as_written(before.compute) if before.compute else {}
+    if today.compute and (owned := today.compute.owned) and today.compute.kind in compute:
+        compute[today.compute.kind]["subnets"] = owned.subnets or compute[today.compute.kind]["subnets"]
+    pools = {o.pool: as_written(_pool_undone(o, before, today)) for o in before.offers if before.pools}
+    try:
+        return Fleet.model_validate(as_written(today) | {"compute": compute or None, "pools": pools})
+    except ValidationError as error:
+        problems = [(each["loc"], each["msg"].removeprefix("Value error, ")) for each in error.errors()]
+        raise RejectedError((place or ("pools",), text) for place, text in problems) from error
+
+
+def _pool_undone(offer: Offer, before: Fleet, today: Fleet) -> Pool:
+    """Capacity and price describe the hardware, so they go back only if it does."""
+    old, now = before.pools[offer.pool], next((o for o in today.offers if o.pool == offer.pool), None)
+    if now is None or not today.pools:
+        return old
+    kept = ["min", "max", "subnets", "target_group"]
+    if _hardware(offer) == _hardware(now):
+        kept += ["capacity", "price"]
+    return old.model_copy(update={key: getattr(today.pools[offer.pool], key) for key in kept})
+
+
+def _hardware(offer: Offer) -> tuple[object, ...]:
+    return (offer.spot, *(getattr(offer.settings, key, None) for key in ("instance_type", "cpu", "memory")))
+
+
+def retire(store: Store, name: str, now: float) -> Spec | None:
+    """Have ticks drain every replica and then forget the fleet. None if there is no such fleet."""
+    for _ in range(MOST_TRIES):
+        snapshot = store.load(name)
+        if snapshot is None or snapshot.spec.retiring:
+            return snapshot.spec if snapshot else None
+        spec = replace(snapshot.spec, revision=snapshot.spec.revision + 1, applied_at=now, retiring=True)
+        if store.put_spec(spec):
+            return spec
+    raise _contended(name)
+
+
+def override(
+    store: Store, name: str, now: float, change: Callable[[Spec, Overrides], Overrides]
+) -> Overrides | None:
+    """Store what `change` makes of the overrides in force, and return those. None if there is no such fleet."""
+    for _ in range(MOST_TRIES):
+        if (snapshot := store.load(name)) is None:
+            return None
+        spec, old = snapshot.spec, snapshot.spec.overrides.at(now)
+        new = change(spec, old)
+        if new == old or store.put_spec(
+            replace(spec, revision=spec.revision + 1, applied_at=now, overrides=new)
+        ):
+            return old
+    raise _contended(name)
+
+
+def _cutting_pin(spec: Spec, fleet: Fleet, now: float) -> Iterator[tuple[Place, str]]:
+    if (pin := spec.overrides.at(now).pin) and (conflict := pin_conflict(fleet, pin.count)):
+        place, text = conflict
+        yield (
+            place,
+            f"the fleet is pinned at {pin.count}{signed(pin)}, and {text}; run `trimtab unpin {fleet.name}` first",
+        )
+
+
+def versions(fleet: Fleet) -> set[str]:
+    return {version_of(offer.key) for offer in fleet.offers}
+
+
+def _has_worked(snapshot: Snapshot) -> bool:
+    """Whether the stored version is one to come back to. One that no tick has taken up is not."""
+    if snapshot.state is None:
+        return True
+    rollout = snapshot.state.rollout
+    seen = {version_of(offer.key) for offer in rollout.current}
+    return rollout.proven and not rollout.halted and (not seen or seen == versions(snapshot.spec.fleet))
+
+
+def _contended(name: str) -> PortError:
+    return PortError(f"someone else keeps changing fleet {name}; try again")
+
+
+def _stranding(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, str]]:
+    """Ticks and drains go by the current settings, so they would miss a replica made under others."""
+    if snapshot.state is not None and not snapshot.state.replicas:  # a lost state may hide replicas
+        return
+    old = snapshot.spec.fleet
+    text = (
+        "cannot change while the fleet has replicas, which would stay under the old setting; "
+        f"apply the file under a new name, then run `trimtab delete {fleet.name} --drain`"
+    )
+    if old.traffic != fleet.traffic:
+        yield ("traffic",), text
+    if old.endpoint.port != fleet.endpoint.port:
+        yield ("endpoint", "port"), text
+    if old.compute and fleet.compute and (moved := _moved(old.compute, fleet.compute)):
+        yield ("compute", *moved), text
+    if old.traffic == fleet.traffic:
+        yield from _stranded_pools(snapshot, fleet)
+
+
+def _stranded_pools(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, str]]:
+    old, state = snapshot.spec.fleet, snapshot.state
+    keys = [*(r.offer for r in state.replicas), *(each.offer for each in state.launches)] if state else []
+    for offer in old.offers:
+        group = old.pools[offer.pool].target_group if old.pools else None
+        if not group or (state and offer.pool not in map(pool_of, keys)):
+            continue
+        # A pool that is only renamed keeps its replicas.
+        renamed = (new.pool for new in fleet.offers if version_of(new.key) == version_of(offer.key))
+        heir = offer.pool if offer.pool in fleet.pools else next(renamed, "")
+        if heir not in fleet.pools or fleet.pools[heir].target_group != group:
+            text = (
+                f"pool {offer.pool} has replicas in {group}, so that target group cannot be moved or removed; "
+                "apply the pool with `max: 0` first, and wait for them to drain"
+            )
+            yield (("pools", heir, "target_group") if heir else ("pools",)), text
+
+
+def _moved(old: Compute, new: Compute) -> Place:
+    """The first setting whose change would take the replicas out of the fleet's listing."""
+    if old.kind != new.kind:
+        return (new.kind,)
+    before, after = getattr(old, old.kind), getattr(new, new.kind)
+    changed = (key for key in before.found_by if getattr(before, key) != getattr(after, key))
+    return next(((new.kind, key) for key in changed), ())
+
+
+def _comparable(spec: Spec) -> dict[str, Any]:
+    return {**as_written(spec.fleet), "zones": dict(spec.zones), "retiring": spec.retiring}
+
+
+def _differences(before: Any, after: Any, place: Place = ()) -> Iterator[Change]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before | after:
+            yield from _differences(before.get(key), after.get(key), (*place, key))
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        for index, (old, new) in enumerate(zip(before, after, strict=True)):
+            yield from _differences(old, new, (*place, index))
+    elif before != after:
+        yield Change(field_name(place), before, after)

@@ -1,0 +1,1 @@
+"""What a fleet would launch from empty, for `trimtab plan`."""

@@ -1,0 +1,95 @@
+"""What a fleet would run for some demand, starting from empty."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from trimtab.model.config.demand import Demand, Unmet
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import Offer
+from trimtab.model.frozen import frozen
+from trimtab.model.observation import Observation
+from trimtab.model.spec import Spec
+from trimtab.model.state import Rollout, State
+from trimtab.policy.capacity.catalog import MICRO, micros
+from trimtab.policy.context import Turn
+from trimtab.policy.reasons import Trail
+from trimtab.policy.resources.nodes import kinds_of
+from trimtab.policy.resources.packer.buying import Stock
+from trimtab.policy.resources.packer.pack import pack
+from trimtab.policy.resources.packer.shapes import Amounts, Limits, Node
+from trimtab.policy.resources.resizing import larger_sizes
+
+
+@frozen
+class Nodes:
+    """Those of one pool and size."""
+
+    pool: str
+    count: int
+    resources: Amounts  # of each
+    hourly_cost: float  # of all
+
+
+@frozen
+class DemandPlan:
+    pools: Mapping[str, int]
+    hourly_cost: float | None  # None if the file gives no price
+    infeasible: tuple[Unmet, ...]
+    unmet: tuple[str, ...]  # mins that had to give way to a limit
+    nodes: tuple[Nodes, ...]
+
+
+def missing_resources(fleet: Fleet) -> Iterator[tuple[str, str]]:
+    """Each pool that leaves something for `apply` to look up in EC2, and what to write in its place."""
+    for offer in fleet.offers:
+        if not offer.resources:
+            yield (
+                offer.pool,
+                "has no resources, and plan does not ask EC2; add them, as in `resources: {CPU: 8}`",
+            )
+
+
+def plan_for_demand(fleet: Fleet, demand: Demand) -> DemandPlan:
+    """The fleet's min is made up last, since a running fleet lets idle nodes go once others meet it."""
+    turn, state = Turn(Spec(fleet), fleet, 0, Observation(0), Trail()), State(rollout=Rollout(fleet.offers))
+    offers, cap = _offers(turn, state, demand), fleet.max_hourly_cost
+    kinds = kinds_of(turn, state, offers)
+    stock = Stock(kinds, Limits(fleet.replicas.max, None if cap is None else micros(cap)), {})
+    by_price = sorted(range(len(fleet.offers)), key=lambda at: offers[at].price)
+    counts: Counter[int] = Counter()
+
+    def add(at: int, wanted: int) -> None:
+        counts[at] += max(0, min(wanted, stock.without(counts.items()).allows(at)))
+
+    for at in by_price:
+        add(at, offers[at].min)
+    rest = stock.without(counts.items())
+    kept = [
+        Node(f"{at}-{n}", kinds[at].resources, kinds[at].resources, kinds[at].labels)
+        for at, count in counts.items()
+        for n in range(count)
+    ]
+    open_kinds = [kind._replace(most=kind.most - rest.taken.get(kind.pool, 0)) for kind in kinds]
+    packing = pack(demand, kept, open_kinds, rest.limits)
+    counts.update({at: packing.launch.get(kind.key, 0) for at, kind in enumerate(kinds)})
+    for at in by_price:
+        add(at, fleet.replicas.min - counts.total())
+    return _plan(fleet, [(offer, counts[at]) for at, offer in enumerate(offers)], packing.unmet)
+
+
+def _offers(turn: Turn, state: State, demand: Demand) -> list[Offer]:
+    """Every pool, and then the larger sizes that some bundle needs."""
+    return list({o.key: o for o in (*turn.fleet.offers, *larger_sizes(turn, state, demand))}.values())
+
+
+def _plan(fleet: Fleet, counts: list[tuple[Offer, int]], infeasible: tuple[Unmet, ...]) -> DemandPlan:
+    pools = {each.pool: sum(n for offer, n in counts if offer.pool == each.pool) for each in fleet.offers}
+    cost = sum(n * micros(offer.price) for offer, n in counts) / MICRO
+    short = [f"pools.{offer.pool}.min" for offer in fleet.offers if pools[offer.pool] < offer.min]
+    return DemandPlan(
+        pools=pools,
+        hourly_cost=cost if all(offer.price for offer in fleet.offers) else None,
+        infeasible=infeasible,
+        unmet=(*short, *(["replicas.min"] if sum(pools.values()) < fleet.replicas.min else [])),
+        nodes=tuple(Nodes(o.pool, n, o.resources, n * micros(o.price) / MICRO) for o, n in counts if n),
+    )

@@ -1,0 +1,241 @@
+"""What a fleet would launch from empty to carry a load, by the tick's own stages."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from trimtab.model.config.compute import Ec2, Traffic
+from trimtab.model.config.fleet import MOST_REPLICAS, Fleet, LaunchLimits
+from trimtab.model.config.offer import Offer
+from trimtab.model.frozen import frozen
+from trimtab.model.observation import Observation
+from trimtab.model.replica import Replica
+from trimtab.model.spec import Spec
+from trimtab.model.state import Rollout, Sizing, State
+from trimtab.policy.capacity.catalog import MICRO, capacity_of, catalog_of, micros
+from trimtab.policy.capacity.cheapest_mix import Option, best_mix
+from trimtab.policy.capacity.exact import exact
+from trimtab.policy.context import Turn
+from trimtab.policy.reasons import Trail
+from trimtab.policy.sizing.bounds import bound
+from trimtab.policy.sizing.inputs import View
+from trimtab.policy.sizing.stage import Sized
+from trimtab.policy.supply.stage import meet
+
+
+@frozen
+class Shortfall:
+    shortfall: float
+    limit: str  # the setting that holds the fleet
+
+
+@frozen
+class SinglePool:
+    pool: str
+    replicas: int
+    hourly_cost: float | None
+
+
+@frozen
+class ZoneLoss:
+    """What is left after the worst one. Each subnet is taken for a zone."""
+
+    subnet: str
+    replicas: int
+    capacity: float
+    covers_load: bool
+
+
+@frozen
+class EvenRouting:
+    weakest: float  # what every replica counts for
+    weighted_hourly_cost: float | None
+    weighted_capacity: float
+
+
+@frozen
+class Plan:
+    load: float
+    pools: Mapping[str, int]
+    capacity: float
+    hourly_cost: float | None  # None if the file gives no price
+    infeasible: tuple[Shortfall, ...]
+    unmet: tuple[str, ...]  # settings that had to give way to a limit
+    best_single_pool: SinglePool | None  # None if none can carry the load alone
+    zone_loss: ZoneLoss | None  # None with no replicas, or no subnets
+    even_routing: EvenRouting | None  # None unless unequal pools share load evenly
+
+
+@frozen
+class _Launched:
+    replicas: Sequence[Replica]
+    pools: Mapping[str, int]
+    capacity: Fraction
+    cost: int
+    unmet: tuple[str, ...]
+
+    def rank(self, load: Fraction) -> tuple[Fraction, int, int]:
+        return max(load - self.capacity, Fraction(0)), len(self.unmet), self.cost
+
+
+def missing_figures(fleet: Fleet) -> Iterator[tuple[str, str]]:
+    """Each pool that leaves something for `apply` to look up in EC2, and what to write in its place."""
+    for name, pool in fleet.pools.items():
+        if pool.price is None and (len(fleet.pools) > 1 or fleet.max_hourly_cost):
+            yield name, "has no price, and plan does not ask EC2 for one; add it, in dollars an hour"
+        if fleet.capacities and pool.capacity is None and pool.accelerator is None:
+            yield name, "has no accelerator, and plan does not ask EC2 for one; add it, or a capacity"
+
+
+def plan_for_load(fleet: Fleet, load: float) -> Plan:
+    """`load` is in the first signal's unit."""
+    need = exact(load)
+    best = _best(fleet, need)
+    short = float(need - best.capacity)
+    return Plan(
+        load=load,
+        pools=best.pools,
+        capacity=float(best.capacity),
+        hourly_cost=_dollars(fleet, best.cost),
+        infeasible=(Shortfall(short, _limit(fleet, need, best)),) if short > 0 else (),
+        unmet=best.unmet,
+        best_single_pool=_best_single_pool(fleet, need),
+        zone_loss=_zone_loss(fleet, need, best.replicas),
+        even_routing=_even_routing(fleet, need, best),
+    )
+
+
+def _dollars(fleet: Fleet, cost: int) -> float | None:
+    return cost / MICRO if all(offer.price for offer in fleet.offers) else None
+
+
+def _best(fleet: Fleet, load: Fraction) -> _Launched:
+    """Behind a router that shares evenly, each capacity is tried as the weakest, the most promising first."""
+    if not fleet.traffic.shares_evenly:
+        return _launch(fleet, load, None)
+    (_, first), *others = sorted((_at_best(fleet, load, level), level) for level in _levels(fleet))
+    best = _launch(fleet, load, first)
+    for hope, level in others:
+        if hope < best.rank(load):
+            best = min(best, _launch(fleet, load, level), key=lambda each: each.rank(load))
+    return best
+
+
+def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int, int]:
+    """A rank that this level cannot beat, which spares launching most levels."""
+    most, cap = fleet.replicas.max, fleet.max_hourly_cost
+    options = tuple(
+        Option(1, micros(o.price), most if o.max is None else o.max) for o in _as_strong(fleet, level)
+    )
+    counts = best_mix(options, math.ceil(load / exact(level)), 0, most, micros(cap) if cap else None)
+    cost = sum(n * option.price for n, option in zip(counts, options, strict=True))
+    return max(load - sum(counts) * exact(level), Fraction(0)), 0, cost
+
+
+def _levels(fleet: Fleet) -> list[float]:
+    """No level may shut out a pool with a min, all of spot, or all of an on-demand base."""
+    needed = [[offer] for offer in fleet.offers if offer.min]
+    needed.append([offer for offer in fleet.offers if offer.spot])
+    needed.append([offer for offer in fleet.offers if not offer.spot and fleet.spot.on_demand_base])
+    top = min((max(capacity_of(fleet, o) for o in group) for group in needed if group), default=math.inf)
+    return sorted({level for offer in fleet.offers if (level := capacity_of(fleet, offer)) <= top})
+
+
+def _as_strong(fleet: Fleet, level: float) -> list[Offer]:
+    return [offer for offer in fleet.offers if capacity_of(fleet, offer) >= level]
+
+
+def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
+    """One tick's bounds and launches, with no clock and no limit on how many start at once."""
+    at_once = LaunchLimits(batch=Ec2.most_per_call, in_flight=MOST_REPLICAS)
+    fleet = fleet.model_copy(update={"schedules": (), "launch": at_once})
+    offers = tuple(_launchable(fleet, offer) for offer in _as_strong(fleet, level or 0))
+    catalog, trail = catalog_of(fleet, offers, offers, level), Trail()
+    scale = catalog.scale
+    need = max(math.ceil(load / scale.per_unit(fleet.signals[0])), min(1, fleet.replicas.min))
+    target, least = bound(fleet, View(0, 0, 0, 0, 0, {}, scale=scale), need, trail)
+    buffer = fleet.replicas.buffer * scale.spare if need else 0
+    sized = Sized(need, target, Sizing(target, need, buffer=buffer), max(need, least * scale.smallest), least)
+    turn = Turn(Spec(fleet), fleet, 0, Observation(0), trail)
+    replicas = meet(turn, State(rollout=Rollout(offers)), catalog, sized).replicas
+
+    running = Counter(replica.offer for replica in replicas)
+    wishes = {
+        "replicas.min": len(replicas) >= fleet.replicas.min,
+        "replicas.buffer": not buffer or catalog.capacity(replicas) >= need + buffer,
+    } | {f"pools.{offer.pool}.min": not need or running[offer.key] >= offer.min for offer in fleet.offers}
+    return _Launched(
+        replicas,
+        {offer.pool: running[offer.key] for offer in fleet.offers},
+        _carried(fleet, running),
+        sum(running[offer.key] * micros(offer.price) for offer in offers),
+        tuple(setting for setting, met in wishes.items() if not met),
+    )
+
+
+def _launchable(fleet: Fleet, offer: Offer) -> Offer:
+    """Placement needs only subnets, so a fleet with nothing to launch from gets a stand-in."""
+    if offer.settings:
+        return offer
+    pool = fleet.pools.get(offer.pool)
+    return replace(
+        offer, settings=Ec2.model_construct(launch_template="", subnets=(pool and pool.subnets) or ("",))
+    )
+
+
+def _carried(fleet: Fleet, running: Mapping[str, int]) -> Fraction:
+    members = [(exact(capacity_of(fleet, o)), n) for o in fleet.offers if (n := running.get(o.key))]
+    if members and fleet.traffic.shares_evenly:
+        return min(members)[0] * sum(n for _, n in members)
+    return sum((capacity * n for capacity, n in members), Fraction(0))
+
+
+def _limit(fleet: Fleet, load: Fraction, best: _Launched) -> str:
+    if fleet.max_hourly_cost:
+        uncapped = fleet.model_copy(update={"max_hourly_cost": None})
+        if _has_room(fleet, best) or _best(uncapped, load).capacity > best.capacity:
+            return "max_hourly_cost"
+    if len(best.replicas) >= fleet.replicas.max:
+        return "replicas.max"
+    full = [offer for offer in fleet.offers if best.pools[offer.pool] == offer.max]
+    return ", ".join(f"pools.{offer.pool}.max" for offer in full) or "replicas.max"
+
+
+def _has_room(fleet: Fleet, best: _Launched) -> bool:
+    """Whether one more of a pool in use fits every count. Planning with no cap is far slower to say so."""
+    used = [o for o in fleet.offers if best.pools[o.pool] and (o.spot or fleet.spot.cover)]
+    return len(best.replicas) < fleet.replicas.max and any(best.pools[o.pool] != o.max for o in used)
+
+
+def _best_single_pool(fleet: Fleet, load: Fraction) -> SinglePool | None:
+    """As if the file had no other pool."""
+    fits, replicas = [], fleet.replicas
+    for offer in fleet.offers:
+        count = max(math.ceil(load / exact(capacity_of(fleet, offer))), min(1, replicas.min))
+        count = count and max(count + replicas.buffer, replicas.min, offer.min)
+        cost = count * micros(offer.price)
+        affordable = not fleet.max_hourly_cost or cost <= micros(fleet.max_hourly_cost)
+        if affordable and count <= replicas.max and (offer.max is None or count <= offer.max):
+            fits.append(SinglePool(offer.pool, count, _dollars(fleet, cost)))
+    return min(fits, key=lambda fit: (fit.hourly_cost or 0, fit.replicas), default=None)
+
+
+def _zone_loss(fleet: Fleet, load: Fraction, replicas: Sequence[Replica]) -> ZoneLoss | None:
+    zones = sorted({replica.zone for replica in replicas})
+    if not zones or "" in zones:
+        return None
+    left = {zone: Counter(r.offer for r in replicas if r.zone != zone) for zone in zones}
+    worst = min(zones, key=lambda zone: _carried(fleet, left[zone]))
+    capacity = _carried(fleet, left[worst])
+    return ZoneLoss(worst, left[worst].total(), float(capacity), capacity >= load)
+
+
+def _even_routing(fleet: Fleet, load: Fraction, best: _Launched) -> EvenRouting | None:
+    unequal = len({capacity_of(fleet, offer) for offer in fleet.offers}) > 1
+    if not (fleet.traffic.shares_evenly and unequal and best.replicas):
+        return None
+    weighted = _best(fleet.model_copy(update={"traffic": Traffic()}), load)
+    weakest = float(best.capacity / len(best.replicas))
+    return EvenRouting(weakest, _dollars(fleet, weighted.cost), float(weighted.capacity))

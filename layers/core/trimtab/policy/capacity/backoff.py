@@ -1,0 +1,75 @@
+"""Backing off from launches that fail."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from trimtab.model.config.offer import Offer
+from trimtab.model.machine import Launch, Refusal
+from trimtab.model.replica import Replica
+from trimtab.model.state import Setback, SetbackKind
+
+ANYWHERE = ""  # in place of a subnet: for a whole pool, or for tasks that use their host's network
+PAUSES_S = (60, 600)  # the first and the longest
+INTERRUPTED_PAUSES_S = (300, 3600)
+REMEMBERED_S = 3600
+# One or two bad machines are chance, and are replaced at once.
+START_FAILURES_ALLOWED = 2
+
+Setbacks = tuple[Setback, ...]
+
+
+def with_failure(
+    setbacks: Setbacks, kind: SetbackKind, offer: str, subnet: str, code: str, message: str, at: float
+) -> Setbacks:
+    """Only a lack of capacity is particular to the subnet. The pause doubles with each fresh try that fails."""
+    subnet = subnet if kind in (Refusal.CAPACITY, "interrupted") else ""
+    last = next((s for s in setbacks if (s.kind, s.offer, s.subnet) == (kind, offer, subnet)), None)
+    run = last or Setback(kind, subnet, code, message, at, at, count=0, pause_s=0, until=at, offer=offer)
+    run = replace(run, code=code, message=message, last_at=max(at, run.last_at), count=run.count + 1)
+    if at >= run.until and (kind != "start" or run.count > START_FAILURES_ALLOWED):
+        first_s, longest_s = INTERRUPTED_PAUSES_S if kind == "interrupted" else PAUSES_S
+        pause_s = min(longest_s, max(first_s, 2 * run.pause_s))
+        run = replace(run, pause_s=pause_s, until=at + pause_s)
+    return (*(s for s in setbacks if s is not last), run)
+
+
+def with_start_failure(setbacks: Setbacks, replica: Replica, code: str, at: float) -> Setbacks:
+    return with_failure(setbacks, "start", replica.offer, "", code, replica.cause, at)
+
+
+def after_launch(setbacks: Setbacks, launch: Launch, at: float) -> Setbacks:
+    """A launch granted in full ends the runs of refusals whose pause it followed."""
+    return tuple(
+        s
+        for s in setbacks
+        if not (isinstance(s.kind, Refusal) and s.offer == launch.offer and s.subnet in ("", launch.subnet))
+        or s.until > at
+    )
+
+
+def after_boot(setbacks: Setbacks, offers: Collection[str]) -> Setbacks:
+    return tuple(s for s in setbacks if s.kind != "start" or s.offer not in offers)
+
+
+def subnets_of(offer: Offer) -> Sequence[str]:
+    return (offer.settings.subnets if offer.settings else ()) or [ANYWHERE]
+
+
+def closed_subnets(setbacks: Setbacks, offer: Offer, now: float) -> set[str]:
+    closed = {s.subnet for s in setbacks if s.offer == offer.key and s.until > now}
+    return set(subnets_of(offer)) if ANYWHERE in closed else closed
+
+
+def is_benched(setbacks: Setbacks, offer: Offer, now: float) -> bool:
+    return bool(setbacks) and closed_subnets(setbacks, offer, now).issuperset(subnets_of(offer))
+
+
+def still_relevant(setbacks: Setbacks, now: float, startup_timeout_s: float) -> Setbacks:
+    # The next start failure cannot come sooner than one start-up timeout after the pause.
+    return tuple(s for s in setbacks if now < s.until + startup_timeout_s + REMEMBERED_S)
+
+
+def starts_keep_failing(setbacks: Setbacks, offer: Offer) -> bool:
+    return any(
+        s.kind == "start" and s.offer == offer.key and s.count > START_FAILURES_ALLOWED for s in setbacks
+    )

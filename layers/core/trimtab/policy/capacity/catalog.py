@@ -1,0 +1,143 @@
+"""The offers that are in play, with their capacities as whole numbers of one unit.
+
+Where all are alike the unit is one replica, so a fleet with one pool is sized in plain counts. Otherwise it is the
+signal's own unit, or a decimal fraction of it.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from functools import lru_cache
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import Offer
+from trimtab.model.frozen import frozen
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import is_benched
+from trimtab.policy.capacity.cheapest_mix import Option, best_mix
+from trimtab.policy.capacity.exact import exact
+from trimtab.policy.capacity.unit import PLAIN, Scale
+from trimtab.policy.context import Turn
+
+MICRO = 1_000_000
+FINEST_UNIT = Fraction(1, MICRO)
+
+
+@frozen
+class Catalog:
+    offers: Mapping[str, Offer]  # by key, oldest version first
+    sizes: Mapping[str, int]  # what each counts for
+    true_sizes: Mapping[str, int]  # what each could carry, if the router knew
+    scale: Scale
+
+    def capacity(self, replicas: Iterable[Replica]) -> int:
+        return sum([self.sizes[replica.offer] for replica in replicas])
+
+    def cost(self, replicas: Iterable[Replica]) -> int:
+        """In millionths of a dollar an hour, so that sums are exact."""
+        return sum([micros(self.offers[replica.offer].price) for replica in replicas])
+
+    def strong_enough(self, fleet: Fleet, offers: Iterable[Offer]) -> list[Offer]:
+        """Behind a router that shares evenly, a weaker replica would lower what all the others count for."""
+        level = max(self.sizes.values()) if fleet.traffic.shares_evenly else 0
+        return [offer for offer in offers if self.sizes[offer.key] >= level]
+
+    def option(self, offer: Offer, most: int) -> Option:
+        return Option(self.sizes[offer.key], micros(offer.price), max(0, most))
+
+
+def micros(dollars: float) -> int:
+    return round(dollars * MICRO)
+
+
+def capacity_of(fleet: Fleet, offer: Offer) -> float:
+    return offer.capacity or fleet.signals[0].per_replica
+
+
+def catalog_of(
+    fleet: Fleet, known: Sequence[Offer], usable: Sequence[Offer], level: float | None = None
+) -> Catalog:
+    """`usable` can be launched. With a `level`, no replica counts for more than that capacity."""
+    offers = {offer.key: offer for offer in known}
+    if len(offers) == 1 and known[0].capacity is None and known[0].max is None and not fleet.max_hourly_cost:
+        return Catalog(offers, {known[0].key: 1}, {known[0].key: 1}, PLAIN)
+    capacities = tuple(capacity_of(fleet, offer) for offer in offers.values())
+    unit, mixed = _unit(capacities)
+    true_sizes = {key: max(1, math.floor(exact(c) / unit)) for key, c in zip(offers, capacities, strict=True)}
+    ceiling = math.inf if level is None else max(1, math.floor(exact(level) / unit))
+    sizes = {key: int(min(size, ceiling)) for key, size in true_sizes.items()}
+
+    most = fleet.replicas.max
+    options = tuple(Option(sizes[o.key], micros(o.price), most if o.max is None else o.max) for o in usable)
+    # What runs of an older version counts too, or a change to a smaller type would cut the target.
+    everything = tuple(Option(sizes[o.key], micros(o.price), most if o.max is None else o.max) for o in known)
+    cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
+    spare = min([o for o in usable if o.spot] or usable, key=lambda o: (o.price / sizes[o.key], sizes[o.key]))
+    scale = Scale(
+        share=unit / exact(fleet.signals[0].per_replica),
+        unit=float(unit),
+        mixed=mixed,
+        smallest=min(option.size for option in options),
+        largest=max(option.size for option in options),
+        spare=sizes[spare.key],
+        reach=_reach(everything, most, None),
+        affordable=None if cap is None else _reach(everything, most, cap),
+    )
+    return Catalog(offers, sizes, true_sizes, scale)
+
+
+@lru_cache(maxsize=64)
+def _unit(capacities: tuple[float, ...]) -> tuple[Fraction, bool]:
+    if len(set(capacities)) == 1:
+        return exact(capacities[0]), False
+    unit = Fraction(1)
+    while unit > FINEST_UNIT and any(exact(capacity) % unit for capacity in capacities):
+        unit /= 10
+    return unit, True
+
+
+@lru_cache(maxsize=64)
+def _reach(options: tuple[Option, ...], most: int, budget: int | None) -> int:
+    reach, room = 0, most
+    for option in sorted(options, reverse=True):
+        reach, room = reach + min(room, option.most) * option.size, max(0, room - option.most)
+    if budget is None:
+        return reach
+    return sum(
+        n * option.size for n, option in zip(best_mix(options, reach, 0, most, budget), options, strict=True)
+    )
+
+
+def build_catalog(turn: Turn, state: State) -> Catalog:
+    rollout = state.rollout
+    usable = rollout.usable
+    level = (
+        _level(turn, state, usable) if turn.fleet.traffic.shares_evenly and len(rollout.offers) > 1 else None
+    )
+    catalog = catalog_of(turn.fleet, rollout.offers, usable, level)
+    if catalog.sizes != catalog.true_sizes:
+        text = f"the router shares load evenly, so every replica is sized as the weakest, at {level:g}"
+        turn.trail.note("demand", "weakest", text)
+    return catalog
+
+
+def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
+    """The weakest member's capacity; or less, once nothing as strong can be launched."""
+    fleet, offers = turn.fleet, {offer.key: offer for offer in state.rollout.offers}
+    members = [offers[replica.offer] for replica in state.replicas if replica.drain is None]
+    ready = [
+        offer
+        for offer in usable
+        if not is_benched(state.setbacks, offer, turn.now)
+        and (offer.max is None or members.count(offer) < offer.max or not _short(state, members))
+    ] or usable
+    best = min(ready, key=lambda offer: offer.price / capacity_of(fleet, offer))
+    level = min(capacity_of(fleet, offer) for offer in (*(members or [best]), *(o for o in usable if o.min)))
+    return min(level, max(capacity_of(fleet, offer) for offer in ready))
+
+
+def _short(state: State, members: Sequence[Offer]) -> bool:
+    """Whether the last tick wanted more than the members could carry as equals."""
+    weakest = min((offer.capacity or 0 for offer in members), default=0)
+    return (state.sizing.wanted or 0) * state.sizing.unit > weakest * len(members)

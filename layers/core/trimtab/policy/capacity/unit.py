@@ -1,0 +1,60 @@
+"""The unit that the sizing stages count in."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+from trimtab.model.config.signals import Signal
+from trimtab.model.frozen import frozen
+from trimtab.model.state import Points, Sizing
+from trimtab.policy.capacity.exact import exact
+from trimtab.policy.reasons import figure
+
+
+@frozen
+class Scale:
+    share: Fraction = Fraction(1)  # of what a signal gives as one replica's figure
+    unit: float = 0.0  # in the first signal's own unit; 0 if no pool has a capacity
+    mixed: bool = False  # replicas differ in size, so a unit is not a replica
+    smallest: int = 1  # the sizes of what can be launched
+    largest: int = 1
+    spare: int = 1  # the size of a replica in the buffer
+    reach: int | None = None  # the most that `max` and the pools' own bounds allow
+    affordable: int | None = None  # the most that the cost cap allows
+
+    def per_unit(self, signal: Signal) -> Fraction:
+        return exact(signal.per_replica) if self is PLAIN else exact(signal.per_replica) * self.share
+
+    def say(self, units: int) -> str:
+        return f"a capacity of {figure(units * self.unit)}" if self.mixed else str(units)
+
+    def wants(self, signal: Signal, units: int) -> str:
+        each = "" if self.mixed else f"at {figure(signal.per_replica * self.share)} each "
+        return f"{each}wants {self.say(units)}"
+
+
+PLAIN = Scale()
+
+
+def rescaled(memory: Sizing, scale: Scale, plain_unit: float) -> Sizing:
+    """Restate the memory after an edit or a rollout changed the unit. Counts of like replicas stay counts."""
+    if not (memory.mixed or scale.mixed) or memory.unit == (scale.unit or plain_unit):
+        return memory
+    ratio = exact(memory.unit or plain_unit) / exact(scale.unit or plain_unit)
+
+    def units(count: int) -> int:
+        return math.ceil(count * ratio)
+
+    def points(old: Points) -> Points:
+        return tuple((at, units(count)) for at, count in old)
+
+    history = memory.history
+    return replace(
+        memory,
+        target=None if memory.target is None else units(memory.target),
+        history=history and replace(history, highs=points(history.highs), lows=points(history.lows)),
+        changes=points(memory.changes),
+        silence_ceiling=None,
+        buffer=units(memory.buffer),
+        learned={key: replace(each, wanted=units(each.wanted)) for key, each in memory.learned.items()},
+    )

@@ -1,0 +1,41 @@
+"""Running totals of what has happened to a fleet, for its own metrics."""
+
+from collections.abc import Mapping
+
+from trimtab.model.lifecycle import Phase
+from trimtab.model.state import State
+from trimtab.policy.context import Turn
+
+# The totals that a reason adds its `count` to, or 1.
+COUNTED = {
+    "launch": "launches",
+    "launch_refused_capacity": "launch_failures",
+    "launch_refused_quota": "launch_failures",
+    "launch_refused_permission": "launch_failures",
+    "launch_refused_invalid": "launch_failures",
+    "launch_timed_out": "launch_failures",
+    "start_failed": "start_failures",
+    "lost": "replicas_lost",
+    "interruption": "interruptions",
+    "action_failed": "action_errors",
+    "ticks_failed": "tick_errors",
+}
+
+
+def tallied(turn: Turn, before: State, after: State) -> Mapping[str, float]:
+    added = [(COUNTED[r.code], r.numbers.get("count", 1)) for r in turn.trail.reasons if r.code in COUNTED]
+    for reason in turn.trail.reasons:
+        if reason.code == "drain_deadline":
+            added.append(("requests_cut", reason.numbers.get("cut", 0)))
+    for replica in after.gone:
+        if replica.since == turn.now and replica.drain and before.ticked_at != turn.now:
+            added += [("stops", 1), ("drain_seconds", turn.now - replica.drain.started_at)]
+    if after.boots_s is not before.boots_s:
+        serving = {replica.id for replica in after.replicas if replica.phase is Phase.SERVING}
+        for replica in before.replicas:
+            if replica.requested_at is not None and replica.id in serving:
+                added += [("boots", 1), ("boot_seconds", turn.now - replica.requested_at)]
+    tally = dict(before.tally)
+    for name, amount in added:
+        tally[name] = tally.get(name, 0) + amount
+    return tally

@@ -1,0 +1,189 @@
+"""Fold in the facts that arrived since the last commit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from trimtab.model.facts import (
+    ActionFailed,
+    CallOffSettled,
+    DrainDied,
+    DrainEnded,
+    Fact,
+    Launched,
+    LaunchRefused,
+    Notice,
+    Steered,
+    TickFailed,
+    Woken,
+)
+from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Launch, Machine, Refusal
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import after_launch, with_failure
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.notices import heed
+
+
+def fold_facts(turn: Turn, state: State) -> State:
+    facts = turn.observation.facts
+    if not facts and not state.folded:
+        return state
+    for name in sorted(facts.keys() - set(state.folded), key=lambda name: (facts[name].at, name)):
+        state = _fold(turn, state, facts[name])
+    return replace(state, folded=tuple(sorted(facts)))
+
+
+def _fold(turn: Turn, state: State, fact: Fact) -> State:
+    folds: dict[type, Callable[[Turn, State, Any], State]] = {
+        Launched: _launched,
+        LaunchRefused: _refused,
+        DrainEnded: _drain_ended,
+        DrainDied: _drain_died,
+        CallOffSettled: _call_off_settled,
+        Steered: _steered,
+        Notice: heed,
+        Woken: _woken,
+        ActionFailed: _action_failed,
+        TickFailed: _tick_failed,
+    }
+    return folds[type(fact)](turn, state, fact)
+
+
+def _action_failed(turn: Turn, state: State, fact: ActionFailed) -> State:
+    text = " ".join(filter(None, (fact.action, fact.replica, f"failed: {fact.message}")))
+    turn.trail.note("lifecycle", "action_failed", text)
+    return _edit_drain(state, fact.replica, stop_error=fact.message) if fact.action == "stop" else state
+
+
+def _tick_failed(turn: Turn, state: State, fact: TickFailed) -> State:
+    turn.trail.note("lifecycle", "ticks_failed", f"an earlier tick failed: {fact.message}")
+    return state
+
+
+def _woken(turn: Turn, state: State, fact: Woken) -> State:
+    if state.sizing.target == 0:
+        turn.trail.note("lifecycle", "woken", f"woken by {fact.by}")
+    return replace(state, sizing=replace(state.sizing, active_at=turn.now))
+
+
+def _steered(turn: Turn, state: State, fact: Steered) -> State:
+    return replace(state, helm=replace(state.helm, confirmed=fact.count, protected=fact.protected))
+
+
+def _call_off_settled(turn: Turn, state: State, fact: CallOffSettled) -> State:
+    replica = _find(state, fact.replica)
+    if not (replica and replica.drain and replica.drain.started_at == fact.started_at):
+        return state
+    if not fact.won or replica.phase is not Phase.DRAINING:
+        return _edit_drain(
+            state, fact.replica, recalled=False, stopping_since=replica.drain.stopping_since or fact.at
+        )
+    turn.trail.note("lifecycle", "called_back", f"{fact.replica} is back in service")
+    back = replica.to(Phase.SERVING, turn.now, drain=None, cause="", returning=bool(turn.group))
+    return replace(state, replicas=tuple(back if each is replica else each for each in state.replicas))
+
+
+def _launched(turn: Turn, state: State, fact: Launched) -> State:
+    launch = _open_launch(state, fact.token)
+    if launch is None:
+        return state
+    state = close_launch(bind_machines(turn, state, fact.machines), launch)
+    if len(fact.machines) >= launch.count:
+        return replace(state, setbacks=after_launch(state.setbacks, launch, fact.at))
+    message = f"{len(fact.machines)} of {launch.count} were granted"
+    turn.trail.note(
+        "lifecycle", "launch_partial", f"{message} in {launch.subnet}", granted=len(fact.machines)
+    )
+    setbacks = with_failure(
+        state.setbacks, Refusal.CAPACITY, launch.offer, launch.subnet, "PartialLaunch", message, fact.at
+    )
+    return replace(state, setbacks=setbacks)
+
+
+def _refused(turn: Turn, state: State, fact: LaunchRefused) -> State:
+    launch = _open_launch(state, fact.token)
+    if launch is None:
+        return state
+    text = f"{launch.count} refused in {launch.subnet} ({fact.refusal}): {fact.code}: {fact.message}"
+    turn.trail.note("lifecycle", f"launch_refused_{fact.refusal}", text, count=launch.count)
+    setbacks = with_failure(
+        state.setbacks, fact.refusal, launch.offer, launch.subnet, fact.code, fact.message, fact.at
+    )
+    state = replace(state, setbacks=setbacks)
+    if launch.refusals >= launch.attempt:
+        return close_launch(state, launch)
+    # Another attempt may yet succeed. Moving to another zone before it is settled could launch twice.
+    waiting = replace(launch, refusals=launch.refusals + 1, refused_at=launch.refused_at or turn.now)
+    return replace(state, launches=tuple(waiting if each is launch else each for each in state.launches))
+
+
+def _drain_ended(turn: Turn, state: State, fact: DrainEnded) -> State:
+    replica = _find(state, fact.replica)
+    if not (replica and replica.drain) or replica.drain.cut is not None:
+        return state
+    if fact.cut == 0:
+        turn.trail.note("lifecycle", "drained", f"{fact.replica} drained with no request cut", cut=0)
+    elif fact.cut is None:
+        text = f"{fact.replica} reached its drain deadline with no reading, so requests may have been cut"
+        turn.trail.note("lifecycle", "drain_deadline", text)
+    else:
+        text = f"{fact.replica} reached its drain deadline, cutting {fact.cut} requests"
+        turn.trail.note("lifecycle", "drain_deadline", text, cut=fact.cut)
+    return _edit_drain(state, fact.replica, stopping_since=fact.at, cut=fact.cut, recalled=False)
+
+
+def _drain_died(turn: Turn, state: State, fact: DrainDied) -> State:
+    replica = _find(state, fact.replica)
+    drain = replica.drain if replica and replica.phase is Phase.DRAINING else None
+    if drain is None or drain.attempt != fact.attempt or drain.stopping_since is not None or drain.recalled:
+        return state
+    turn.trail.note("lifecycle", "drain_restarted", f"the drain of {fact.replica} died, and starts again")
+    return _edit_drain(state, fact.replica, attempt=fact.attempt + 1)
+
+
+def bind_machines(turn: Turn, state: State, machines: Sequence[Machine]) -> State:
+    """Give each new machine the place of a requested replica from the same launch."""
+    known = {replica.id for replica in (*state.replicas, *state.gone)}
+    unbound: dict[str, list[Machine]] = {}
+    for machine in machines:
+        if machine.id not in known:
+            unbound.setdefault(machine.token, []).append(machine)
+
+    def bound(replica: Replica) -> Replica:
+        if replica.phase is not Phase.REQUESTED or not unbound.get(replica.token):
+            return replica
+        machine = unbound[replica.token].pop()
+        zone = machine.zone or replica.zone
+        return replica.to(
+            Phase.STARTING, turn.now, id=machine.id, address=machine.address, zone=zone, token=""
+        )
+
+    return replace(state, replicas=tuple(map(bound, state.replicas)))
+
+
+def close_launch(state: State, launch: Launch) -> State:
+    """Forget a launch, and those of its replicas that never got a machine."""
+    return replace(
+        state,
+        launches=tuple(other for other in state.launches if other.token != launch.token),
+        replicas=tuple(replica for replica in state.replicas if replica.token != launch.token),
+    )
+
+
+def _open_launch(state: State, token: str) -> Launch | None:
+    return next((launch for launch in state.launches if launch.token == token), None)
+
+
+def _find(state: State, replica_id: str) -> Replica | None:
+    return next((replica for replica in (*state.replicas, *state.gone) if replica.id == replica_id), None)
+
+
+def _edit_drain(state: State, replica_id: str, **changes: Any) -> State:
+    def edited(replica: Replica) -> Replica:
+        if replica.id != replica_id or replica.drain is None:
+            return replica
+        return replace(replica, drain=replace(replica.drain, **changes))
+
+    return replace(state, replicas=tuple(map(edited, state.replicas)), gone=tuple(map(edited, state.gone)))

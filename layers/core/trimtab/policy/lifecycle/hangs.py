@@ -1,0 +1,44 @@
+"""Find engines that hold requests and do no work on them. A hung engine still passes its health check."""
+
+from dataclasses import replace
+
+from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import UNREAD, Reading
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.context import Turn
+
+# Between two ticks closer than this, a working engine may well have counted nothing.
+SHORTEST_SPAN_S = 5
+
+
+def watch_progress(turn: Turn, state: State) -> State:
+    key = turn.fleet.in_flight[0].key if turn.fleet.in_flight else ""
+    before, after = state.meters.get(key), turn.observation.survey.readings.get(key)
+    if not before or not after or turn.now - (state.ticked_at or 0) < SHORTEST_SPAN_S:
+        return state
+    replicas = tuple(
+        [_watched(turn, r, before.get(r.id, UNREAD), after.get(r.id, UNREAD)) for r in state.replicas]
+    )
+    flat = [replica.id for replica in replicas if replica.flat_since and replica.phase is Phase.SERVING]
+    turn.trail.note_replicas("lifecycle", "stalled", "holding requests with no progress", flat)
+    return replace(state, replicas=replicas)
+
+
+def _watched(turn: Turn, replica: Replica, old: Reading, new: Reading) -> Replica:
+    if new.progress is None or old.progress is None:  # unheard is not hung, and not recovered either
+        return (
+            replace(replica, flat_since=None)
+            if replica.flat_since and replica.phase is Phase.SERVING
+            else replica
+        )
+    # Once it is out of routing its callers give up, so being empty is no sign of recovery.
+    suspect = bool(new.value) or (replica.phase is Phase.UNHEALTHY and replica.flat_since is not None)
+    flat = suspect and new.progress == old.progress and turn.fleet.health.hung_after > 0
+    if flat == (replica.flat_since is not None):
+        return replica
+    return replace(replica, flat_since=turn.now if flat else None)
+
+
+def is_hung(turn: Turn, replica: Replica) -> bool:
+    return replica.flat_since is not None and turn.now - replica.flat_since >= turn.fleet.health.hung_after

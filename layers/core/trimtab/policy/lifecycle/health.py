@@ -1,0 +1,155 @@
+"""Move replicas along on their health checks."""
+
+from dataclasses import replace
+
+from trimtab.model.config.units import format_duration
+from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Power, Refusal
+from trimtab.model.observation import UNREAD, Route, usable
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import after_boot, with_start_failure
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.hangs import is_hung
+
+BOOTS_KEPT = 9
+
+
+def check_health(turn: Turn, state: State) -> State:
+    healthy = turn.observation.survey.healthy
+    if problem := turn.observation.survey.problem:
+        turn.trail.note("lifecycle", "probe_failed", problem)
+    if all(
+        r.phase is Phase.SERVING and r.failing_since is None is r.flat_since and healthy.get(r.id)
+        for r in state.replicas
+    ):
+        return state
+    replicas = [_checked(turn, replica, healthy.get(replica.id)) for replica in state.replicas]
+    state = _record_starts(turn, state, replicas)
+    if not turn.hands_off:
+        replicas = _replace_unrecovered(turn, state, _take_out_failing(turn, replicas, state.count or 0))
+    return replace(state, replicas=tuple(replicas))
+
+
+def _checked(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
+    if replica.phase in (Phase.REQUESTED, Phase.DRAINING):
+        return replica
+    if is_hung(turn, replica):
+        return replace(replica, failing_since=replica.failing_since or replica.flat_since)
+    if passed and replica.phase is not Phase.SERVING:
+        return replica.to(
+            Phase.SERVING, turn.now, served=True, failing_since=None, requested_at=None, cause=""
+        )
+    if replica.phase is Phase.STARTING:
+        return _late(turn, replica, passed) if replica.overdue(turn.fleet, turn.now) else replica
+    if passed is None or passed == (replica.failing_since is None):
+        return replica
+    return replace(replica, failing_since=None if passed else turn.now)
+
+
+def _late(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
+    machines = turn.observation.listing.machines
+    if turn.hands_off:
+        return replica
+    if passed is None and any(m.id == replica.id and m.power is Power.RUNNING for m in machines):
+        return replica  # it is our probe that failed, which says nothing about the replica
+    cause = f"not healthy within the {format_duration(turn.fleet.startup_timeout)} start-up timeout"
+    if replica.served:
+        return replica.to(Phase.UNHEALTHY, turn.now, cause=cause, failing_since=turn.now)
+    return replica.to_draining(turn.fleet, turn.now, cause, failed=True)
+
+
+def _record_starts(turn: Turn, state: State, replicas: list[Replica]) -> State:
+    moved = [
+        (old, new) for old, new in zip(state.replicas, replicas, strict=True) if old.phase is not new.phase
+    ]
+    ready = [old for old, new in moved if old.phase is Phase.STARTING and new.phase is Phase.SERVING]
+    late = [new for _, new in moved if new.phase is Phase.DRAINING]
+    recovered = [old.id for old, _ in moved if old.phase is Phase.UNHEALTHY]
+    turn.trail.note_replicas("lifecycle", "serving", "now serving", [replica.id for replica in ready])
+    turn.trail.note_replicas("lifecycle", "recovered", "recovered", recovered)
+    turn.trail.note_replicas("lifecycle", "start_failed", "missed the start-up timeout", [r.id for r in late])
+
+    boots_s = [turn.now - replica.requested_at for replica in ready if replica.requested_at is not None]
+    setbacks = after_boot(state.setbacks, {r.offer for r in ready if r.requested_at is not None})
+    for replica in late:
+        setbacks = with_start_failure(setbacks, replica, "StartupTimeout", turn.now)
+    return replace(state, setbacks=setbacks, boots_s=(*state.boots_s, *boots_s)[-BOOTS_KEPT:])
+
+
+def _take_out_failing(turn: Turn, replicas: list[Replica], target: int) -> list[Replica]:
+    after_s = turn.fleet.health.unhealthy_after
+    established = [replica for replica in replicas if replica.phase in (Phase.SERVING, Phase.UNHEALTHY)]
+    failing = [replica for replica in established if replica.failing_since is not None]
+    due = [
+        replica.id
+        for replica in failing
+        if replica.phase is Phase.SERVING
+        and (turn.observation.survey.healthy.get(replica.id) is False or is_hung(turn, replica))
+        and turn.now - (replica.failing_since or 0) >= after_s
+    ]
+    if 2 * len(failing) > len(established):
+        overloaded = _overloaded(turn, len(established))
+        members = [replica for replica in replicas if replica.holds_place(turn.fleet, turn.now)]
+        # After the target fell, those written off may have no replacement coming, and would prove nothing.
+        unproven = len(members) >= target and all(replica.phase is Phase.SERVING for replica in members)
+        due = (
+            []
+            if overloaded
+            else _despite_doubt(turn, due, len(failing), members if unproven else established)
+        )
+    turn.trail.note_replicas("lifecycle", "unhealthy", "now unhealthy", due)
+    return [
+        r.to(Phase.UNHEALTHY, turn.now, cause=_complaint(turn, r)) if r.id in due else r for r in replicas
+    ]
+
+
+def _complaint(turn: Turn, replica: Replica) -> str:
+    if is_hung(turn, replica):
+        return f"hung: requests in flight and no progress for {format_duration(turn.fleet.health.hung_after)}"
+    return f"failed health checks for {format_duration(turn.fleet.health.unhealthy_after)}"
+
+
+def _overloaded(turn: Turn, established: int) -> bool:
+    """Replicas that fail because they are swamped need help. Taking any out would swamp the rest further."""
+    for signal in turn.fleet.signals:
+        total = turn.observation.totals.get(signal.source.key, UNREAD).value
+        limit = established * signal.per_replica * (1 + turn.fleet.scale_up.tolerance)
+        if total is not None and usable(total) and total > limit and established < turn.fleet.replicas.max:
+            text = f"most replicas fail their checks while {signal.key} shows overload, so all are kept"
+            turn.trail.note("lifecycle", "overloaded", text)
+            return True
+    return False
+
+
+def _despite_doubt(turn: Turn, due: list[str], failing: int, established: list[Replica]) -> list[str]:
+    """When most fail at once, the fault is likelier ours, such as a security group, than theirs.
+
+    Those that the router finds healthy stay. Up to half the fleet may go on the router's word, and one on ours
+    alone: if its replacement passes, our view is sound, and the rest follow.
+    """
+    routes = turn.observation.routes or {}
+    out = sum(replica.phase is Phase.UNHEALTHY for replica in established)
+    confirmed = [name for name in due if routes.get(name) is Route.UNHEALTHY]
+    hung = {replica.id for replica in established if is_hung(turn, replica)}  # which a router cannot see
+    unvouched = [name for name in due if routes.get(name) is not Route.HEALTHY or name in hung]
+    allowed = max(1, len(established) // 2) if confirmed else 1
+    text = f"{failing} of {len(established)} fail our health check at once, so we doubt our own view"
+    turn.trail.note("lifecycle", "doubt", text, failing=failing, confirmed=len(confirmed))
+    return (confirmed or unvouched)[: max(0, allowed - out)]
+
+
+def _replace_unrecovered(turn: Turn, state: State, replicas: list[Replica]) -> list[Replica]:
+    """An unrecovered replica is stopped only once another passes, so that a fleet is never wholly removed."""
+    healthy = turn.observation.survey.healthy
+    # A group's router finds a hung member healthy, so only a drain takes it out of routing.
+    urgent = turn.fleet.traffic.group_routes
+    unhealthy = [replica for replica in replicas if replica.phase is Phase.UNHEALTHY]
+    due = [r.id for r in unhealthy if r.overdue(turn.fleet, turn.now) or (urgent and is_hung(turn, r))]
+    if due and not any(r.phase is Phase.SERVING and healthy.get(r.id) for r in replicas):
+        # Unless it holds the quota that its replacement needs, and the router too finds it dead.
+        cramped = any(s.kind is Refusal.QUOTA for s in state.setbacks) and not any(r.drain for r in replicas)
+        routes = turn.observation.routes or {}
+        due = [name for name in due if cramped and routes.get(name) is Route.UNHEALTHY][:1]
+    turn.trail.note_replicas("lifecycle", "replaced", "did not recover", due)
+    return [r.to_draining(turn.fleet, turn.now, r.cause, failed=True) if r.id in due else r for r in replicas]

@@ -1,0 +1,210 @@
+"""Bring our records into line with the cloud's listing, which may be minutes behind."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from trimtab.model.config.offer import pool_of
+from trimtab.model.lifecycle import LISTING_LAG_S, Phase
+from trimtab.model.machine import Machine, Power
+from trimtab.model.observation import Route
+from trimtab.model.replica import UNNEEDED, Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import with_start_failure
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.facts import bind_machines, close_launch
+
+# Gone replicas are kept while a listing could still show them running, and the latest few for `status`.
+GONE_KEPT_S = 2 * LISTING_LAG_S
+GONE_KEPT_COUNT = 10
+LONGEST_TICK_S = 120
+LONGEST_POSTPONEMENT_S = 3600
+
+
+def reconcile(turn: Turn, state: State) -> State:
+    machines = {machine.id: machine for machine in turn.observation.listing.machines}
+    if state.launches:
+        state = _settle_launches(turn, bind_machines(turn, state, turn.observation.listing.machines))
+    state = _follow_machines(turn, _take_back_leavers(turn, state, machines), machines)
+    return _adopt(turn, _follow_routes(turn, state), machines)
+
+
+def _follow_routes(turn: Turn, state: State) -> State:
+    routes = turn.observation.routes
+    if routes is None or (
+        not any(r.drain for r in state.replicas) and not any(r.address for r in state.gone)
+    ):
+        return state
+    routed = {name for name, route in routes.items() if route is not Route.LEAVING}
+
+    def postponed(replica: Replica) -> Replica:
+        """A drain's time runs from when it leaves routing: until then it is still being given requests."""
+        drain = replica.drain
+        if drain is None or routes.get(replica.id) not in (Route.HEALTHY, Route.UNCHECKED):
+            return replica
+        postponed_s = min(turn.now - drain.started_at, LONGEST_POSTPONEMENT_S)
+        return replace(replica, drain=replace(drain, postponed_s=postponed_s))
+
+    # A dead replica's address is let go once it is out of routing, since it may pass to someone else.
+    gone = (
+        r if r.id in routed or not r.address or r.since == turn.now else replace(r, address="")
+        for r in state.gone
+    )
+    return replace(state, replicas=tuple(map(postponed, state.replicas)), gone=tuple(gone))
+
+
+def _settle_launches(turn: Turn, state: State) -> State:
+    waiting = {replica.token: replica for replica in state.replicas if replica.phase is Phase.REQUESTED}
+    for launch in state.launches:
+        unanswered = launch.refused_at is not None and turn.now - launch.refused_at > LONGEST_TICK_S
+        if launch.token not in waiting or unanswered:
+            state = close_launch(state, launch)
+        elif waiting[launch.token].overdue(turn.fleet, turn.now):
+            text = f"a launch of {launch.count} in {launch.subnet} got no answer, and is given up"
+            turn.trail.note("lifecycle", "launch_timed_out", text, count=launch.count)
+            state = close_launch(state, launch)
+    return state
+
+
+def _take_back_leavers(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
+    """One that a stale listing left out was written off. If we put it in standby, nothing else will stop it."""
+    if not (turn.group and turn.group.keeps_leavers):
+        return state
+    parked = {name for name, each in machines.items() if each.withdrawn and each.power is Power.RUNNING}
+    found = {r.id: r for r in state.gone if r.id in parked and _withdrawn_by_us(r) and not r.protected}
+    # The place of one that was on its way back has been filled since, so it drains afresh.
+    back = (
+        replace(r, phase=Phase.DRAINING)
+        if r.drain and not r.drain.recalled
+        else replace(r, phase=Phase.SERVING, returning=False).to_draining(turn.fleet, turn.now, UNNEEDED)
+        for r in found.values()
+    )
+    gone = tuple(replica for replica in state.gone if replica.id not in found)
+    return replace(state, replicas=(*state.replicas, *back), gone=gone) if found else state
+
+
+def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
+    kept: list[Replica] = []
+    gone: list[Replica] = []
+    setbacks = state.setbacks
+    for before in state.replicas:
+        if before.drain and _handed_back(turn, machines.get(before.id)):
+            continue  # to be adopted afresh
+        replica = (
+            before if before.phase is Phase.REQUESTED else _follow(turn, before, machines.get(before.id))
+        )
+        (gone if replica.phase is Phase.GONE else kept).append(replica)
+        if replica.failed and before.phase is not Phase.DRAINING:
+            turn.trail.note("lifecycle", "lost", f"{replica.id} was lost: {replica.cause}")
+            if not replica.served and not turn.group:
+                setbacks = with_start_failure(setbacks, replica, "MachineLost", turn.now)
+    turn.trail.note_replicas("lifecycle", "gone", "gone after draining", [r.id for r in gone if r.drain])
+    everyone = (*state.gone, *gone)
+    while len(everyone) > GONE_KEPT_COUNT and turn.now - everyone[0].since > GONE_KEPT_S:
+        everyone = everyone[1:]
+    return replace(state, replicas=tuple(kept), gone=everyone, setbacks=setbacks)
+
+
+def _handed_back(turn: Turn, machine: Machine | None) -> bool:
+    """A member inside a group that is no longer ours takes requests, so what its drain found no longer holds."""
+    return bool(turn.group and not turn.group.tagged and machine and _is_live(machine))
+
+
+def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
+    if turn.group and (machine is None or (machine.withdrawn and not _withdrawn_by_us(replica))):
+        return _left_group(turn, replica)
+    if machine is None:
+        if replica.missing_since is None:
+            return replace(replica, missing_since=turn.now)
+        overdue = turn.now - replica.missing_since > LISTING_LAG_S
+        return _to_gone(turn, replica, "AWS no longer lists it") if overdue else replica
+    address = machine.address or replica.address
+    if replica.missing_since is not None or (address, machine.port) != (replica.address, replica.port):
+        replica = replace(replica, missing_since=None, address=address, port=machine.port)
+    if replica.protected != (protected := _is_protected(turn, machine, replica.offer)):
+        drain = replica.drain
+        if protected and drain and drain.stopping_since is None:
+            drain = replace(drain, recalled=True)
+        replica = replace(replica, protected=protected, drain=drain)
+    if replica.returning and not machine.withdrawn:
+        replica = replace(replica, returning=False)
+    if machine.power is Power.TERMINATED:
+        return _to_gone(turn, replica, "something else terminated it")
+    stopped = machine.power is Power.STOPPED or (machine.withdrawn and not turn.group)
+    if stopped and replica.phase is not Phase.DRAINING and not turn.hands_off:
+        return replica.to_draining(turn.fleet, turn.now, "something else stopped it", failed=True)
+    return replica
+
+
+def _is_protected(turn: Turn, machine: Machine, offer: str) -> bool:
+    pool = turn.fleet.pools.get(pool_of(offer)) if turn.fleet.pools else None
+    return machine.protected or bool(pool and pool.protected)
+
+
+def _withdrawn_by_us(replica: Replica) -> bool:
+    return replica.drain is not None or replica.returning
+
+
+def _left_group(turn: Turn, replica: Replica) -> Replica:
+    """A group replaces its members at once, so this one cannot keep its place while we wait to be sure.
+
+    It is not ours to stop: someone may have put it in standby. If it comes back, it is adopted again.
+    """
+    stopped = replica.drain is not None and replica.drain.stopping_since is not None
+    return _to_gone(turn, replace(replica, missing_since=None if stopped else turn.now), "it left the group")
+
+
+def _to_gone(turn: Turn, replica: Replica, cause: str) -> Replica:
+    if replica.phase is Phase.DRAINING:
+        return replica.to(Phase.GONE, turn.now)
+    return replica.to(Phase.GONE, turn.now, cause=cause, failed=True)
+
+
+def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
+    strangers = machines.keys() - {replica.id for replica in state.replicas}
+    if strangers:
+        # One that we saw terminated cannot come back. One that only went missing can.
+        strangers -= {replica.id for replica in state.gone if replica.missing_since is None}
+    adopted = [name for name in sorted(strangers) if _is_live(machines[name])]
+    if strangers and turn.group and turn.group.keeps_leavers:
+        idle = [
+            name
+            for name in sorted(strangers)
+            if machines[name].withdrawn and machines[name].power is Power.RUNNING
+        ]
+        turn.trail.note_replicas(
+            "lifecycle", "standby", "in standby with no drain of ours, and left running", idle
+        )
+    if not adopted:
+        return state
+    turn.trail.note_replicas("lifecycle", "adopted", "joined the group" if turn.group else "adopted", adopted)
+    replicas = (*state.replicas, *(_adopted(turn, state, machines[name]) for name in adopted))
+    gone = tuple(replica for replica in state.gone if replica.id not in strangers)
+    return replace(state, replicas=replicas, gone=gone)
+
+
+def _is_live(machine: Machine) -> bool:
+    return machine.power in (Power.PENDING, Power.RUNNING) and not machine.withdrawn
+
+
+def _adopted(turn: Turn, state: State, machine: Machine) -> Replica:
+    route = (turn.observation.routes or {}).get(machine.id, Route.LEAVING)
+    group_routes = turn.fleet.traffic.group_routes  # such a group registers its members before they are ready
+    serving = route is Route.HEALTHY if group_routes else route is not Route.LEAVING
+    newborn = (
+        bool(turn.group)
+        and state.ticked_at is not None
+        and not serving
+        and not turn.observation.survey.healthy.get(machine.id)
+    )
+    return Replica(
+        machine.id,
+        Phase.SERVING if serving else Phase.STARTING,
+        turn.now,
+        machine.zone,
+        machine.address,
+        machine.port,
+        requested_at=state.ticked_at if newborn else None,
+        served=not newborn,
+        offer=machine.offer,
+        protected=_is_protected(turn, machine, machine.offer),
+    )

@@ -1,0 +1,128 @@
+"""Follow which version each replica is, and decide which version may be launched."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trimtab.model.config.offer import Offer, at_size, pool_of, size_of, unsized, version_of
+from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Refusal
+from trimtab.model.replica import Replica
+from trimtab.model.state import Rollout, State
+from trimtab.policy.capacity.catalog import capacity_of
+from trimtab.policy.context import Turn
+
+
+def follow_versions(turn: Turn, state: State) -> State:
+    rollout = _after_edit(turn, state)
+    replicas, keys = state.replicas, {offer.key for offer in rollout.offers}
+    if not keys.issuperset([replica.offer for replica in replicas]):
+        replicas = tuple(r if r.offer in keys else replace(r, offer=_home(turn, r.offer)) for r in replicas)
+        strangers = sorted({replica.offer for replica in replicas} - keys)
+        rollout = replace(rollout, older=(*rollout.older, *(_guessed(turn, key) for key in strangers)))
+    if rollout.older:
+        running = {replica.offer for replica in replicas}
+        rollout = replace(rollout, older=tuple(offer for offer in rollout.older if offer.key in running))
+    if rollout.previous and not rollout.halted:
+        rollout = _judged(turn, state, rollout)
+    if rollout is state.rollout and replicas is state.replicas:
+        return state
+    return replace(state, rollout=rollout, replicas=replicas)
+
+
+def _after_edit(turn: Turn, state: State) -> Rollout:
+    rollout, offers = state.rollout, turn.fleet.offers
+    if offers == rollout.current:
+        return rollout
+    keys, before = {offer.key for offer in offers}, {offer.key for offer in rollout.current}
+    if keys == before or not before:
+        return replace(rollout, current=offers, previous=_bounded_as(rollout.previous, offers))
+    # We fall back only on a version that has worked.
+    previous = rollout.current if rollout.proven and not rollout.halted else rollout.previous
+    fallen_back = keys <= {offer.key for offer in previous}
+    older = (*rollout.older, *rollout.previous, *rollout.current)
+    # A pool that was only renamed keeps its replicas: dropping its old name sends them to the new one.
+    renamed = {version_of(key) for key in keys}
+    older, previous = (
+        tuple({o.key: o for o in each if o.key in keys or version_of(o.key) not in renamed}.values())
+        for each in (older, previous)
+    )
+    changed = any(unsized(offer.key)[0] not in keys for offer in (*older, *previous))
+    if changed:
+        turn.trail.note(
+            "rollout", "rollout_started", f"what is launched has changed, to {', '.join(sorted(keys))}"
+        )
+    settled = fallen_back or not changed
+    return Rollout(
+        offers,
+        () if settled else _bounded_as(previous, offers),
+        older,
+        turn.now,
+        proven=settled,
+        switched=settled,
+    )
+
+
+def _bounded_as(old: Sequence[Offer], current: Sequence[Offer]) -> tuple[Offer, ...]:
+    """A pool's bounds are today's, whichever of its versions is launched."""
+    today = {offer.pool: offer for offer in current}
+    return tuple(
+        replace(o, min=today[o.pool].min, max=today[o.pool].max) if o.pool in today else o for o in old
+    )
+
+
+def _home(turn: Turn, key: str) -> str:
+    """A machine with no tag of ours is taken for the weakest current kind, and is not replaced."""
+    offers = turn.fleet.offers
+    if not key:
+        return min(offers, key=lambda offer: capacity_of(turn.fleet, offer)).key
+    if any(offer.key == key for offer in offers):
+        return key
+    return next((offer.key for offer in offers if version_of(offer.key) == version_of(key)), key)
+
+
+def _guessed(turn: Turn, key: str) -> Offer:
+    """An old version whose record was lost is taken to be like its pool today."""
+    offers = turn.fleet.offers
+    base, size = unsized(key)
+    if size and (same := [offer for offer in offers if offer.key == base and all(size_of(offer))]):
+        return at_size(same[0], size)
+    like = [offer for offer in offers if offer.pool == pool_of(key)] or offers
+    return replace(min(like, key=lambda offer: capacity_of(turn.fleet, offer)), key=key, settings=None)
+
+
+def _judged(turn: Turn, state: State, rollout: Rollout) -> Rollout:
+    fresh = rollout.fresh
+    faults = [s for s in state.setbacks if s.offer in fresh and s.kind in ("start", Refusal.INVALID)]
+    old_ones = any(replica.offer not in fresh for replica in state.replicas)
+    if (old_ones or not rollout.proven) and sum(s.count for s in faults) >= turn.fleet.rollout.max_failures:
+        why = f"{sum(s.count for s in faults)} starts failed: {faults[-1].message}"
+        turn.trail.note("rollout", "rollout_halted", f"the new version is halted, since {why}")
+        return replace(rollout, halted=why)
+    if not rollout.proven and any(r.offer in fresh and r.phase is Phase.SERVING for r in state.replicas):
+        return replace(rollout, proven=True)
+    # A changed pool that is not in use would never prove itself, and its old version must not come back.
+    unused = not any(r.offer in fresh for r in state.replicas) and any(r.served for r in state.replicas)
+    if (rollout.proven or unused) and not outdated(rollout, state.replicas):
+        turn.trail.note("rollout", "rollout_done", "every replica is of the new version")
+        return replace(rollout, previous=(), proven=True, switched=True)
+    return rollout
+
+
+def outdated(rollout: Rollout, replicas: Sequence[Replica]) -> list[Replica]:
+    if not rollout.previous and not rollout.older:
+        return []
+    current = {offer.key for offer in rollout.current}
+    return [
+        replica for replica in replicas if unsized(replica.offer)[0] not in current and not replica.protected
+    ]
+
+
+def with_offers(state: State, offers: Sequence[Offer]) -> State:
+    """Make further sizes of the current pools known. Each is kept for as long as it has replicas."""
+    known = {offer.key for offer in state.rollout.offers}
+    new = {offer.key: offer for offer in offers if offer.key not in known}
+    return (
+        replace(state, rollout=replace(state.rollout, older=(*state.rollout.older, *new.values())))
+        if new
+        else state
+    )

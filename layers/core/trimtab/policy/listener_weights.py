@@ -1,0 +1,43 @@
+"""Listener weights that follow each pool's serving capacity."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from trimtab.model.config.offer import pool_of
+from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import Route
+from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.context import Turn
+
+HEAVIEST = 999  # that a listener takes
+
+
+def weights_for(turn: Turn, state: State, catalog: Catalog) -> Mapping[str, int] | None:
+    """By pool. None leaves them as they are: with nothing serving, no choice is better than another."""
+    routes = turn.observation.routes
+    if not turn.fleet.traffic.listener_rule or routes is None:
+        return None
+    capacity: Counter[str] = Counter()
+    serving = [
+        replica for replica in state.replicas if replica.phase is Phase.SERVING and not replica.held_back
+    ]
+    # A balancer answers 503 for a weighted group that is empty, so a replica counts once it is registered.
+    routed = [replica for replica in serving if routes.get(replica.id, Route.LEAVING) is not Route.LEAVING]
+    for replica in routed or serving:
+        capacity[pool_of(replica.offer)] += catalog.true_sizes[replica.offer]
+    most = max(capacity.values(), default=0)
+    if not most:
+        return None
+    factor = min(1.0, HEAVIEST / most)
+    return {
+        pool: max(1, round(capacity[pool] * factor)) if capacity[pool] else 0 for pool in turn.fleet.pools
+    }
+
+
+def awaiting_zero(turn: Turn, weights: Mapping[str, int] | None) -> set[str]:
+    """Pools whose last replicas must stay registered, because the listener still sends them a share."""
+    seen = turn.observation.weights
+    return {
+        pool for pool, weight in (weights or {}).items() if not weight and (seen is None or seen.get(pool))
+    }

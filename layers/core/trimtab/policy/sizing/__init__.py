@@ -1,0 +1,1 @@
+"""Stage 2: how much capacity is needed. It turns readings into a target."""

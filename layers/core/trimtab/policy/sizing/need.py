@@ -1,0 +1,113 @@
+"""How many replicas one signal asks for."""
+
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.signals import Signal
+from trimtab.model.frozen import frozen
+from trimtab.model.observation import Reading, usable
+from trimtab.policy.capacity.exact import exact
+from trimtab.policy.capacity.unit import Scale
+from trimtab.policy.reasons import Trail, figure, some
+from trimtab.policy.sizing.inputs import View
+
+# Modal Flash takes a silent replica to be this far past the point of growth.
+OVERLOAD = Fraction(3, 2)
+
+
+@frozen
+class Need:
+    wanted: int
+    evidenced: int  # the same, as far as what was heard bears it out
+    failed: bool = False  # too little was heard to shrink on
+    silent: bool = False
+    active: bool = False  # there is any load at all
+
+
+def need_from_replicas(fleet: Fleet, signal: Signal, view: View, held: int, trail: Trail) -> Need:
+    """`held` is the current count without the buffer."""
+    readings = view.readings[signal.source.key]
+    values = [
+        # What is stuck on a hung engine says nothing about demand.
+        min(value, signal.per_replica) if name in view.stalled else value
+        for name, reading in readings.items()
+        if (value := reading.value) is not None and usable(value)
+    ]
+    silent, total = len(readings) - len(values), math.fsum(values)
+    per_unit = view.scale.per_unit(signal)
+    load = exact(total) / per_unit
+    unheard = (
+        sum(view.sizes.get(name, 1) for name, r in readings.items() if not usable(r.value)) if silent else 0
+    )
+
+    # With a buffer or a surge, a fleet on target runs its replicas below the target. Judging a silent one at that
+    # same share keeps silence from looking like growth: 12 silent replicas with a buffer of 2 carry 10, not 12.
+    share = Fraction(held, max(view.current, held, sum(view.sizes.values()) or view.serving)) if silent else 0
+    margin = 1 + exact(fleet.scale_up.tolerance)
+    # The callers on a draining replica come back to the others, so they hold off a shrink. They start no growth.
+    leaving = view.leaving.get(signal.source.key, 0.0)
+    if load + unheard * share > held * margin:
+        wanted = evidenced = math.ceil(load + unheard)
+    else:
+        wanted = evidenced = _shrunk(fleet, load + exact(leaving) / per_unit + unheard + view.coming, held)
+    if silent and fleet.silent_replicas == "overloaded":
+        feared = load + unheard * OVERLOAD * margin
+        wanted = math.ceil(feared) if feared > held * margin else wanted
+
+    if values:
+        why = _why_not_the_quotient(load, evidenced, held, unheard + view.coming, leaving)
+        _note_load(signal, view.scale, total, f" on {len(values)} serving", evidenced, why, trail)
+    if silent:
+        note_silent(signal, readings, trail)
+    if silent > len(values):
+        # So few were heard that growth would rest on the guesses, and each new silent replica would add one.
+        evidenced = min(evidenced, max(held, math.ceil(load)))
+    flow = view.flows.get(signal.source.key)
+    active = total > 0 or bool(flow and flow.arrived)  # short requests can come and go between two scrapes
+    return Need(
+        wanted, evidenced, failed=silent > len(values) or not values, silent=silent > 0, active=active
+    )
+
+
+def need_from_total(
+    fleet: Fleet, signal: Signal, scale: Scale, total: Reading, held: int, trail: Trail
+) -> Need:
+    if total.value is None or not usable(total.value):
+        trail.note("demand", "silent", f"{signal.key} is unknown: {total.problem or total.value}")
+        return Need(held, held, failed=True)
+    load = exact(total.value) / scale.per_unit(signal)
+    grows = load > held * (1 + exact(fleet.scale_up.tolerance))
+    wanted = math.ceil(load) if grows else _shrunk(fleet, load, held)
+    _note_load(signal, scale, total.value, "", wanted, _why_not_the_quotient(load, wanted, held, 0), trail)
+    return Need(wanted, wanted, active=total.value > 0)
+
+
+def note_silent(signal: Signal, readings: Mapping[str, Reading], trail: Trail) -> None:
+    unknown = [f"{name} ({r.problem or r.value})" for name, r in readings.items() if not usable(r.value)]
+    text = f"{signal.key} is unknown on {len(unknown)} of {len(readings)}: {some(unknown)}"
+    trail.note("demand", "silent", text, silent=len(unknown), serving=len(readings))
+
+
+def _note_load(
+    signal: Signal, scale: Scale, total: float, where: str, wanted: int, why: str, trail: Trail
+) -> None:
+    text = f"{signal.key} reads {figure(total)}{where}, which {scale.wants(signal, wanted)}{why}"
+    trail.note("demand", "load", text, load=total, target=signal.per_replica, wanted=wanted)
+
+
+def _shrunk(fleet: Fleet, load: Fraction, held: int) -> int:
+    if load < held * (1 - exact(fleet.scale_down.tolerance)):
+        return max(1, math.ceil(load))
+    return held
+
+
+def _why_not_the_quotient(load: Fraction, wanted: int, held: int, unheard: int, leaving: float = 0) -> str:
+    if wanted == max(1, math.ceil(load)):
+        return ""
+    if unheard and wanted > load:
+        return ", counting the starting and the silent as on target"
+    if leaving and wanted > load:
+        return f", counting {figure(leaving)} more on draining replicas"
+    return " (within tolerance)" if wanted == held else ""

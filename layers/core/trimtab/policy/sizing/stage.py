@@ -1,0 +1,173 @@
+"""From readings to a target: demand, windows, rate limits, zero, buffer, bounds."""
+
+from trimtab.model.config.fleet import MOST_REPLICAS, Fleet
+from trimtab.model.config.units import format_duration
+from trimtab.model.frozen import frozen
+from trimtab.model.learned import Learned
+from trimtab.model.observation import UNREAD
+from trimtab.model.state import Arrivals, History, Sizing
+from trimtab.policy.reasons import Trail
+from trimtab.policy.sizing.bounds import bound, without_buffer
+from trimtab.policy.sizing.inputs import View
+from trimtab.policy.sizing.need import Need, need_from_replicas, need_from_total
+from trimtab.policy.sizing.objective.need import need_from_objective
+from trimtab.policy.sizing.rate_limits import limit_rate, with_change
+from trimtab.policy.sizing.throughput import request_rate
+from trimtab.policy.sizing.windows import remember, stabilise
+from trimtab.policy.sizing.zero import is_idle, last_active, refusals, sleep
+
+
+@frozen
+class Sized:
+    wanted: int
+    target: int
+    memory: Sizing
+    need: int = 0  # the target before the buffer and the upper bounds
+    least: int = 0  # replicas
+    most: int = MOST_REPLICAS
+
+
+def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
+    # Every stage works without the buffer, which is added once, at the end.
+    buffer = fleet.replicas.buffer * view.scale.spare
+    held = without_buffer(view.current, buffer if memory.target is None else memory.buffer)
+    needs, arrivals, learned = _needs(fleet, memory, view, held, trail)
+    wanted = max(need.wanted for need in needs)
+    failed = view.ailing or any(need.failed for need in needs)
+    blind = _is_blind(fleet, view, needs, trail)
+    active_at = last_active(fleet, memory, view, needs)
+
+    count, ceiling = _cap_silence(needs, wanted, memory.silence_ceiling, trail)
+    if view.ailing and count < held:
+        trail.note("demand", "ailing", "most replicas fail their health check, so nothing shrinks")
+    count = max(count, held) if failed else count
+    history = remember(fleet, memory.history, view.now, count, held, sighted=not failed)
+    if view.current:  # growth from zero has no time to lose
+        count = _wait_out_windows(fleet, view, history, count, held, trail)
+    count = _limit_rate(fleet, memory, view, count, held, trail)
+    if count <= view.scale.smallest and is_idle(fleet, active_at, view.now):
+        wanted = count = sleep(fleet, view, trail)
+    elif not view.current:
+        trail.note("stabilise", "from_zero", f"starting {view.scale.say(count)} from zero", after=count)
+    target, least = bound(fleet, view, count, trail)
+
+    change = 0 if memory.target is None and not view.current else target - _last_target(memory, view)
+    changes = with_change(fleet, memory.changes, view.now, change)
+    blind_since = (view.now if memory.blind_since is None else memory.blind_since) if blind else None
+    memory = Sizing(
+        target=target,
+        wanted=wanted,
+        history=history,
+        changes=changes,
+        silence_ceiling=ceiling,
+        blind_since=blind_since,
+        active_at=active_at,
+        arrivals=arrivals,
+        refusals=refusals(fleet, view),
+        buffer=buffer,
+        unit=view.scale.unit,
+        mixed=view.scale.mixed,
+        learned=learned,
+    )
+    return Sized(
+        wanted,
+        target,
+        memory,
+        max(count, least * view.scale.smallest),
+        least,
+        least if view.overrides.pin and view.scale.mixed else fleet.replicas.max,
+    )
+
+
+def _needs(
+    fleet: Fleet, memory: Sizing, view: View, held: int, trail: Trail
+) -> tuple[list[Need], dict[str, Arrivals], dict[str, Learned]]:
+    """Each signal's need, and what the signals have to remember."""
+    needs, arrivals = [], {}
+    learned: dict[str, Learned] = {}
+    for signal in fleet.signals:
+        key = signal.source.key
+        if signal.objective:
+            need, lesson = need_from_objective(
+                fleet, signal, signal.objective, view, held, memory.learned.get(key), trail
+            )
+            learned |= {key: lesson} if lesson else {}
+        elif not signal.scrape:
+            need = need_from_total(fleet, signal, view.scale, view.totals.get(key, UNREAD), held, trail)
+        elif signal.target_rate:
+            rate, arrivals[key] = request_rate(
+                signal, memory.arrivals.get(key, ()), view.flows.get(key), view.now
+            )
+            need = need_from_total(fleet, signal, view.scale, rate, held, trail)
+        else:
+            need = need_from_replicas(fleet, signal, view, held, trail)
+        needs.append(need)
+    return needs, arrivals, learned
+
+
+def _last_target(memory: Sizing, view: View) -> int:
+    return view.current if memory.target is None else memory.target
+
+
+def _cap_silence(needs: list[Need], wanted: int, ceiling: int | None, trail: Trail) -> tuple[int, int | None]:
+    """Guesses about silent replicas buy one step. Fed back each tick, they would grow the fleet for ever."""
+    if not any(need.silent for need in needs):
+        return wanted, None
+    evidenced = max(need.evidenced for need in needs)
+    if wanted <= evidenced:
+        return wanted, ceiling
+    ceiling = wanted if ceiling is None else ceiling
+    count = max(evidenced, min(wanted, ceiling))
+    text = f"guesses about silent replicas count for up to {ceiling} until readings return"
+    trail.note("demand", "silence_step", text, ceiling=ceiling)
+    return count, ceiling
+
+
+def _is_blind(fleet: Fleet, view: View, needs: list[Need], trail: Trail) -> bool:
+    """With none serving there is nothing to hear, unless we are waiting for a signal to wake the fleet."""
+    failed = [signal for signal, need in zip(fleet.signals, needs, strict=True) if need.failed]
+    if not view.serving:
+        listening = not view.current and not fleet.zero.wake_on
+        failed = [signal for signal in failed if listening and signal.can_wake]
+        if view.current:
+            trail.note("demand", "none_serving", "no replica is serving yet")
+    if failed:
+        trail.note(
+            "demand", "blind", f"blind on {', '.join(signal.key for signal in failed)}, so nothing shrinks"
+        )
+    return bool(failed)
+
+
+def _wait_out_windows(fleet: Fleet, view: View, history: History, count: int, held: int, trail: Trail) -> int:
+    stable = stabilise(history, held, fleet.scale_up.window, fleet.scale_down.window)
+    if stable > count:
+        text = f"the {format_duration(fleet.scale_down.window)} down window holds {view.scale.say(stable)}"
+        trail.note("stabilise", "down_window", text, before=count, after=stable)
+    elif stable < count:
+        text = f"the {format_duration(fleet.scale_up.window)} up window holds {view.scale.say(stable)}"
+        trail.note("stabilise", "up_window", text, before=count, after=stable)
+    return stable
+
+
+def _limit_rate(fleet: Fleet, memory: Sizing, view: View, count: int, held: int, trail: Trail) -> int:
+    if count == held:
+        return count
+    # Counted from our own last target: undoing someone else's change is not a step of ours.
+    ours = held if memory.target is None else without_buffer(memory.target, memory.buffer)
+    if count > held:
+        limited = limit_rate(
+            fleet.scale_up, memory.changes, view.now, min(count, max(held, ours)), count, view.scale.largest
+        )
+    else:
+        limited = limit_rate(
+            fleet.scale_down, memory.changes, view.now, max(count, min(held, ours)), count, view.scale.largest
+        )
+    if limited != count:
+        trail.note(
+            "stabilise",
+            "rate_limit",
+            f"the rate limit allows {view.scale.say(limited)}",
+            before=count,
+            after=limited,
+        )
+    return limited

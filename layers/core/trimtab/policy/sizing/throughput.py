@@ -1,0 +1,68 @@
+"""Requests that came and went between two ticks, from counters that reset on replicas that come and go."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from trimtab.model.config.signals import Signal
+from trimtab.model.observation import UNREAD, Reading, usable
+from trimtab.model.state import Arrivals
+
+# An average over a longer gap says little about now.
+LONGEST_SPAN_S = 300
+
+
+class Flow(NamedTuple):
+    elapsed_s: float
+    arrived: float
+    finished: float
+
+
+def measure_flow(
+    before: Mapping[str, Reading],
+    after: Mapping[str, Reading],
+    serving: Sequence[str],
+    elapsed_s: float,
+    counter: bool = False,
+) -> Flow | None:
+    """Each replica is compared with itself alone. Serving ones that were not heard count as average.
+
+    With `counter`, the values count requests; otherwise they are requests in flight, beside a count of the finished.
+    """
+    if not 0 < elapsed_s <= LONGEST_SPAN_S:
+        return None
+    step = _counter_step if counter else _requests_step
+    steps = {name: found for name, new in after.items() if (found := step(before.get(name, UNREAD), new))}
+    heard = sum(name in steps for name in serving)
+    if not heard or 2 * heard < len(serving):
+        return None
+    scale = len(serving) / heard
+    arrived, finished = map(sum, zip(*steps.values(), strict=True))
+    return Flow(elapsed_s, max(0.0, arrived * scale), finished * scale)
+
+
+def _counter_step(old: Reading, new: Reading) -> tuple[float, float] | None:
+    if old.value is None or new.value is None or not (usable(old.value) and usable(new.value)):
+        return None
+    # A fall may be a restart, or one of several summed series vanishing. Only "unknown" is right for both.
+    return (new.value - old.value,) * 2 if new.value >= old.value else None
+
+
+def _requests_step(old: Reading, new: Reading) -> tuple[float, float] | None:
+    """Arrivals are what finished plus the growth in load, so a saturated replica does not hide them."""
+    if old.finished is None or new.finished is None or old.value is None or new.value is None:
+        return None
+    finished = new.finished - old.finished
+    if not (usable(finished) and usable(old.value) and usable(new.value)):
+        return None
+    return finished + new.value - old.value, finished
+
+
+def request_rate(
+    signal: Signal, arrivals: Arrivals, flow: Flow | None, now: float
+) -> tuple[Reading, Arrivals]:
+    """Requests per second over the signal's window, and the samples to keep."""
+    kept = tuple(sample for sample in arrivals if 0 <= now - sample[0] < signal.window)
+    if flow is None:
+        return Reading(None, "a rate needs two readings in a row from at least half the replicas"), kept
+    kept = (*kept, (now, flow.arrived, flow.elapsed_s))
+    return Reading(sum(sample[1] for sample in kept) / sum(sample[2] for sample in kept)), kept

@@ -1,0 +1,48 @@
+"""Stabilisation: grow to the least that the up window wanted, shrink to the most that the down window did."""
+
+from trimtab.model.config.fleet import LONGEST_WINDOW_S, Fleet
+from trimtab.model.state import History, Points
+
+# Two ticks this many intervals apart still count as an unbroken watch.
+LONGEST_GAP_INTERVALS = 4
+
+
+def remember(
+    fleet: Fleet, history: History | None, now: float, wanted: int, held: int, sighted: bool
+) -> History:
+    """Add this tick. The down window runs only while we watch: unseen time moves its entries along."""
+    if history is None:
+        # With no past, the fleet's own size is the best evidence of what was wanted.
+        seed = ((now, held),)
+        history = History(at=now, sighted_at=now, highs=seed, lows=seed if fleet.scale_up.window else ())
+    longest_gap_s = LONGEST_GAP_INTERVALS * fleet.interval
+    elapsed_s = max(0.0, now - history.at)
+    watched = sighted and history.sighted_at == history.at
+    unseen_s = max(0.0, elapsed_s - longest_gap_s) if watched else elapsed_s
+    highs = tuple((at + unseen_s, count) for at, count in history.highs) if unseen_s else history.highs
+
+    stale = now - history.sighted_at > max(fleet.scale_down.window, longest_gap_s)
+    if stale:
+        highs = with_high(highs, now, held)
+    if sighted or wanted > held:
+        highs = with_high(highs, now, wanted)
+    return History(now, now if sighted else history.sighted_at, highs, with_low(history.lows, now, wanted))
+
+
+def with_high(highs: Points, now: float, count: int) -> Points:
+    oldest = now - LONGEST_WINDOW_S
+    return (*[point for point in highs if point[1] > count and point[0] >= oldest], (now, count))
+
+
+def with_low(lows: Points, now: float, count: int) -> Points:
+    oldest = now - LONGEST_WINDOW_S
+    return (*[point for point in lows if point[1] < count and point[0] >= oldest], (now, count))
+
+
+def stabilise(history: History, held: int, up_window_s: float, down_window_s: float) -> int:
+    """An entry exactly one window old is inside it."""
+    up_from, down_from = history.at - up_window_s, history.at - down_window_s
+    least = min([count for at, count in history.lows if at >= up_from], default=held)
+    if least > held:
+        return least
+    return min(held, max([count for at, count in history.highs if at >= down_from], default=held))

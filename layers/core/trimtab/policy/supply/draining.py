@@ -1,0 +1,134 @@
+"""Choose which replicas go, and which come back."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from enum import IntEnum
+
+from trimtab.model.config.offer import pool_of
+from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import usable
+from trimtab.model.replica import UNNEEDED, Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.context import Turn
+
+
+class Status(IntEnum):
+    """In the order in which replicas go."""
+
+    REQUESTED = 0
+    STARTING = 1
+    UNHEALTHY = 2
+    FAILING = 3
+    SILENT = 4
+    WELL = 5
+
+
+def drain(turn: Turn, state: State, victims: Sequence[Replica], cause: str) -> State:
+    # A launch cannot be taken back, so a requested victim is chosen again once it has a machine.
+    names = [replica.id for replica in victims if replica.phase is not Phase.REQUESTED]
+    turn.trail.note_replicas("victims", "drain", "draining", names)
+    chosen = set(names)
+    replicas = tuple(
+        r.to_draining(turn.fleet, turn.now, cause) if r.id in chosen else r for r in state.replicas
+    )
+    return replace(state, replicas=replicas)
+
+
+def recallable(turn: Turn, state: State, most: int) -> list[Replica]:
+    """Drains that could still be called off, the latest first, as far as there is room."""
+    if turn.group and not turn.group.keeps_leavers and turn.fleet.traffic.group_routes:
+        return []  # such a service stops a task that it has let go
+    healthy = turn.observation.survey.healthy
+    fit = [
+        replica
+        for replica in state.replicas
+        if replica.drain and not replica.drain.recalled and replica.drain.stopping_since is None
+        if replica.cause == UNNEEDED and replica.served and healthy.get(replica.id) and not replica.at_risk
+    ]
+    members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+    room = Counter({name: pool.max for name, pool in turn.fleet.pools.items() if pool.max is not None})
+    bounded, chosen = set(room), []
+    room.subtract(pool_of(replica.offer) for replica in members)
+    for replica in sorted(fit, key=lambda replica: -replica.since):
+        if (pool := pool_of(replica.offer)) not in bounded or room[pool] > 0:
+            room[pool] -= 1
+            chosen.append(replica)
+    return chosen[: max(0, most - len(members))]
+
+
+def call_back(turn: Turn, state: State, names: Sequence[str]) -> State:
+    turn.trail.note_replicas("victims", "call_off", "load is back, so calling off the drain of", names)
+    replicas = (
+        replace(r, drain=replace(r.drain, recalled=True)) if r.drain and r.id in names else r
+        for r in state.replicas
+    )
+    return replace(state, replicas=tuple(replicas)) if names else state
+
+
+def recall(turn: Turn, state: State, catalog: Catalog, lacking: int, most: int) -> State:
+    """Call off drains before anything is launched."""
+    chosen = []
+    for replica in recallable(turn, state, most) if lacking > 0 else ():
+        if lacking > 0:
+            chosen.append(replica.id)
+            lacking -= catalog.sizes[replica.offer]
+    return call_back(turn, state, chosen)
+
+
+def pick_victims(
+    turn: Turn,
+    catalog: Catalog,
+    members: Sequence[Replica],
+    about: int,
+    take: Callable[[Replica, Sequence[Replica]], bool],
+) -> list[Replica]:
+    """Offer each in turn to `take`, with those taken so far; `about` so many are expected to go.
+
+    The order is by status, then worst cost for capacity, oldest version, fullest zone, least load, and newest.
+    """
+    members = [replica for replica in members if replica.drain is None and not replica.protected]
+    ranks = {replica.id: (_load(turn, replica), -replica.since, replica.id) for replica in members}
+    # Silent replicas go last, as their drains cannot tell when they are idle; but left in the majority they
+    # would blind the fleet.
+    silent = [r.id for r in members if _status(r) is Status.WELL and ranks[r.id][0] == math.inf]
+    too_many = set(silent[max(0, len(members) - about) // 2 :])
+    worth = {
+        key: (-offer.price / catalog.true_sizes[key], catalog.true_sizes[key], age)
+        for age, (key, offer) in enumerate(catalog.offers.items())
+    }
+    tiers: dict[tuple[Status, bool, tuple[float, int, int]], dict[str, list[Replica]]] = {}
+    for replica in sorted(members, key=lambda replica: ranks[replica.id], reverse=True):
+        status = Status.SILENT if replica.id in too_many else _status(replica)
+        # A job can outlast any drain, so an idle node goes before a dearer one that is working.
+        working = bool(turn.fleet.demand and ranks[replica.id][0])
+        tiers.setdefault((status, working, worth[replica.offer]), {}).setdefault(replica.zone, []).append(
+            replica
+        )
+
+    population = Counter(replica.zone for replica in members)
+    victims: list[Replica] = []
+    for _, queues in sorted(tiers.items()):
+        while heads := [queue[-1] for queue in queues.values() if queue]:
+            victim = min(heads, key=lambda replica: (-population[replica.zone], ranks[replica.id]))
+            if not take(victim, victims):
+                break  # the rest of this tier are its like
+            victims.append(queues[victim.zone].pop())
+            population[victim.zone] -= 1
+    return victims
+
+
+def _status(replica: Replica) -> Status:
+    if replica.phase is Phase.SERVING:
+        return Status.WELL if replica.failing_since is None else Status.FAILING
+    return Status[replica.phase.name]
+
+
+def _load(turn: Turn, replica: Replica) -> float:
+    """Infinite if it is unknown."""
+    if not turn.fleet.in_flight:
+        return 0.0
+    in_flight = turn.observation.survey.in_flight(replica.id, turn.fleet.in_flight)
+    return in_flight if in_flight is not None and usable(in_flight) else math.inf

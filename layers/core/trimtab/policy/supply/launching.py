@@ -1,0 +1,146 @@
+"""Request new replicas, spread over zones."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trimtab.model.config.offer import Offer
+from trimtab.model.config.units import format_duration
+from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Launch
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import (
+    REMEMBERED_S,
+    closed_subnets,
+    is_benched,
+    starts_keep_failing,
+    subnets_of,
+)
+from trimtab.policy.context import Turn
+
+
+def launchable(turn: Turn, state: State, offers: Sequence[Offer], lacking: str) -> list[Offer]:
+    """Those that are not benched, with a reason if there are none."""
+    if turn.now < state.launch_after:
+        wait = format_duration(state.launch_after - turn.now)
+        turn.trail.note(
+            "place", "settling", f"short by {lacking}, but launches wait {wait} for listings to settle"
+        )
+        return []
+    ready = [offer for offer in offers if offer.settings and not is_benched(state.setbacks, offer, turn.now)]
+    paused = [
+        s for s in state.setbacks if s.until > turn.now and any(s.offer == offer.key for offer in offers)
+    ]
+    if paused and not ready:
+        last = max(paused, key=lambda setback: (not setback.subnet, setback.last_at))
+        pause = (
+            f"pause for {format_duration(last.until - turn.now)} after {last.count} setbacks ({last.kind})"
+        )
+        turn.trail.note("place", "backing_off", f"short by {lacking}, but launches {pause}: {last.code}")
+    # A pool whose replicas keep failing to start gets a lone trial, and only if no other pool is open.
+    return [offer for offer in ready if not starts_keep_failing(state.setbacks, offer)] or ready
+
+
+def launch(turn: Turn, state: State, mix: Sequence[tuple[Offer, int]]) -> State:
+    for offer, count in mix:
+        state = _request(turn, state, offer, _allowed(turn, state, offer, count))
+    return state
+
+
+def _request(turn: Turn, state: State, offer: Offer, count: int) -> State:
+    if offer.settings is None:
+        return state
+    members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+    launches, batch = [], min(turn.fleet.launch.batch, offer.settings.most_per_call)
+    for subnet, share in _spread(turn, _best_subnets(turn, state, offer), members, count).items():
+        what = f"{share} {offer.pool}" if turn.fleet.pools else share
+        turn.trail.note(
+            "place", "launch", f"launching {what} in {_zone(turn, subnet) or 'the cluster'}", count=share
+        )
+        for done in range(0, share, batch):
+            token = _token(turn, state, subnet, done)
+            launches.append(
+                Launch(token, min(batch, share - done), subnet, offer.settings, turn.now, offer=offer.key)
+            )
+    requested = [
+        Replica(
+            f"{each.token[:8]}-{n}",
+            Phase.REQUESTED,
+            turn.now,
+            zone=_zone(turn, each.subnet),
+            token=each.token,
+            requested_at=turn.now,
+            offer=offer.key,
+        )
+        for each in launches
+        for n in range(each.count)
+    ]
+    return replace(state, replicas=(*state.replicas, *requested), launches=(*state.launches, *launches))
+
+
+def _best_subnets(turn: Turn, state: State, offer: Offer) -> list[str]:
+    closed = closed_subnets(state.setbacks, offer, turn.now)
+    usable = [subnet for subnet in subnets_of(offer) if subnet not in closed]
+    # Capacity belongs to the zone, so a refused subnet's neighbours come last.
+    shunned = {_zone(turn, subnet) for subnet in closed}
+    usable = [subnet for subnet in usable if _zone(turn, subnet) not in shunned] or usable
+    # A zone in which nothing starts is always the emptiest, and would draw every launch.
+    memory_s = turn.fleet.startup_timeout + REMEMBERED_S
+    stillborn = Counter(
+        r.zone
+        for r in (*state.replicas, *state.gone)
+        if r.failed and not r.served and turn.now - r.since < memory_s
+    )
+    fewest = min((stillborn[_zone(turn, subnet)] for subnet in usable), default=0)
+    return [subnet for subnet in usable if stillborn[_zone(turn, subnet)] <= fewest + 1]
+
+
+def _allowed(turn: Turn, state: State, offer: Offer, lacking: int) -> int:
+    failing = starts_keep_failing(state.setbacks, offer)
+    counted = [replica for replica in state.replicas if replica.offer == offer.key or not failing]
+    in_flight = sum(replica.phase in (Phase.REQUESTED, Phase.STARTING) for replica in counted)
+    limit = 1 if failing else turn.fleet.launch.in_flight
+    count = min(lacking, max(0, limit - in_flight))
+    if count < lacking:
+        why = (
+            "replicas keep failing to start, so one is tried at a time"
+            if failing
+            else f"{limit} may start at once"
+        )
+        turn.trail.note(
+            "place", "launch_limit", f"{lacking - count} must wait: {why}", waiting=lacking - count
+        )
+    return count
+
+
+def _spread(turn: Turn, subnets: Sequence[str], members: Sequence[Replica], count: int) -> Counter[str]:
+    by_zone: dict[str, list[str]] = {}
+    for subnet in subnets:
+        by_zone.setdefault(_zone(turn, subnet), []).append(subnet)
+    population = Counter(replica.zone for replica in members)
+    shares: Counter[str] = Counter()
+    for _ in range(count):
+        zone = min(by_zone, key=population.__getitem__)
+        shares[by_zone[zone][population[zone] % len(by_zone[zone])]] += 1
+        population[zone] += 1
+    return shares
+
+
+def _zone(turn: Turn, subnet: str) -> str:
+    return turn.spec.zones.get(subnet, subnet)
+
+
+def _token(turn: Turn, state: State, subnet: str, offset: int) -> str:
+    """Unique without randomness: only one decision is ever committed on top of a given state."""
+    seed = (
+        turn.fleet.name,
+        turn.spec.applied_at,
+        state.ticked_at,
+        turn.now,
+        len(state.launches),
+        subnet,
+        offset,
+    )
+    return hashlib.sha256(repr(seed).encode()).hexdigest()[:32]

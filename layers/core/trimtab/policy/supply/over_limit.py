@@ -1,0 +1,37 @@
+"""Drain what a lowered limit no longer allows."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.context import Turn
+from trimtab.policy.supply.draining import drain, pick_victims
+
+OVER_A_LIMIT = "over a limit"
+
+
+def obey_limits(turn: Turn, state: State, catalog: Catalog, most: int) -> State:
+    """After an edit lowers a bound or the cost cap, it holds even if the need is then not met."""
+    fleet = turn.fleet
+    members = [replica for replica in state.replicas if replica.holds_place(fleet, turn.now)]
+    running = Counter(replica.offer for replica in members)
+    over = Counter(
+        {key: n - limit for key, n in running.items() if (limit := catalog.offers[key].max) is not None}
+    )
+    extra = len(members) - most
+    cost = 0 if fleet.max_hourly_cost is None else catalog.cost(members) - micros(fleet.max_hourly_cost)
+    if extra <= 0 and cost <= 0 and not +over:
+        return state
+
+    def must_go(replica: Replica, _: Sequence[Replica]) -> bool:
+        nonlocal extra, cost
+        if over[replica.offer] <= 0 and (+over or (extra <= 0 and cost <= 0)):
+            return False
+        extra, cost = extra - 1, cost - catalog.cost([replica])
+        over[replica.offer] -= 1
+        return True
+
+    victims = pick_victims(turn, catalog, members, max(0, extra), must_go)
+    return drain(turn, state, victims, OVER_A_LIMIT)

@@ -1,0 +1,149 @@
+"""Start before stopping. A *superseded* replica serves on, outside the target, until the rest can do without it."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import Route
+from trimtab.model.replica import Replica, Superseded
+from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.versions import outdated
+from trimtab.policy.sizing.stage import Sized
+
+# A balancer sends a new target nothing until its own first check, and a router with no checks never reports one.
+FIRST_CHECK_S = 60
+CAUSES: dict[Superseded, str] = {
+    "rollout": "a newer version took its place",
+    "swap": "a cheaper mix took its place",
+    "upsize": "a larger replica took its place",
+    "rebalance": "EC2 advised replacing it",
+    "resize": "a task of another size took its place",
+}
+
+
+def carrying(turn: Turn, replicas: Sequence[Replica]) -> list[Replica]:
+    """Those that are really being given requests."""
+    serving = [
+        r for r in replicas if r.phase is Phase.SERVING and not r.held_back and r.failing_since is None
+    ]
+    if not turn.fleet.traffic.routed:
+        return serving
+    routes = turn.observation.routes or {}
+    return [
+        replica
+        for replica in serving
+        if routes.get(replica.id) is Route.HEALTHY
+        or (routes.get(replica.id) is Route.UNCHECKED and turn.now - replica.since >= FIRST_CHECK_S)
+    ]
+
+
+def supersede(state: State, ids: Collection[str], why: Superseded) -> State:
+    """Exactly these are superseded for this reason."""
+    replicas = tuple(
+        replace(r, superseded=why if r.id in ids else None) if (r.superseded == why) != (r.id in ids) else r
+        for r in state.replicas
+    )
+    return replace(state, replicas=replicas)
+
+
+def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    old = outdated(state.rollout, state.replicas)
+    if not old and not any(
+        replica.held_back or replica.superseded == "rollout" for replica in state.replicas
+    ):
+        return state
+    if state.rollout.halted:
+        turn.trail.note(
+            "rollout", "halted", f"the new version is halted ({state.rollout.halted}); the old one scales"
+        )
+        return _stand_down(turn, state, "its version was halted")
+    if old and not _both_affordable(turn, state, catalog, sized):
+        turn.trail.note(
+            "rollout", "rolling", "the blue-green rollout waits: the cost cap has no room for both versions"
+        )
+        return _stand_down(turn, state, "the cost cap has no room for both versions")
+    state = _switch(turn, state, catalog, sized, old)
+    rules, staying = turn.fleet.rollout, [replica for replica in old if replica.drain is None]
+    # Draining replicas still hold quota, so they count towards the surge.
+    room = len(old) if rules.strategy == "blue_green" else rules.surge - (len(old) - len(staying))
+    staying.sort(key=lambda r: (r.superseded != "rollout", r.phase is Phase.SERVING, r.since))
+    marked = sum(replica.superseded == "rollout" for replica in staying)
+    text = f"rolling out ({rules.strategy.replace('_', '-')}), with {len(old)} of the old version left"
+    turn.trail.note("rollout", "rolling", text, old=len(old))
+    return supersede(state, {replica.id for replica in staying[: max(room, marked)]}, "rollout")
+
+
+def _switch(turn: Turn, state: State, catalog: Catalog, sized: Sized, old: Sequence[Replica]) -> State:
+    """Growth goes to the old version until the new one serves; in blue-green, until it can carry the load."""
+    rollout, blue_green = state.rollout, turn.fleet.rollout.strategy == "blue_green"
+    current, fresh = {offer.key for offer in rollout.current}, rollout.fresh
+    ready = [
+        replica for replica in state.replicas if replica.offer in current and replica.phase is Phase.SERVING
+    ]
+    enough = catalog.capacity(ready) >= sized.target - sized.memory.buffer
+    alone = not any(replica.phase is Phase.SERVING for replica in old)
+    if not rollout.switched and rollout.proven and (enough or alone or not blue_green):
+        turn.trail.note("rollout", "switched", "the new version takes traffic")
+        rollout = replace(rollout, switched=True)
+    hold = blue_green and not rollout.switched
+    replicas = tuple(
+        r if r.held_back == (held := hold and r.offer in fresh) else replace(r, held_back=held)
+        for r in state.replicas
+    )
+    return replace(state, rollout=rollout, replicas=replicas)
+
+
+def _both_affordable(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> bool:
+    """A part of green carries nothing, and would only take the budget that blue needs to grow."""
+    rollout, cap = state.rollout, turn.fleet.max_hourly_cost
+    if cap is None or rollout.switched or turn.fleet.rollout.strategy != "blue_green":
+        return True
+    return cap >= sum(
+        min((offer.price * -(-sized.target // catalog.sizes[offer.key]) for offer in offers), default=0)
+        for offers in (rollout.previous, rollout.current)
+    )
+
+
+def _stand_down(turn: Turn, state: State, cause: str) -> State:
+    """Replicas of the new version that already take requests stay. The rest go."""
+    fresh = state.rollout.fresh
+    replicas = tuple(
+        r.to_draining(turn.fleet, turn.now, cause)
+        if r.offer in fresh and (r.phase is Phase.STARTING or (r.held_back and r.phase is Phase.SERVING))
+        else r
+        for r in state.replicas
+    )
+    return supersede(replace(state, replicas=replicas), (), "rollout")
+
+
+def release(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    """Drain the superseded that serving capacity can spare."""
+    waiting = [
+        r for r in state.replicas if r.superseded and r.drain is None and r.phase is not Phase.REQUESTED
+    ]
+    if not waiting:
+        return state
+    working = {replica.id: replica for replica in carrying(turn, state.replicas)}
+    spare, count = catalog.capacity(working.values()) - sized.target, len(working)
+    going: dict[str, str] = {}
+    for replica in waiting:
+        size, works = catalog.sizes[replica.offer], replica.id in working
+        outgrown = replica.superseded == "upsize" and count > min(sized.most, turn.fleet.replicas.max)
+        if works and not outgrown and (size > spare or count <= sized.least):
+            continue
+        # One that is not yet carrying is growth that the new version has still to prove it can supply.
+        if not works and spare < 0 and (replica.phase is not Phase.UNHEALTHY or not working):
+            continue
+        going[replica.id] = CAUSES[replica.superseded or "rollout"]
+        spare, count = spare - size * works, count - works
+    for cause, total in Counter(going.values()).items():
+        turn.trail.note_replicas(
+            "victims", "drain", f"draining {total}, as {cause}", [n for n in going if going[n] == cause]
+        )
+    replicas = (
+        r.to_draining(turn.fleet, turn.now, going[r.id]) if r.id in going else r for r in state.replicas
+    )
+    return replace(state, replicas=tuple(replicas))

@@ -1,0 +1,212 @@
+"""Make the fleet match the target: call back, launch, drain and swap, market by market."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from trimtab.model.config.offer import Offer, pool_of
+from trimtab.model.frozen import frozen
+from trimtab.model.lifecycle import Phase
+from trimtab.model.replica import UNNEEDED, Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.capacity.cheapest_mix import best_mix
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.versions import outdated
+from trimtab.policy.sizing.stage import Sized
+from trimtab.policy.supply.draining import drain, pick_victims, recall
+from trimtab.policy.supply.group_count import removable
+from trimtab.policy.supply.launching import launch, launchable
+from trimtab.policy.supply.over_limit import obey_limits
+from trimtab.policy.supply.replacing import carrying, release, roll
+from trimtab.policy.supply.spot_split import Split
+from trimtab.policy.supply.swaps import abandon_swap, swap, upsize
+
+Chosen = Callable[[Replica], bool]
+
+
+def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    if turn.hands_off:
+        return state
+    if turn.spec.retiring or turn.group:
+        return _meet_by_count(turn, state, catalog, sized.target)
+    state = release(
+        turn, roll(turn, abandon_swap(turn, state, catalog, sized), catalog, sized), catalog, sized
+    )
+    members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+    if len(catalog.offers) == 1 and len(members) == sized.target and not turn.fleet.pools:
+        return state
+    supply = _Supply(turn, catalog, sized)
+    state = supply.shrink(state)
+    state = recall(turn, state, catalog, sized.target - catalog.capacity(members), supply.most)
+    rollout = state.rollout
+    if not rollout.halted and not rollout.switched and outdated(rollout, state.replicas):
+        fresh = rollout.fresh
+
+        def is_old(replica: Replica) -> bool:
+            return replica.offer not in fresh and replica.in_use(turn.fleet, turn.now)
+
+        # The new version takes the growth while the old cannot be launched. In a rolling update those replicas
+        # hold places, so an old one bought beside them would be drained by the next tick.
+        views = (is_old,) if turn.fleet.rollout.strategy == "blue_green" else (is_old, supply.holds)
+        counts = max(views, key=lambda view: catalog.capacity(filter(view, state.replicas)))
+        # Only for want of capacity: an old replica bought to mend the mix would be superseded, and bought again.
+        if catalog.capacity(filter(counts, state.replicas)) < sized.target:
+            state = supply.grow(state, rollout.previous, counts)
+    usable = rollout.usable
+    state = supply.grow(state, usable, supply.holds)
+    return swap(turn, upsize(turn, state, catalog, sized), catalog, sized, usable)
+
+
+def _meet_by_count(turn: Turn, state: State, catalog: Catalog, target: int) -> State:
+    """A group launches for itself, and a retiring fleet launches nothing."""
+    members = [
+        r
+        for r in state.replicas
+        if (r.drain is None if turn.spec.retiring else r.holds_place(turn.fleet, turn.now))
+    ]
+    excess = len(members) - target
+    if excess < 0:
+        return recall(turn, state, catalog, -excess, turn.fleet.replicas.max)
+    excess = min(excess, removable(turn, state, target)) if turn.group else excess
+    if not excess:
+        return state
+    victims = pick_victims(turn, catalog, members, excess, lambda _, taken: len(taken) < excess)
+    return drain(turn, state, victims, "the fleet is being deleted" if turn.spec.retiring else UNNEEDED)
+
+
+@frozen
+class _Supply:
+    turn: Turn
+    catalog: Catalog
+    sized: Sized
+
+    @property
+    def most(self) -> int:
+        return min(self.sized.most, self.turn.fleet.replicas.max)
+
+    def holds(self, replica: Replica) -> bool:
+        return replica.holds_place(self.turn.fleet, self.turn.now)
+
+    def _split(self, offers: Sequence[Offer]) -> Split:
+        sizes, target = self.catalog.sizes, self.sized.target
+        on_demand = [offer for offer in offers if not offer.spot]
+        if len(on_demand) == len(offers):
+            return Split(target, 0, base=target)
+        best = min(on_demand, key=lambda o: (o.price / sizes[o.key], sizes[o.key]), default=None)
+        base = self.turn.fleet.spot.on_demand_base * sizes[best.key] if best else 0
+        return Split(target, min(self.sized.memory.buffer, max(0, target - self.sized.need)), base)
+
+    def _in_market(self, replicas: Sequence[Replica], spot: bool, offers: Sequence[Offer]) -> list[Replica]:
+        """With one market on offer, what a rollout has yet to replace from the other counts as part of it."""
+        if len({offer.spot for offer in offers}) < 2:
+            return list(replicas) if any(offer.spot == spot for offer in offers) else []
+        return [replica for replica in replicas if self.catalog.offers[replica.offer].spot == spot]
+
+    def grow(self, state: State, offers: Sequence[Offer], counts: Chosen) -> State:
+        """The base comes first, then spot, then cover. Spot that is starting needs none: it would boot no sooner."""
+
+        def capacity(spot: bool) -> int:
+            return self.catalog.capacity(
+                self._in_market([r for r in state.replicas if counts(r)], spot, offers)
+            )
+
+        if not self.sized.target:
+            return state
+        split = self._split(offers)
+        on_demand, spot = ([offer for offer in offers if offer.spot == market] for market in (False, True))
+        for offer in offers:
+            if (
+                lacking := offer.min
+                - sum(counts(r) and pool_of(r.offer) == offer.pool for r in state.replicas)
+            ) > 0:
+                state = self._buy(state, [offer], counts, lacking * self.catalog.sizes[offer.key], last=False)
+        if on_demand:
+            state = self._buy(
+                state, on_demand, counts, min(split.base, split.target) - capacity(False), last=not spot
+            )
+        if spot:
+            state = self._buy(state, spot, counts, split.spot(capacity(False)) - capacity(True), last=True)
+        if spot and on_demand and self.turn.fleet.spot.cover:
+            lacking = split.on_demand(capacity(True)) - capacity(False)
+            if lacking > 0:
+                text = f"on-demand covers for spot that is missing: {self.catalog.scale.say(lacking)}"
+                self.turn.trail.note("place", "cover", text)
+            state = self._buy(state, on_demand, counts, lacking, last=True)
+        return state
+
+    def _buy(self, state: State, offers: Sequence[Offer], counts: Chosen, lacking: int, last: bool) -> State:
+        """The cheapest mix that covers `lacking`. The `last` purchase also brings the count up to its floor."""
+        turn, catalog, fleet = self.turn, self.catalog, self.turn.fleet
+        members = [replica for replica in state.replicas if counts(replica)]
+        least = self.sized.least - len(members) if last else 0
+        if lacking <= 0 and least <= 0:
+            return state
+        offers = launchable(turn, state, catalog.strong_enough(fleet, offers), catalog.scale.say(lacking))
+        running = Counter(pool_of(replica.offer) for replica in members)
+        placed = 0 if fleet.rollout.strategy == "blue_green" else sum(map(self.holds, state.replicas))
+        room = max(0, self.most - max(len(members), placed))
+        # Whatever still runs is billed, draining or not.
+        cap = fleet.max_hourly_cost
+        budget = None if cap is None else max(0, micros(cap) - catalog.cost(state.replicas))
+
+        def mix(share: float, budget: int | None) -> tuple[list[int], int]:
+            options = tuple(catalog.option(o, self._most(o, share) - running[o.pool]) for o in offers)
+            counts = best_mix(options, max(0, lacking), max(0, least), room, budget)
+            return list(counts), sum(n * option.size for n, option in zip(counts, options, strict=True))
+
+        chosen, covered = mix(fleet.spot.max_share, budget)
+        if covered < lacking:
+            chosen, covered = mix(1, budget)
+        if covered < lacking and offers:
+            capped = budget is not None and mix(1, None)[1] > covered
+            limit = f"the cost cap of ${cap:g} an hour" if capped else "max"
+            text = f"short by {catalog.scale.say(lacking - covered)}, held by {limit}"
+            turn.trail.note("place", "cost_cap" if capped else "no_room", text)
+        return launch(turn, state, [(offer, n) for offer, n in zip(offers, chosen, strict=True) if n])
+
+    def _most(self, offer: Offer, share: float) -> int:
+        most = self.turn.fleet.replicas.max if offer.max is None else offer.max
+        if offer.spot and share < 1:
+            goal = self._split(self.turn.fleet.offers).spot(self.sized.target)
+            return min(most, math.ceil(share * goal / self.catalog.sizes[offer.key]))
+        return most
+
+    def shrink(self, state: State) -> State:
+        """A market gives up only what the other's *serving* replicas make spare."""
+        turn, catalog = self.turn, self.catalog
+        state = obey_limits(turn, state, catalog, self.most)
+        offers = state.rollout.usable
+        split = self._split(offers)
+        for spot in sorted({offer.spot for offer in offers}):
+            members = [replica for replica in state.replicas if self.holds(replica)]
+            other = catalog.capacity(self._in_market(carrying(turn, members), not spot, offers))
+            keep = split.spot(other) if spot else split.on_demand(other)
+            alone = all(offer.spot == spot for offer in offers)
+            state = self._trim(
+                state, members, self._in_market(members, spot, offers), split.target if alone else keep
+            )
+        return state
+
+    def _trim(self, state: State, members: Sequence[Replica], lane: Sequence[Replica], keep: int) -> State:
+        catalog = self.catalog
+        spare = catalog.capacity(lane) - keep
+        if spare <= 0:
+            return state
+        # A serving replica must not go on the strength of one that is still starting.
+        serving_spare = catalog.capacity([r for r in lane if r.phase is Phase.SERVING]) - keep
+        running, count = Counter(replica.offer for replica in lane), len(members)
+
+        def may_go(replica: Replica, _: Sequence[Replica]) -> bool:
+            nonlocal spare, serving_spare, count
+            size, serves = catalog.sizes[replica.offer], replica.phase is Phase.SERVING
+            needed = size > spare or (serves and size > serving_spare and replica.failing_since is None)
+            protected = self.sized.target and running[replica.offer] <= catalog.offers[replica.offer].min
+            if needed or protected or count <= self.sized.least:
+                return False
+            spare, serving_spare, count = spare - size, serving_spare - size * serves, count - 1
+            running[replica.offer] -= 1
+            return True
+
+        victims = pick_victims(self.turn, catalog, lane, spare // catalog.scale.largest, may_go)
+        return drain(self.turn, state, victims, UNNEEDED)

@@ -1,0 +1,125 @@
+"""Swap running replicas for a cheaper mix, when the saving repays the boot."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from trimtab.model.config.offer import Offer
+from trimtab.model.lifecycle import Phase
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import is_benched
+from trimtab.policy.capacity.catalog import MICRO, Catalog, micros
+from trimtab.policy.capacity.cheapest_mix import best_mix
+from trimtab.policy.context import Turn
+from trimtab.policy.sizing.stage import Sized
+from trimtab.policy.supply.launching import launch
+from trimtab.policy.supply.replacing import supersede
+
+# The new mix must cover the most that was wanted within this many boots, or swaps would chase every dip.
+CALM_BOOTS = 6
+
+
+def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Sequence[Offer]) -> State:
+    """Within on-demand only: spot is spread over pools on purpose."""
+    fleet, boot_s = turn.fleet, state.boot_s(turn.fleet.boot_time)
+    offers = [o for o in catalog.strong_enough(fleet, usable) if not o.spot and o.price]
+    offers = [offer for offer in offers if not is_benched(state.setbacks, offer, turn.now)]
+    if len(offers) < 2 or state.sizing.blind_since is not None or sized.memory.history is None:
+        return state
+    if not _at_rest(turn, state):
+        return state
+    since = turn.now - CALM_BOOTS * boot_s
+    lately = max((count for at, count in sized.memory.history.highs if at >= since), default=0)
+    keys = {offer.key for offer in offers}
+    lane = [replica for replica in state.replicas if replica.offer in keys and not replica.protected]
+    others = [replica for replica in state.replicas if replica.offer not in keys or replica.protected]
+    running = Counter(replica.offer for replica in lane)
+    floors = [min(offer.min, running[offer.key]) for offer in offers]
+    need = min(
+        catalog.capacity(lane), max(sized.target, lately + sized.memory.buffer) - catalog.capacity(others)
+    )
+    need -= sum(n * catalog.sizes[offer.key] for n, offer in zip(floors, offers, strict=True))
+    if any(offer.spot for offer in usable):
+        need = catalog.capacity(lane)
+    options = tuple(
+        catalog.option(offer, (fleet.replicas.max if offer.max is None else offer.max) - floor)
+        for offer, floor in zip(offers, floors, strict=True)
+    )
+    fixed = len(others) + sum(floors)
+    counts = best_mix(options, max(0, need), max(0, sized.least - fixed), fleet.replicas.max - fixed, None)
+    ideal = {offer.key: floor + n for offer, floor, n in zip(offers, floors, counts, strict=True)}
+
+    new = [
+        (offer, ideal[offer.key] - running[offer.key])
+        for offer in offers
+        if ideal[offer.key] > running[offer.key]
+    ]
+    surplus = running - Counter(ideal)
+    old = [r for key, n in surplus.items() for r in [each for each in lane if each.offer == key][:n]]
+    new_cost = sum(micros(offer.price) * n for offer, n in new)
+    saving = catalog.cost(old) - new_cost
+    overlap = new_cost * boot_s + catalog.cost(old) * fleet.drain.settle
+    cap = fleet.max_hourly_cost
+    fits = len(state.replicas) + sum(n for _, n in new) <= fleet.replicas.max
+    affordable = cap is None or catalog.cost(state.replicas) + new_cost <= micros(cap)
+    if not new or saving <= 0 or saving * fleet.swap.payback < overlap or not fits or not affordable:
+        return state
+    text = f"swapping {len(old)} for {sum(n for _, n in new)} that save ${saving / MICRO:.2f} an hour"
+    turn.trail.note("place", "swap", text, saving=saving / MICRO)
+    return launch(turn, supersede(state, {replica.id for replica in old}, "swap"), new)
+
+
+def _at_rest(turn: Turn, state: State) -> bool:
+    """After lost state, there may be replicas that no listing has shown yet."""
+    serving = all(replica.phase is Phase.SERVING and not replica.superseded for replica in state.replicas)
+    return serving and turn.now >= state.launch_after
+
+
+def abandon_swap(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    """If its launches fail or the need grows, the replicas that it meant to replace take their places back."""
+    if not any(replica.superseded == "swap" for replica in state.replicas):
+        return state
+    members = catalog.capacity(r for r in state.replicas if r.holds_place(turn.fleet, turn.now))
+    return supersede(state, (), "swap") if members < sized.target else state
+
+
+def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    """When small replicas have used up `max` and fall short, larger ones replace them, a surge at a time."""
+    fleet = turn.fleet
+    if not catalog.scale.mixed or len(state.replicas) < fleet.replicas.max or sized.most < fleet.replicas.max:
+        return state
+    lacking = sized.target - catalog.capacity(state.replicas)
+    if lacking <= 0 or not _at_rest(turn, state):
+        return state
+    running = Counter(replica.offer for replica in state.replicas)
+    ready = [offer for offer in state.rollout.usable if not is_benched(state.setbacks, offer, turn.now)]
+    large = max(
+        (o for o in ready if o.max is None or running[o.key] < o.max),
+        key=lambda o: catalog.sizes[o.key],
+        default=None,
+    )
+    if large is None:
+        return state
+    old: list[str] = []
+    room = min(
+        fleet.rollout.surge, fleet.replicas.max if large.max is None else large.max - running[large.key]
+    )
+    budget = (
+        math.inf
+        if fleet.max_hourly_cost is None
+        else micros(fleet.max_hourly_cost) - catalog.cost(state.replicas)
+    )
+    for replica in sorted(state.replicas, key=lambda each: catalog.sizes[each.offer]):
+        gain, offer = catalog.sizes[large.key] - catalog.sizes[replica.offer], catalog.offers[replica.offer]
+        spare = running[offer.key] > offer.min and offer.spot == large.spot and not replica.protected
+        if (
+            spare
+            and gain > 0
+            and lacking > 0
+            and len(old) < room
+            and (len(old) + 1) * micros(large.price) <= budget
+        ):
+            old.append(replica.id)
+            lacking, running[offer.key] = lacking - gain, running[offer.key] - 1
+    turn.trail.note_replicas("place", "swap", f"at max and short, so {large.pool} replaces", old)
+    return launch(turn, supersede(state, old, "upsize"), [(large, len(old))]) if old else state

@@ -1,0 +1,124 @@
+"""The tick's sizing stages for use from Python, with their memory kept in the object."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Self
+
+from trimtab.files.fleet_file import parse_fleet
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.signals import Scrape
+from trimtab.model.decision import Reason
+from trimtab.model.frozen import frozen
+from trimtab.model.observation import Reading, usable
+from trimtab.model.state import Sizing
+from trimtab.policy.reasons import Trail
+from trimtab.policy.sizing.inputs import View
+from trimtab.policy.sizing.stage import size
+from trimtab.policy.sizing.throughput import Flow, measure_flow
+
+Readings = Sequence[float | None]
+
+
+@frozen
+class Answer:
+    wanted: int  # this tick's need, before windows, rate limits, buffer and bounds
+    target: int  # the count to run
+    reasons: tuple[Reason, ...]
+
+
+class Recommender:
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet = fleet
+        self._memory = Sizing()
+        self._meters: dict[str, dict[str, Reading]] = {}
+
+    @classmethod
+    def from_yaml(cls, text: str) -> Self:
+        return cls(parse_fleet(text))
+
+    def observe(
+        self,
+        time: float,
+        readings: Readings,
+        starting: int = 0,
+        waiting: float | None = None,
+        finished: float | None = None,
+        signals: Mapping[str, Readings | float | None] | None = None,
+    ) -> Answer:
+        """Take one tick's readings of the first signal: a value per serving replica, None if it was silent.
+
+        `waiting` is the queued part of their sum, and `finished` the requests that ended since the last call.
+        `signals` has further signals by their keys: a list for a scrape, or one total for an outside signal.
+        One that is left out has failed.
+        """
+        if not math.isfinite(time) or starting < 0:
+            raise ValueError(f"time must be finite and starting at least 0, not {time} and {starting}")
+        by_replica, totals = self._sort(readings, waiting, signals or {})
+        flows = {scrape.key: self._flow(scrape, by_replica, time, finished) for scrape in self.fleet.scrapes}
+        serving = len(readings)
+        view = View(
+            time, serving + starting, serving, starting, self.fleet.boot_time, by_replica, flows, totals
+        )
+        trail = Trail()
+        sized = size(self.fleet, self._memory, view, trail)
+        self._memory, self._meters = sized.memory, by_replica
+        return Answer(sized.wanted, sized.target, tuple(trail.reasons))
+
+    def wake(self, time: float) -> None:
+        """Have the next call bring a fleet back from zero."""
+        self._memory = replace(self._memory, active_at=time)
+
+    def _sort(
+        self, readings: Readings, waiting: float | None, signals: Mapping[str, Readings | float | None]
+    ) -> tuple[dict[str, dict[str, Reading]], dict[str, Reading]]:
+        sources = {signal.key: signal.source for signal in self.fleet.signals}
+        if unknown := signals.keys() - sources.keys():
+            raise ValueError(
+                f"no such signal: {', '.join(sorted(unknown))}; the fleet has {', '.join(sources)}"
+            )
+        by_replica, totals = {}, {}
+        for key, given in {self.fleet.signals[0].key: readings, **signals}.items():
+            values = given if isinstance(given, Sequence) else [given]
+            if isinstance(source := sources[key], Scrape):
+                by_replica[source.key] = _named(values, waiting if given is readings else None)
+            else:
+                totals[source.key] = Reading(_sum(values), "not given")
+        for scrape in self.fleet.scrapes:
+            if scrape.key not in by_replica:
+                by_replica[scrape.key] = _named([None] * len(readings))
+        return by_replica, totals
+
+    def _flow(
+        self, scrape: Scrape, by_replica: dict[str, dict[str, Reading]], time: float, finished: float | None
+    ) -> Flow | None:
+        before, after = self._meters.get(scrape.key), by_replica[scrape.key]
+        if before is None or self._memory.history is None:
+            return None
+        elapsed_s = time - self._memory.history.at
+        if finished is not None and scrape == self.fleet.signals[0].source:
+            # The caller has counted for the whole fleet, so it is compared as one replica.
+            before = {"all": Reading(_sum([each.value for each in before.values()]), finished=0.0)}
+            after = {"all": Reading(_sum([each.value for each in after.values()]), finished=finished)}
+            return measure_flow(before, after, ["all"], elapsed_s)
+        if scrape.key not in self.fleet.counters:
+            return None
+        return measure_flow(before, after, list(before.keys() & after.keys()), elapsed_s, counter=True)
+
+
+def _named(readings: Readings, waiting: float | None = None) -> dict[str, Reading]:
+    """The fleet's queue is shared out in proportion to load."""
+    total = sum(value for value in readings if value is not None and usable(value))
+    share = None if waiting is None else waiting / total if total else 0.0
+    return {
+        f"#{n}": Reading(None, "silent")
+        if value is None
+        else Reading(value, "", None if share is None else share * value)
+        for n, value in enumerate(readings)
+    }
+
+
+def _sum(values: Readings) -> float | None:
+    """With the silent counted as average, if at least half were heard."""
+    known = [value for value in values if value is not None and usable(value)]
+    return math.fsum(known) * len(values) / len(known) if known and 2 * len(known) >= len(values) else None

@@ -1,0 +1,1 @@
+"""Replaying recorded traffic against a fleet file and against other autoscalers."""

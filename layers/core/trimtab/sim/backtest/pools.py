@@ -1,0 +1,83 @@
+"""What each pool's servers are really like in a backtest, and which of them run at its start."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import Offer
+from trimtab.model.frozen import frozen
+from trimtab.policy.capacity.catalog import capacity_of, catalog_of, micros
+from trimtab.policy.capacity.cheapest_mix import best_mix
+from trimtab.sim.queueing.gauges import BacktestError
+
+
+class Hardware(NamedTuple):
+    pool: str
+    size: float  # its capacity, over the first signal's own figure
+    slots: int
+    price: float
+    spot: bool
+
+
+@frozen
+class Layout:
+    pools: Mapping[str, Hardware]
+    warm: Sequence[str]  # the offer of each replica that serves at the start
+    weighted: bool  # whether the router knows their sizes
+
+
+def hardware_of(fleet: Fleet, real: Fleet, slots: float, price: float) -> dict[str, Hardware]:
+    """`slots` are those of size 1. A variant changes what the policy believes, so sizes follow the `real` file."""
+    sizes = {
+        offer.pool: capacity_of(real, offer) / real.signals[0].per_replica
+        for offer in (*fleet.offers, *real.offers)
+    }
+    for offer in fleet.offers:
+        if fleet.pools and offer.spot and not offer.price:
+            raise BacktestError(
+                f"the spot pool {offer.pool} has no price, and a backtest does not ask EC2; "
+                f"add pools.{offer.pool}.price, in dollars an hour"
+            )
+    return {
+        o.pool: Hardware(
+            o.pool, sizes[o.pool], math.ceil(slots * sizes[o.pool] - 1e-9) or 1, o.price or price, o.spot
+        )
+        for o in fleet.offers
+    }
+
+
+def best_single(pools: Mapping[str, Hardware]) -> Hardware:
+    """The least price for its capacity, among the on-demand pools if there are any."""
+    return min(pools.values(), key=lambda each: (each.spot, each.price / each.size, each.size))
+
+
+def opening_mix(fleet: Fleet, load: float) -> list[str]:
+    """The pools' floors, the on-demand base, then spot, then on-demand. `load` is in the first signal's unit."""
+    offers = sorted(fleet.offers, key=lambda offer: offer.price / capacity_of(fleet, offer))
+    catalog, bounds, cap = catalog_of(fleet, offers, offers), fleet.replicas, fleet.max_hourly_cost
+    sizes = catalog.sizes
+    need = max(1, math.ceil(load / capacity_of(fleet, offers[0]) * sizes[offers[0].key] - 1e-9))
+    mix = [offer for offer in offers for _ in range(offer.min)]
+
+    def add(among: Sequence[Offer], goal: int, least: int = 0, share: float = math.inf) -> None:
+        def room(offer: Offer) -> int:
+            most = min(bounds.max if offer.max is None else offer.max, share * goal / sizes[offer.key])
+            return math.ceil(most) - mix.count(offer)
+
+        lacking = max(0, goal - sum(sizes[offer.key] for offer in mix))
+        budget = None if cap is None else max(0, micros(cap) - sum(micros(offer.price) for offer in mix))
+        if among and goal:
+            options = tuple(catalog.option(offer, room(offer)) for offer in among)
+            counts = best_mix(options, lacking, max(0, least - len(mix)), bounds.max - len(mix), budget)
+            mix.extend(offer for offer, count in zip(among, counts, strict=True) for _ in range(count))
+
+    # Behind a router that shares evenly, unequal replicas are waste.
+    alike = [o for o in offers if not fleet.traffic.shares_evenly or sizes[o.key] == sizes[offers[0].key]]
+    on_demand, spot = [o for o in offers if not o.spot], [o for o in alike if o.spot]
+    if spot and on_demand:
+        add(on_demand, min(need, fleet.spot.on_demand_base * sizes[on_demand[0].key]))
+    add(spot, need, bounds.min, fleet.spot.max_share)
+    for among in (spot, alike, offers):
+        add(among, need, bounds.min)
+    return [offer.key for offer in mix]

@@ -1,0 +1,216 @@
+"""A backtest: one trace, played against our policy and each of the others."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.units import format_duration
+from trimtab.model.frozen import frozen
+from trimtab.sim.backtest.assumptions import (
+    Options,
+    caveats,
+    effective_target,
+    has_spot,
+    objective_of,
+    settle,
+)
+from trimtab.sim.backtest.drivers import Rival, Trimtab, as_simulated
+from trimtab.sim.backtest.environment import Conditions, Stage
+from trimtab.sim.backtest.peers import PEERS, Settings, replicas_for
+from trimtab.sim.backtest.play import Curve, Entrant, replay, with_known_time
+from trimtab.sim.backtest.pools import Layout, hardware_of, opening_mix
+from trimtab.sim.backtest.results import OURS, Outcome, Results
+from trimtab.sim.backtest.tuning import tune
+from trimtab.sim.queueing.gauges import BacktestError, Quantity, quantity_of
+from trimtab.sim.trace import Actual, Trace
+
+POLICIES = (OURS, *PEERS, "fixed", "limit")
+OPENING_S = 300
+PEAK_SMOOTHING_S = 60
+DEFAULT_MAX_LATE = 0.01
+
+Report = Callable[[float], None]
+
+
+@frozen
+class Demand:
+    """In slots that would be busy if nothing queued."""
+
+    requests: int
+    opening: float
+    peak: float  # over about a minute
+    burst: float  # in any one step
+    scored_work_s: float
+    curve: Curve
+
+
+def backtest(
+    fleet: Fleet,
+    trace: Trace,
+    options: Options,
+    report: Callable[[str, float], None] = lambda policy, share: None,
+) -> Results:
+    """`report` is told which policy is running, and what share of the whole job is done."""
+    if unknown := [name for name in options.policies or () if name not in POLICIES]:
+        raise BacktestError(f"there is no policy {unknown[0]!r}; choose from {', '.join(POLICIES)}")
+    conditions, objective = settle(fleet, trace, options), objective_of(fleet)
+    demand = _measure_demand(conditions)
+    if not demand.scored_work_s:
+        raise BacktestError(f"{trace.name} leaves no requests to score; check it, --scale and --warm-up")
+    chosen = [name for name in POLICIES if name in (options.policies or POLICIES)]
+    place = int(OURS in chosen)
+    names = [*chosen[:place], *options.variants, *chosen[place:]]
+    outcomes = {}
+    for number, name in enumerate(names):
+
+        def report_one(share: float, name: str = name, number: int = number) -> None:
+            report(name, (number + share) / len(names))
+
+        outcomes[name] = _by_pool(_run(name, conditions, options, demand, report_one), conditions)
+    if trace.actual:
+        outcomes["actual"] = _actual(trace.actual, conditions)
+    curve = demand.curve.means()
+    return Results(
+        fleet.name,
+        trace.name,
+        demand.requests,
+        start=trace.start,
+        end=trace.start + trace.duration_s,
+        scored_from=trace.start + conditions.warm_up_s,
+        slots=conditions.slots,
+        max_queued=objective.max_queued if objective else None,
+        full_wait_s=conditions.full_wait_s,
+        policies=outcomes,
+        times=tuple(trace.start + point * demand.curve.width_s for point in range(len(curve))),
+        demand=curve,
+        gaps=tuple((trace.start + since, trace.start + until) for since, until in trace.gaps),
+        notes=(*trace.notes, *caveats(conditions, options), *_warnings(conditions, options, demand)),
+        assumptions=_assumptions(conditions, options),
+    )
+
+
+def _run(name: str, conditions: Conditions, options: Options, demand: Demand, report: Report) -> Outcome:
+    target = effective_target(conditions)
+    warm = _within_bounds(conditions.fleet, demand.opening / target)
+    if name == "limit":
+        hours = demand.scored_work_s / conditions.slots / 3600
+        return Outcome(name, "reference", hours, hours * conditions.price, 0.0, None, setting="busy time")
+    if name == "fixed":
+        count = _within_bounds(conditions.fleet, max(demand.peak / target, demand.burst / conditions.slots))
+        return replay(conditions, Entrant(name, "reference", count, None, f"always {count}"), report)
+    if name in PEERS:
+        return _run_peer(name, conditions, warm, options.tune, report)
+    fleet = options.variants.get(name, conditions.fleet)
+    entrant = Entrant(name, "ours" if name == OURS else "variant", warm, partial(Trimtab, fleet=fleet))
+    if fleet.pools or fleet.offers[0].spot:
+        load = demand.opening / target * conditions.single.size * conditions.fleet.signals[0].per_replica
+        pools, simulated = (
+            hardware_of(fleet, conditions.fleet, conditions.unit_slots, options.price),
+            as_simulated(fleet),
+        )
+        weighted = not simulated.traffic.shares_evenly
+        entrant = replace(entrant, layout=Layout(pools, opening_mix(simulated, load), weighted))
+    return replay(conditions, entrant, report)
+
+
+def _by_pool(outcome: Outcome, conditions: Conditions) -> Outcome:
+    """Rows that know nothing of pools ran on the single one."""
+    if outcome.pool_hours or not conditions.fleet.pools:
+        return outcome
+    return replace(outcome, pool_hours={conditions.single.pool: outcome.replica_hours})
+
+
+def _run_peer(name: str, conditions: Conditions, warm: int, tuned: bool, report: Report) -> Outcome:
+    peer, objective = PEERS[name], objective_of(conditions.fleet)
+    on_rate = all(quantity_of(signal) is Quantity.RATE for signal in conditions.fleet.signals)
+    stock = Settings(effective_target(conditions), peer.down_s, "rate" if on_rate else peer.reads)
+
+    def entrant(settings: Settings) -> Entrant:
+        def pilot(stage: Stage) -> Rival:
+            return Rival(stage, conditions, peer.rule(settings.down_s), settings)
+
+        words = f"{settings.reads} {settings.target:.4g}, {format_duration(settings.down_s)}"
+        return Entrant(name, "peer", warm, pilot, words)
+
+    if not tuned:
+        return replay(conditions, entrant(stock), report)
+    max_late = objective.max_queued if objective else DEFAULT_MAX_LATE
+    return tune(
+        lambda settings: replay(conditions, entrant(settings)), stock, conditions.slots, max_late, report
+    )
+
+
+def _within_bounds(fleet: Fleet, load: float) -> int:
+    return min(fleet.replicas.max, max(fleet.replicas.min, 1, replicas_for(load)))
+
+
+def _measure_demand(conditions: Conditions) -> Demand:
+    arrivals, curve = conditions.arrivals, Curve(conditions.arrivals)
+    quick = -math.expm1(-arrivals.step_s / arrivals.service.mean_s)
+    slow = min(quick, -math.expm1(-arrivals.step_s / PEAK_SMOOTHING_S))
+    requests = 0
+    opening_s = opening_work_s = scored_work_s = recent = present = peak = burst = 0.0
+    for batch, known_s in with_known_time(arrivals):
+        requests += batch.size
+        curve.add(batch.start, batch.work_s, known_s)
+        recent += (batch.work_s / arrivals.step_s - recent) * slow
+        present += (batch.work_s / arrivals.step_s - present) * quick
+        if opening_s < OPENING_S:
+            opening_s, opening_work_s = opening_s + known_s, opening_work_s + batch.work_s
+        if batch.start >= conditions.warm_up_s:
+            scored_work_s, peak, burst = scored_work_s + batch.work_s, max(peak, recent), max(burst, present)
+    opening = opening_work_s / max(opening_s, arrivals.step_s)
+    return Demand(requests, opening, peak, burst, scored_work_s, curve)
+
+
+def _actual(actual: Actual, conditions: Conditions) -> Outcome:
+    """Billed over the same time as the others. What its callers went through is not on record."""
+    trace, billed, replica_s = conditions.arrivals.trace, Curve(conditions.arrivals), 0.0
+    for offset, count in zip(actual.offsets, actual.replicas, strict=True):
+        if 0 <= offset < trace.duration_s:
+            since, until = max(offset, conditions.warm_up_s), min(offset + actual.step_s, trace.duration_s)
+            in_gaps = sum(max(0.0, min(until, end) - max(since, start)) for start, end in trace.gaps)
+            replica_s += count * max(0.0, until - since - in_gaps)
+            billed.add(offset, count, 1)
+    hours, peak = replica_s / 3600, math.ceil(max(actual.replicas, default=0))
+    return Outcome(
+        "actual",
+        "actual",
+        hours,
+        hours * conditions.price,
+        late=None,
+        launches=None,
+        peak_replicas=peak,
+        setting="what really ran",
+        capacity=tuple(count and count * conditions.slots for count in billed.means()),
+        billed=billed.means(),
+    )
+
+
+def _warnings(conditions: Conditions, options: Options, demand: Demand) -> list[str]:
+    most, needed = conditions.fleet.replicas.max, demand.peak / conditions.slots
+    checks = {
+        f"The peak fills {math.ceil(needed)} replicas, and replicas.max is {most}.": needed > most,
+        "The peak fits on one replica, so there is little to size; try --scale.": demand.peak
+        <= effective_target(conditions),
+        "The row for what really ran is not scaled.": conditions.arrivals.trace.actual and options.scale != 1,
+    }
+    return [text for text, applies in checks.items() if applies]
+
+
+def _assumptions(conditions: Conditions, options: Options) -> dict[str, float | str]:
+    arrivals = conditions.arrivals
+    return {
+        "boot_s": conditions.boot_s,
+        "service_s": round(arrivals.service.mean_s, 3),
+        "service_times": arrivals.service.origin,
+        "patience_s": conditions.patience_s,
+        "price": conditions.price,
+        "scale": arrivals.scale,
+        "seed": arrivals.seed,
+        "engine": "request by request" if arrivals.itemised else "in batches",
+        **({"single_pool": conditions.single.pool} if conditions.fleet.pools else {}),
+        **({"interruption_rate": options.interruptions} if has_spot(conditions.fleet, options) else {}),
+    }

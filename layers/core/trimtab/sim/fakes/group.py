@@ -1,0 +1,84 @@
+"""A simulated ECS service or Auto Scaling group, which launches and removes members by its own lights."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trimtab.model.frozen import frozen
+from trimtab.model.machine import Steering
+from trimtab.model.observation import Group, Listing
+from trimtab.ports import PortError
+from trimtab.sim.fakes.cloud import Cloud, Server, SimCompute
+from trimtab.sim.fakes.network import SimTraffic
+
+ZONES = ("zone-a", "zone-b")
+
+
+class SimGroup:
+    def __init__(self, cloud: Cloud, fleet: str, settings: Group, router: SimTraffic | None) -> None:
+        self.settings = settings
+        self.protected: set[str] = set()
+        self.deregistration_delay_s = 900.0
+        self._cloud, self._fleet, self._router = cloud, fleet, router
+        self._stop_at: dict[str, float] = {}
+
+    def set(self, **changes: int | bool | None) -> None:
+        self.settings = replace(self.settings, **changes)  # type: ignore[arg-type]
+
+    def members(self) -> list[Server]:
+        return [server for server in self._cloud.alive(self._fleet) if not server.machine.withdrawn]
+
+    def converge(self) -> None:
+        """Left to itself it removes the oldest unprotected member, however busy."""
+        members, now = self.members(), self._cloud.clock()
+        if self._router:
+            self._router.registered &= {server.id for server in members}
+        for _ in range(self.settings.desired - len(members)):
+            population = Counter(server.machine.zone for server in self.members())
+            self.withdraw(self._cloud.add(self._fleet, min(ZONES, key=population.__getitem__)), False)
+        excess = 0 if self.settings.deploying else max(0, len(members) - self.settings.desired)
+        for server in [server for server in members if server.id not in self.protected][:excess]:
+            self.withdraw(server, True)
+            self._stop_at[server.id] = now + (self.deregistration_delay_s if self._router else 0)
+        for name in [name for name, at in self._stop_at.items() if at <= now]:
+            del self._stop_at[name]
+            if name in self._cloud.servers:
+                self._cloud.terminate(self._cloud.servers[name])
+
+    def withdraw(self, server: Server, withdrawn: bool) -> None:
+        server.machine = server.machine._replace(withdrawn=withdrawn)
+        if self._router:
+            (self._router.registered.discard if withdrawn else self._router.registered.add)(server.id)
+
+
+@frozen
+class SimGroupCompute(SimCompute):
+    group: SimGroup
+
+    def listing(self) -> Listing:
+        return Listing(SimCompute.listing(self).machines, self.group.settings)
+
+    def stop(self, machine_id: str) -> None:
+        self._check_tag()
+        if self.group.settings.keeps_leavers:
+            SimCompute.stop(self, machine_id)
+
+    def steer(self, steering: Steering) -> Sequence[str]:
+        self._check_tag()
+        group, servers = self.group, self.cloud.alive(self.spec.fleet.name)
+        desired, parked = group.settings.desired, [server for server in servers if server.machine.withdrawn]
+        if group.settings.keeps_leavers:
+            for server in servers:
+                if server.id in (*steering.leaving, *steering.staying):
+                    group.withdraw(server, server.id in steering.leaving)
+        desired += sum(not server.machine.withdrawn for server in parked)  # as leaving standby does
+        survivors = [server.id for server in group.members() if server.id not in steering.leaving]
+        protected = survivors if steering.leaving and not group.settings.keeps_leavers else []
+        group.protected = (group.protected - set(steering.protected)) | set(protected)
+        awaited = sum(server.machine.withdrawn and server.id in steering.staying for server in servers)
+        group.set(desired=max(steering.count - awaited, min(desired, len(survivors))))
+        return protected
+
+    def _check_tag(self) -> None:
+        if not self.group.settings.tagged:
+            raise PortError(f"the group does not carry the tag of {self.spec.fleet.name}")

@@ -1,0 +1,1 @@
+"""Queueing models that turn arrivals and capacity into waits and gauge readings."""
