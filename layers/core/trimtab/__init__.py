@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from trimtab import _moved  # noqa: F401 - importing it makes the old import paths work
+
 if TYPE_CHECKING:
     from trimtab.client import clear_demand, get_demand, set_demand
     from trimtab.recommender import Recommender
