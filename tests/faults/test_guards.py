@@ -7,9 +7,9 @@ import pytest
 
 from tests.faults.fleets import FLEETS
 from trimtab.control import act, drain
-from trimtab.policy import decide
 from trimtab.policy.capacity import catalog
 from trimtab.policy.lifecycle import facts, reconcile
+from trimtab.policy.lifecycle import stage as lifecycle
 from trimtab.policy.sizing import need as demand
 from trimtab.policy.sizing import stage as sizing
 from trimtab.sim.drill.guarantees import Guarantee
@@ -27,8 +27,8 @@ def never_adopt(patch):
 
 
 def launch_while_listings_lag(patch):
-    start_over = decide._start_over
-    patch.setattr(decide, "_start_over", lambda *given: replace(start_over(*given), launch_after=0))
+    start_over = lifecycle._start_over
+    patch.setattr(lifecycle, "_start_over", lambda *given: replace(start_over(*given), launch_after=0))
 
 
 def ignore_max(patch):

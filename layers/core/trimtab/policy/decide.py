@@ -3,31 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.decision import Decision
-from trimtab.model.lifecycle import LISTING_LAG_S
 from trimtab.model.observation import Observation, Reading, usable
-from trimtab.model.overrides import signed
 from trimtab.model.spec import Spec
-from trimtab.model.state import Sizing, State
+from trimtab.model.state import State
 from trimtab.policy.actions import actions_for
-from trimtab.policy.capacity.backoff import still_relevant
 from trimtab.policy.capacity.catalog import Catalog, build_catalog
-from trimtab.policy.capacity.unit import rescaled
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.counters import tallied
-from trimtab.policy.lifecycle.facts import fold_facts
-from trimtab.policy.lifecycle.hangs import watch_progress
-from trimtab.policy.lifecycle.health import check_health
-from trimtab.policy.lifecycle.notices import spare_those_at_risk
-from trimtab.policy.lifecycle.reconcile import reconcile
-from trimtab.policy.lifecycle.versions import follow_versions
+from trimtab.policy.lifecycle.stage import follow_replicas, starting_state
 from trimtab.policy.listener_weights import weights_for
 from trimtab.policy.reasons import Trail
-from trimtab.policy.sizing.bounds import without_buffer
-from trimtab.policy.sizing.inputs import view_of
-from trimtab.policy.sizing.stage import Sized, size
-from trimtab.policy.sizing.windows import with_high
+from trimtab.policy.resources.stage import meet_demand
+from trimtab.policy.sizing.stage import Sized, size_fleet
 from trimtab.policy.supply.group_count import steer
 from trimtab.policy.supply.stage import meet
 
@@ -54,22 +42,24 @@ SUMMARY_CODES = (
 def decide(spec: Spec, state: State | None, observation: Observation) -> Decision:
     """`state` is None if it was lost."""
     turn = Turn(spec, spec.fleet, observation.now, observation, Trail())
-    before = state if state and not state.rebuilt else _start_over(turn, state)
-    state = fold_facts(turn, _take_over(turn, before))
-    state = reconcile(turn, state)
-    state = check_health(turn, watch_progress(turn, state))
-    state = follow_versions(turn, spare_those_at_risk(turn, _age(turn, state)))
-    catalog = build_catalog(turn, state)
+    before = starting_state(turn, state)
+    state = follow_replicas(turn, before)  # 1. lifecycle/: what is running
+    catalog = build_catalog(turn, state)  # capacity/: what can be launched
     if turn.fleet.demand and not spec.retiring:
-        from trimtab.policy.resources.stage import meet_demand  # slow to import, and most fleets need none
-
-        state, sized = meet_demand(turn, state, catalog)
+        state, sized = meet_demand(turn, state, catalog)  # 2 and 3. resources/: pack pending work onto nodes
     else:
-        sized = _size(turn, state, catalog)
-        state = meet(turn, state, catalog, sized)
-    state, steering = steer(turn, state, sized.target)
+        sized = size_fleet(turn, state, catalog)  # 2. sizing/: how much is needed
+        state = meet(turn, state, catalog, sized)  # 3. supply/: what to launch, drain or replace
+    state, steering = steer(turn, state, sized.target)  # 3. supply/: the count of a group
     count = _count(turn, state, catalog, sized)
-    state = replace(
+    state = _for_next_tick(turn, before, state, sized, count)
+    weights = weights_for(turn, state, catalog)
+    actions = actions_for(turn, state, steering, weights)  # 4. actions.py: which calls follow
+    return Decision(state, sized.wanted, count, _summary(turn), tuple(turn.trail.reasons), actions)
+
+
+def _for_next_tick(turn: Turn, before: State, state: State, sized: Sized, count: int) -> State:
+    return replace(
         state,
         sizing=sized.memory,
         count=count,
@@ -77,68 +67,8 @@ def decide(spec: Spec, state: State | None, observation: Observation) -> Decisio
         tally=tallied(turn, before, state),
         meters=_meters(turn),
         ticked_at=turn.now,
-        revision=spec.revision,
+        revision=turn.spec.revision,
     )
-    actions = actions_for(turn, state, steering, weights_for(turn, state, catalog))
-    return Decision(state, sized.wanted, count, _summary(turn), tuple(turn.trail.reasons), actions)
-
-
-def _start_over(turn: Turn, rebuilt: State | None) -> State:
-    turn.trail.note(
-        "lifecycle", "state_lost", "the stored state is missing or corrupt, and is rebuilt from tags"
-    )
-    return replace(rebuilt, rebuilt=False) if rebuilt else State(launch_after=turn.now + LISTING_LAG_S)
-
-
-def _take_over(turn: Turn, state: State) -> State:
-    """Once we may act again, we start from what is really running, as if the history had been lost."""
-    if turn.fleet.mode == "shadow":
-        turn.trail.note("bounds", "shadow", "shadow mode, so nothing is changed")
-    elif (pause := turn.overrides.pause) and pause.scope == "all":
-        turn.trail.note("bounds", "paused", f"all changes are paused{signed(pause)}")
-    elif turn.hands_off:
-        text = f"the group lacks the tag {FLEET_TAG}={turn.fleet.name}, so nothing is changed"
-        turn.trail.note("bounds", "untagged", text)
-    elif state.watching:
-        learned = {key: replace(each, watched_since=turn.now) for key, each in state.sizing.learned.items()}
-        return replace(
-            state, sizing=replace(state.sizing, target=None, history=None, changes=(), learned=learned)
-        )
-    return state
-
-
-def _age(turn: Turn, state: State) -> State:
-    """Open launches get another attempt. Old setbacks lapse, and all do after an edit, which may be the fix."""
-    if not state.launches and not state.setbacks:
-        return state
-    edited = state.revision != turn.spec.revision
-    return replace(
-        state,
-        launches=tuple(
-            replace(launch, attempt=launch.attempt + (launch.refused_at is None)) for launch in state.launches
-        ),
-        setbacks=() if edited else still_relevant(state.setbacks, turn.now, turn.fleet.startup_timeout),
-    )
-
-
-def _size(turn: Turn, state: State, catalog: Catalog) -> Sized:
-    if turn.spec.retiring:
-        turn.trail.note("bounds", "retiring", "the fleet is being deleted")
-        least = turn.group.min if turn.group else 0
-        return Sized(wanted=0, target=least, memory=Sizing(target=least, wanted=0))
-    memory = rescaled(state.sizing, catalog.scale, turn.fleet.signals[0].per_replica)
-    if not turn.group and any(reason.code == "adopted" for reason in turn.trail.reasons):
-        members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
-        memory = _hold_adopted(turn, memory, catalog.capacity(members))
-    return size(turn.fleet, memory, view_of(turn, state, memory, catalog), turn.trail)
-
-
-def _hold_adopted(turn: Turn, memory: Sizing, members: int) -> Sizing:
-    """Our history knows nothing of what the newcomers carry, so they stay for a full down window."""
-    if memory.target is None or memory.history is None or members <= memory.target:
-        return memory
-    highs = with_high(memory.history.highs, turn.now, without_buffer(members, memory.buffer))
-    return replace(memory, target=members, history=replace(memory.history, highs=highs))
 
 
 def _count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> int:

@@ -1,19 +1,24 @@
 """From readings to a target: demand, windows, rate limits, zero, buffer, bounds."""
 
+from dataclasses import replace
+
 from trimtab.model.config.fleet import MOST_REPLICAS, Fleet
 from trimtab.model.config.units import format_duration
 from trimtab.model.frozen import frozen
 from trimtab.model.learned import Learned
 from trimtab.model.observation import UNREAD
-from trimtab.model.state import Arrivals, History, Sizing
+from trimtab.model.state import Arrivals, History, Sizing, State
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.unit import rescaled
+from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Trail
 from trimtab.policy.sizing.bounds import bound, without_buffer
-from trimtab.policy.sizing.inputs import View
+from trimtab.policy.sizing.inputs import View, view_of
 from trimtab.policy.sizing.need import Need, need_from_replicas, need_from_total
 from trimtab.policy.sizing.objective.need import need_from_objective
 from trimtab.policy.sizing.rate_limits import limit_rate, with_change
 from trimtab.policy.sizing.throughput import request_rate
-from trimtab.policy.sizing.windows import remember, stabilise
+from trimtab.policy.sizing.windows import remember, stabilise, with_high
 from trimtab.policy.sizing.zero import is_idle, last_active, refusals, sleep
 
 
@@ -25,6 +30,26 @@ class Sized:
     need: int = 0  # the target before the buffer and the upper bounds
     least: int = 0  # replicas
     most: int = MOST_REPLICAS
+
+
+def size_fleet(turn: Turn, state: State, catalog: Catalog) -> Sized:
+    if turn.spec.retiring:
+        turn.trail.note("bounds", "retiring", "the fleet is being deleted")
+        least = turn.group.min if turn.group else 0
+        return Sized(wanted=0, target=least, memory=Sizing(target=least, wanted=0))
+    memory = rescaled(state.sizing, catalog.scale, turn.fleet.signals[0].per_replica)
+    if not turn.group and any(reason.code == "adopted" for reason in turn.trail.reasons):
+        members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+        memory = _hold_adopted(turn, memory, catalog.capacity(members))
+    return size(turn.fleet, memory, view_of(turn, state, memory, catalog), turn.trail)
+
+
+def _hold_adopted(turn: Turn, memory: Sizing, members: int) -> Sizing:
+    """Our history knows nothing of what the newcomers carry, so they stay for a full down window."""
+    if memory.target is None or memory.history is None or members <= memory.target:
+        return memory
+    highs = with_high(memory.history.highs, turn.now, without_buffer(members, memory.buffer))
+    return replace(memory, target=members, history=replace(memory.history, highs=highs))
 
 
 def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:

@@ -1,0 +1,75 @@
+"""Bring the replica records up to date, before anything is sized or launched."""
+
+from dataclasses import replace
+
+from trimtab.model.config.compute import FLEET_TAG
+from trimtab.model.lifecycle import LISTING_LAG_S
+from trimtab.model.overrides import signed
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import still_relevant
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.facts import fold_facts
+from trimtab.policy.lifecycle.hangs import watch_progress
+from trimtab.policy.lifecycle.health import check_health
+from trimtab.policy.lifecycle.notices import spare_those_at_risk
+from trimtab.policy.lifecycle.reconcile import reconcile
+from trimtab.policy.lifecycle.versions import follow_versions
+
+
+def starting_state(turn: Turn, stored: State | None) -> State:
+    """The state that this decision starts from. `stored` is None if it was lost."""
+    return stored if stored and not stored.rebuilt else _start_over(turn, stored)
+
+
+def follow_replicas(turn: Turn, state: State) -> State:
+    steps = (
+        _take_over,
+        fold_facts,
+        reconcile,
+        watch_progress,
+        check_health,
+        _age,
+        spare_those_at_risk,
+        follow_versions,
+    )
+    for step in steps:
+        state = step(turn, state)
+    return state
+
+
+def _start_over(turn: Turn, rebuilt: State | None) -> State:
+    turn.trail.note(
+        "lifecycle", "state_lost", "the stored state is missing or corrupt, and is rebuilt from tags"
+    )
+    return replace(rebuilt, rebuilt=False) if rebuilt else State(launch_after=turn.now + LISTING_LAG_S)
+
+
+def _take_over(turn: Turn, state: State) -> State:
+    """Once we may act again, we start from what is really running, as if the history had been lost."""
+    if turn.fleet.mode == "shadow":
+        turn.trail.note("bounds", "shadow", "shadow mode, so nothing is changed")
+    elif (pause := turn.overrides.pause) and pause.scope == "all":
+        turn.trail.note("bounds", "paused", f"all changes are paused{signed(pause)}")
+    elif turn.hands_off:
+        text = f"the group lacks the tag {FLEET_TAG}={turn.fleet.name}, so nothing is changed"
+        turn.trail.note("bounds", "untagged", text)
+    elif state.watching:
+        learned = {key: replace(each, watched_since=turn.now) for key, each in state.sizing.learned.items()}
+        return replace(
+            state, sizing=replace(state.sizing, target=None, history=None, changes=(), learned=learned)
+        )
+    return state
+
+
+def _age(turn: Turn, state: State) -> State:
+    """Open launches get another attempt. Old setbacks lapse, and all do after an edit, which may be the fix."""
+    if not state.launches and not state.setbacks:
+        return state
+    edited = state.revision != turn.spec.revision
+    return replace(
+        state,
+        launches=tuple(
+            replace(launch, attempt=launch.attempt + (launch.refused_at is None)) for launch in state.launches
+        ),
+        setbacks=() if edited else still_relevant(state.setbacks, turn.now, turn.fleet.startup_timeout),
+    )
