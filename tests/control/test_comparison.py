@@ -1,7 +1,7 @@
 import pytest
 
+from trimtab.model.digest import Digest
 from trimtab.operate.comparison import compare
-from trimtab.ports import Digest
 
 
 def test_time_with_no_ticks_is_reported_and_not_counted():

@@ -10,9 +10,10 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.signals import Scrape
 from trimtab.model.config.sources import Total
 from trimtab.model.decision import DrainOrder, Record
+from trimtab.model.digest import Digest as Digest
+from trimtab.model.digest import digest_of as digest_of  # the first release defined these here
 from trimtab.model.facts import Fact
 from trimtab.model.frozen import frozen
-from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Launch, Machine, Refusal, Steering, Target
 from trimtab.model.observation import Listing, Reading, Route, Survey
 from trimtab.model.spec import Spec
@@ -48,38 +49,6 @@ class Snapshot:
 class Revision(NamedTuple):
     spec: Spec
     until: float  # when it was replaced, or its fleet last ticked before removal; infinite while current
-
-
-class Digest(NamedTuple):
-    """The little that a reader of many ticks needs from each."""
-
-    at: float
-    target: int
-    running: int  # machines, from boot to stop
-    target_cost: float | None  # dollars an hour, if known
-    running_cost: float | None
-    eventful: bool  # the target, the spec, our right to act or some replica's phase changed
-
-
-def digest_of(record: Record, after: State) -> Digest:
-    before = record.before or State()
-    prices = {offer.key: offer.price for offer in after.rollout.offers}
-    paid = [prices.get(r.offer, 0.0) for r in after.replicas if r.phase is not Phase.REQUESTED]
-    listed = {offer.price for offer in after.rollout.usable}
-    # A count says nothing of the mix, so the target has a price only where the pools share one.
-    price = max(listed) if len(listed) == 1 else 0.0
-    old, new = (
-        (each.count, each.revision, each.watching, {r.id: r.phase for r in each.replicas})
-        for each in (before, after)
-    )
-    return Digest(
-        record.observation.now,
-        record.target,
-        len(paid),
-        record.target * price if price else None,
-        sum(paid) if any(listed) and all(paid) else None,
-        old != new,
-    )
 
 
 class Verdict(StrEnum):

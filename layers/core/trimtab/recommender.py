@@ -58,7 +58,14 @@ class Recommender:
         flows = {scrape.key: self._flow(scrape, by_replica, time, finished) for scrape in self.fleet.scrapes}
         serving = len(readings)
         view = View(
-            time, serving + starting, serving, starting, self.fleet.boot_time, by_replica, flows, totals
+            now=time,
+            current=serving + starting,
+            serving=serving,
+            coming=starting,
+            boot_s=self.fleet.boot_time,
+            readings=by_replica,
+            flows=flows,
+            totals=totals,
         )
         trail = Trail()
         sized = size(self.fleet, self._memory, view, trail)

@@ -16,7 +16,7 @@ POLL_S = 2
 
 def machines(snapshot: Snapshot | None) -> list[Replica]:
     replicas = snapshot.state.replicas if snapshot and snapshot.state else ()
-    return [each for each in replicas if each.phase is not Phase.REQUESTED]
+    return [each for each in replicas if each.phase.has_machine]
 
 
 def draining(snapshot: Snapshot | None) -> set[str]:

@@ -21,9 +21,19 @@ def observe(ports: Ports, snapshot: Snapshot) -> Observation:
     running = [m.target(fleet.endpoint) for m in listing.machines if m.power is Power.RUNNING and m.address]
     routes, routing_problem = _routes(ports, fleet, running, snapshot.state or State())
     survey, totals = _survey(ports, fleet, running), _totals(ports, fleet, snapshot.state or State())
-    weights, demand = _weights(ports, fleet), _demand(ports, snapshot, now)
+    weights = _weights(ports, fleet)
+    demand, demand_problem = _demand(ports, snapshot, now)
     return Observation(
-        now, listing, routes, survey, snapshot.facts, routing_problem, totals, weights, *demand
+        now=now,
+        listing=listing,
+        routes=routes,
+        survey=survey,
+        facts=snapshot.facts,
+        routing_problem=routing_problem,
+        totals=totals,
+        weights=weights,
+        demand=demand,
+        demand_problem=demand_problem,
     )
 
 

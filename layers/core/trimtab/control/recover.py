@@ -21,7 +21,7 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
     if record is None:
         return None
     old = record.before or State()
-    replicas = {replica.id: replica for replica in old.replicas if replica.phase is not Phase.REQUESTED}
+    replicas = {replica.id: replica for replica in old.replicas if replica.phase.has_machine}
     protected = set(old.helm.protected)
     for action in record.actions:
         if isinstance(action, RunDrain | Stop) and not _is_draining(replicas.get(action.order.replica)):

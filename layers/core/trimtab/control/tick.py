@@ -81,16 +81,16 @@ def _run(ports: Ports, fleet: str, trigger: str, snapshot: Snapshot) -> TickResu
     observation = observe(ports, snapshot)
     decision = decide(spec, before, observation)
     record = Record(
-        trigger,
-        spec.revision,
-        before,
-        observation,
-        decision.wanted,
-        decision.target,
-        decision.summary,
-        decision.reasons,
-        decision.actions,
-        ports.clock() - observation.now,
+        trigger=trigger,
+        revision=spec.revision,
+        before=before,
+        observation=observation,
+        wanted=decision.wanted,
+        target=decision.target,
+        summary=decision.summary,
+        reasons=decision.reasons,
+        actions=decision.actions,
+        duration_s=ports.clock() - observation.now,
     )
     if not ports.store.commit(fleet, snapshot.version, decision.state, record):
         return TickResult(Outcome.SUPERSEDED)

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from trimtab.control.failing import failing
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.offer import DEFAULT_POOL, at_size, pool_of, unsized
+from trimtab.model.config.offer import DEFAULT_POOL, pool_of
+from trimtab.model.cost import hourly_cost
 from trimtab.model.decision import Record
 from trimtab.model.facts import TickFailed
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
+from trimtab.policy.reasons import Code
 from trimtab.ports import Snapshot, Store
 
 GAUGES = {
@@ -47,7 +49,8 @@ COUNTERS = {
     "action_errors": "Actions that failed.",
     "tick_errors": "Ticks that failed.",
 }
-HELD = frozenset({"max", "cost_cap", "no_room"})
+HELD = frozenset({Code.MAX, Code.COST_CAP, Code.NO_ROOM})
+is_overdue = Replica.drain_overdue  # the name in the first release
 
 
 class Sample(NamedTuple):
@@ -85,25 +88,6 @@ def totals(snapshot: Snapshot) -> Mapping[str, float]:
     return counts
 
 
-def hourly_cost(state: State) -> tuple[float | None, int]:
-    """Of the machines with a known price, and how many have none."""
-    offers = {offer.key: offer for offer in state.rollout.offers}
-    prices = []
-    for replica in state.replicas:
-        if replica.phase is not Phase.REQUESTED:
-            key, size = unsized(replica.offer)
-            offer = offers.get(key)
-            prices.append(offer and offer.price and (at_size(offer, size) if size else offer).price)
-    known = [price for price in prices if price]
-    priced = known or (not prices and any(offer.price for offer in offers.values()))
-    return round(sum(known), 6) if priced else None, len(prices) - len(known)
-
-
-def is_overdue(replica: Replica, fleet: Fleet, now: float) -> bool:
-    drain = replica.drain
-    return drain is not None and now >= drain.deadline and replica.overdue(fleet, now - drain.postponed_s)
-
-
 def _sizes(fleet: Fleet, state: State) -> Iterator[Sample]:
     if (target := state.sizing.target if state.count is None else state.count) is not None:
         yield Sample("target", target)
@@ -135,10 +119,10 @@ def _troubles(snapshot: Snapshot, record: Record | None) -> Iterator[Sample]:
     if record:
         codes = {reason.code for reason in record.reasons}
         yield Sample("held_at_max", int(bool(codes & HELD)))
-        yield Sample("second_writer", int("second_writer" in codes))
+        yield Sample("second_writer", int(Code.SECOND_WRITER in codes))
     if (now := state.ticked_at) is not None:
         # A setback is remembered long after it matters. A retry in flight bridges the gap between two pauses.
         trying = {each.offer for each in state.replicas if each.phase is Phase.REQUESTED}
         paused = (s.until > now or s.offer in trying for s in state.setbacks if s.kind != "interrupted")
         yield Sample("launches_failing", int(any(paused)))
-        yield Sample("drain_overdue", sum(is_overdue(each, fleet, now) for each in state.replicas))
+        yield Sample("drain_overdue", sum(each.drain_overdue(fleet, now) for each in state.replicas))

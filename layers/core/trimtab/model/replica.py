@@ -74,6 +74,11 @@ class Replica:
         deadline_s = LIFECYCLE[self.phase].deadline_s
         return deadline_s is not None and now - self.since >= deadline_s(fleet)
 
+    def drain_overdue(self, fleet: Fleet, now: float) -> bool:
+        """Whether its drain should have stopped it by now. Time that it stayed in routing does not count."""
+        drain = self.drain
+        return drain is not None and now >= drain.deadline and self.overdue(fleet, now - drain.postponed_s)
+
     def holds_place(self, fleet: Fleet, now: float) -> bool:
         """Whether it counts towards the target."""
         return not self.superseded and self.in_use(fleet, now)

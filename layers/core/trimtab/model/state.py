@@ -1,8 +1,8 @@
 """Everything that one tick leaves for the next."""
 
-from collections.abc import Mapping
-from dataclasses import field
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import field, replace
+from typing import Literal, Self
 
 from trimtab.model.cluster import Cluster
 from trimtab.model.config.offer import Offer
@@ -120,6 +120,10 @@ class State:
     rebuilt: bool = False  # from the decision log, after it was lost
     watching: bool = False  # the last tick could change nothing, so its target was only an opinion
     count: int | None = None  # the target in replicas
+
+    def with_replicas(self, change: Callable[[Replica], Replica]) -> Self:
+        """The same state, with `change` applied to each replica that is not gone."""
+        return replace(self, replicas=tuple(map(change, self.replicas)))
 
     def boot_s(self, guess_s: float) -> float:
         return sorted(self.boots_s)[len(self.boots_s) // 2] if self.boots_s else guess_s

@@ -17,9 +17,8 @@ from trimtab.model.frozen import frozen
 from trimtab.model.overrides import Overrides, signed
 from trimtab.model.spec import Spec
 from trimtab.operate.pins import pin_conflict
-from trimtab.ports import PortError, Snapshot, Store
-
-MOST_TRIES = 5
+from trimtab.operate.specs import MOST_TRIES, contended, edit_spec
+from trimtab.ports import Snapshot, Store
 
 
 class Change(NamedTuple):
@@ -62,7 +61,7 @@ def apply(store: Store, fleet: Fleet, zones: Mapping[str, str], now: float) -> A
             raise RejectedError([(("name",), text)])
         if store.put_spec(spec):
             return Applied(spec, snapshot is None, changes, rolls_out)
-    raise _contended(fleet.name)
+    raise contended(fleet.name)
 
 
 def can_undo(spec: Spec) -> bool:
@@ -107,30 +106,22 @@ def _hardware(offer: Offer) -> tuple[object, ...]:
 
 def retire(store: Store, name: str, now: float) -> Spec | None:
     """Have ticks drain every replica and then forget the fleet. None if there is no such fleet."""
-    for _ in range(MOST_TRIES):
-        snapshot = store.load(name)
-        if snapshot is None or snapshot.spec.retiring:
-            return snapshot.spec if snapshot else None
-        spec = replace(snapshot.spec, revision=snapshot.spec.revision + 1, applied_at=now, retiring=True)
-        if store.put_spec(spec):
-            return spec
-    raise _contended(name)
+    edit = edit_spec(store, name, now, lambda spec: replace(spec, retiring=True))
+    return edit[1] if edit else None
 
 
 def override(
     store: Store, name: str, now: float, change: Callable[[Spec, Overrides], Overrides]
 ) -> Overrides | None:
     """Store what `change` makes of the overrides in force, and return those. None if there is no such fleet."""
-    for _ in range(MOST_TRIES):
-        if (snapshot := store.load(name)) is None:
-            return None
-        spec, old = snapshot.spec, snapshot.spec.overrides.at(now)
+
+    def changed(spec: Spec) -> Spec:
+        old = spec.overrides.at(now)
         new = change(spec, old)
-        if new == old or store.put_spec(
-            replace(spec, revision=spec.revision + 1, applied_at=now, overrides=new)
-        ):
-            return old
-    raise _contended(name)
+        return spec if new == old else replace(spec, overrides=new)
+
+    edit = edit_spec(store, name, now, changed)
+    return edit[0].overrides.at(now) if edit else None
 
 
 def _cutting_pin(spec: Spec, fleet: Fleet, now: float) -> Iterator[tuple[Place, str]]:
@@ -153,10 +144,6 @@ def _has_worked(snapshot: Snapshot) -> bool:
     rollout = snapshot.state.rollout
     seen = {version_of(offer.key) for offer in rollout.current}
     return rollout.proven and not rollout.halted and (not seen or seen == versions(snapshot.spec.fleet))
-
-
-def _contended(name: str) -> PortError:
-    return PortError(f"someone else keeps changing fleet {name}; try again")
 
 
 def _stranding(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, str]]:

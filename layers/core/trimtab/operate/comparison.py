@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from trimtab.ports import Digest
+from trimtab.model.digest import Digest
 
 # Three of the longest interval. A tick says nothing about a silence longer than this.
 LONGEST_STEP_S = 180

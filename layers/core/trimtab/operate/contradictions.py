@@ -36,7 +36,7 @@ def _of_machines(state: State, listing: Listing, now: float) -> Iterator[Contrad
     unmatched = {machine.id: machine for machine in listing.machines}
     for replica in state.replicas:
         machine, recorded = unmatched.pop(replica.id, None), f"recorded as {replica.phase}"
-        if replica.phase in (Phase.REQUESTED, Phase.DRAINING):
+        if not replica.phase.is_checked:
             continue  # either may be there or not
         if machine is None and (replica.phase is not Phase.STARTING or now - replica.since > LISTING_LAG_S):
             yield Contradiction(replica.id, f"{recorded}, but not listed by AWS")

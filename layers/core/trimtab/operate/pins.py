@@ -11,7 +11,7 @@ def pin_conflict(fleet: Fleet, count: int, group: Group | None = None) -> tuple[
     most = fleet.replicas.max
     if count > most:
         return ("replicas", "max"), f"replicas.max is {most}"
-    if count > (room := sum(most if offer.max is None else offer.max for offer in fleet.offers)):
+    if count > (room := sum(offer.most(most) for offer in fleet.offers)):
         return ("pools",), f"the pools' maximums add up to {room}"
     if count < (floor := sum(offer.min for offer in fleet.offers)):
         return ("pools",), f"the pools' minimums add up to {floor}"

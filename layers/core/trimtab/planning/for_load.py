@@ -126,9 +126,7 @@ def _best(fleet: Fleet, load: Fraction) -> _Launched:
 def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int, int]:
     """A rank that this level cannot beat, which spares launching most levels."""
     most, cap = fleet.replicas.max, fleet.max_hourly_cost
-    options = tuple(
-        Option(1, micros(o.price), most if o.max is None else o.max) for o in _as_strong(fleet, level)
-    )
+    options = tuple(Option(1, micros(o.price), o.most(most)) for o in _as_strong(fleet, level))
     counts = best_mix(options, math.ceil(load / exact(level)), 0, most, micros(cap) if cap else None)
     cost = sum(n * option.price for n, option in zip(counts, options, strict=True))
     return max(load - sum(counts) * exact(level), Fraction(0)), 0, cost
@@ -155,7 +153,9 @@ def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
     catalog, trail = catalog_of(fleet, offers, offers, level), Trail()
     scale = catalog.scale
     need = max(math.ceil(load / scale.per_unit(fleet.signals[0])), min(1, fleet.replicas.min))
-    target, least = bound(fleet, View(0, 0, 0, 0, 0, {}, scale=scale), need, trail)
+    target, least = bound(
+        fleet, View(now=0, current=0, serving=0, coming=0, boot_s=0, readings={}, scale=scale), need, trail
+    )
     buffer = fleet.replicas.buffer * scale.spare if need else 0
     sized = Sized(need, target, Sizing(target, need, buffer=buffer), max(need, least * scale.smallest), least)
     turn = Turn(Spec(fleet), fleet, 0, Observation(0), trail)
@@ -217,7 +217,7 @@ def _best_single_pool(fleet: Fleet, load: Fraction) -> SinglePool | None:
         count = count and max(count + replicas.buffer, replicas.min, offer.min)
         cost = count * micros(offer.price)
         affordable = not fleet.max_hourly_cost or cost <= micros(fleet.max_hourly_cost)
-        if affordable and count <= replicas.max and (offer.max is None or count <= offer.max):
+        if affordable and count <= min(replicas.max, offer.most(replicas.max)):
             fits.append(SinglePool(offer.pool, count, _dollars(fleet, cost)))
     return min(fits, key=lambda fit: (fit.hourly_cost or 0, fit.replicas), default=None)
 

@@ -90,7 +90,7 @@ def _drains(turn: Turn, state: State) -> Iterator[Action]:
         elif drain.stopping_since is not None:
             if turn.now - drain.stopping_since >= STOP_PATIENCE_S:
                 yield Stop(order)
-        elif replica.overdue(turn.fleet, turn.now - drain.postponed_s) and turn.now >= drain.deadline:
+        elif replica.drain_overdue(turn.fleet, turn.now):
             yield Stop(order)
         else:
             yield RunDrain(order)

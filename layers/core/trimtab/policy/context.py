@@ -4,7 +4,9 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.frozen import frozen
 from trimtab.model.observation import Group, Observation
 from trimtab.model.overrides import Overrides
+from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
+from trimtab.model.state import State
 from trimtab.policy.reasons import Trail
 
 
@@ -24,6 +26,10 @@ class Turn:
     def hands_off(self) -> bool:
         """We may watch and size, but change nothing."""
         return self.spec.frozen_at(self.now) or (self.group is not None and not self.group.tagged)
+
+    def members(self, state: State) -> list[Replica]:
+        """The replicas that count towards the target."""
+        return [replica for replica in state.replicas if replica.holds_place(self.fleet, self.now)]
 
     @property
     def overrides(self) -> Overrides:

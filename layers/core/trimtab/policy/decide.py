@@ -13,7 +13,7 @@ from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.counters import tallied
 from trimtab.policy.lifecycle.stage import follow_replicas, starting_state
 from trimtab.policy.listener_weights import weights_for
-from trimtab.policy.reasons import Trail
+from trimtab.policy.reasons import Code, Trail
 from trimtab.policy.resources.stage import meet_demand
 from trimtab.policy.sizing.stage import Sized, size_fleet
 from trimtab.policy.supply.group_count import steer
@@ -22,20 +22,20 @@ from trimtab.policy.supply.stage import meet
 # The reasons that make up a decision's summary. The rest are detail.
 SUMMARY_STAGES = ("demand", "stabilise", "bounds")
 SUMMARY_CODES = (
-    "backing_off",
-    "settling",
-    "launch_limit",
-    "doubt",
-    "overloaded",
-    "overwritten",
-    "woken",
-    "cost_cap",
-    "no_room",
-    "cover",
-    "swap",
-    "rolling",
-    "halted",
-    "resize_started",
+    Code.BACKING_OFF,
+    Code.SETTLING,
+    Code.LAUNCH_LIMIT,
+    Code.DOUBT,
+    Code.OVERLOADED,
+    Code.OVERWRITTEN,
+    Code.WOKEN,
+    Code.COST_CAP,
+    Code.NO_ROOM,
+    Code.COVER,
+    Code.SWAP,
+    Code.ROLLING,
+    Code.HALTED,
+    Code.RESIZE_STARTED,
 )
 
 
@@ -75,7 +75,7 @@ def _count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> int:
     if sized.memory.mixed and turn.hands_off:
         return -(-sized.target // catalog.scale.spare)
     if sized.memory.mixed:
-        return sum(replica.holds_place(turn.fleet, turn.now) for replica in state.replicas)
+        return len(turn.members(state))
     return sized.target
 
 
@@ -91,5 +91,5 @@ def _summary(turn: Turn) -> str:
     return "; ".join(
         reason.text
         for reason in turn.trail.reasons
-        if (reason.stage in SUMMARY_STAGES and reason.code != "silent") or reason.code in SUMMARY_CODES
+        if (reason.stage in SUMMARY_STAGES and reason.code != Code.SILENT) or reason.code in SUMMARY_CODES
     )

@@ -1,10 +1,51 @@
 """The reasons that the stages of one decision leave behind."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 
 from trimtab.model.decision import Reason
+from trimtab.model.machine import Refusal
 
 MOST_NAMED = 5
+
+
+class Code(StrEnum):
+    """The reason codes that other code reads back. They are stored, so their values must not change."""
+
+    ACTION_FAILED = "action_failed"
+    ADOPTED = "adopted"
+    BACKING_OFF = "backing_off"
+    COST_CAP = "cost_cap"
+    COVER = "cover"
+    DOUBT = "doubt"
+    DOWN_WINDOW = "down_window"
+    DRAIN_DEADLINE = "drain_deadline"
+    HALTED = "halted"
+    IDLE = "idle"
+    INTERRUPTION = "interruption"
+    LAUNCH = "launch"
+    LAUNCH_LIMIT = "launch_limit"
+    LAUNCH_TIMED_OUT = "launch_timed_out"
+    LOST = "lost"
+    MAX = "max"
+    NO_ROOM = "no_room"
+    OVERLOADED = "overloaded"
+    OVERWRITTEN = "overwritten"
+    PENDING = "pending"
+    RESIZE_STARTED = "resize_started"
+    ROLLING = "rolling"
+    SECOND_WRITER = "second_writer"
+    SETTLING = "settling"
+    SILENT = "silent"
+    START_FAILED = "start_failed"
+    SWAP = "swap"
+    TICKS_FAILED = "ticks_failed"
+    WOKEN = "woken"
+
+
+def launch_refused(refusal: Refusal) -> str:
+    """The code for a launch that AWS refused."""
+    return f"launch_refused_{refusal}"
 
 
 class Trail:
@@ -12,7 +53,7 @@ class Trail:
         self.reasons: list[Reason] = []
 
     def note(self, stage: str, code: str, text: str, **numbers: float) -> None:
-        self.reasons.append(Reason(stage, code, text, numbers))
+        self.reasons.append(Reason(stage, str(code), text, numbers))
 
     def note_replicas(self, stage: str, code: str, text: str, ids: Sequence[str]) -> None:
         """One reason for all the replicas that the same thing happened to, if there are any."""

@@ -26,11 +26,12 @@ from trimtab.aws.runtime.table_layout import (
 from trimtab.model.codec import FORMAT, CorruptError, NewerFormatError
 from trimtab.model.config.demand import Posted
 from trimtab.model.decision import DrainOrder, Record
+from trimtab.model.digest import Digest, digest_of
 from trimtab.model.facts import Fact
 from trimtab.model.frozen import frozen
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
-from trimtab.ports import Digest, PortError, Revision, Snapshot, Verdict, digest_of
+from trimtab.ports import PortError, Revision, Snapshot, Verdict
 
 _LOST_RACE = {"ConditionalCheckFailed", "TransactionConflict"}
 _DELETES_PER_CALL = 25

@@ -21,8 +21,8 @@ from typing import Any, TypeVar
 
 from trimtab.model.codec import FORMAT, decode, encode
 from trimtab.model.decision import Reason, Record
+from trimtab.model.digest import Digest
 from trimtab.model.observation import Observation
-from trimtab.ports import Digest
 
 Item = dict[str, Any]
 T = TypeVar("T")

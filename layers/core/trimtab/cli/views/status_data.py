@@ -7,14 +7,16 @@ from typing import Any
 from trimtab.cli.fleet_argument import group_name
 from trimtab.cli.views.rollout import rollout_report
 from trimtab.control.failing import failing
-from trimtab.control.vitals import hourly_cost, is_overdue, last_record
+from trimtab.control.vitals import last_record
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import pool_of, version_of
+from trimtab.model.cost import hourly_cost
 from trimtab.model.decision import Record
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Launch
 from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
+from trimtab.policy.reasons import Code
 from trimtab.ports import Snapshot, Store
 
 Report = dict[str, Any]
@@ -54,7 +56,10 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
         "phases": {phase.value: phases[phase] for phase in Phase if phase is not Phase.GONE},
         "replicas": [
             _replica(each)
-            | {"activity": _activity(spec.fleet, each, record), "overdue": is_overdue(each, spec.fleet, now)}
+            | {
+                "activity": _activity(spec.fleet, each, record),
+                "overdue": each.drain_overdue(spec.fleet, now),
+            }
             for each in state.replicas
         ],
         "recent_failures": [_replica(replica) for replica in state.gone if replica.failed],
@@ -66,7 +71,7 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
         **_cluster(spec.fleet, state, record),
         "recent_drains": [_replica(replica) for replica in state.gone if replica.drain],
         "setbacks": [asdict(setback) | {"pool": pool_of(setback.offer)} for setback in state.setbacks],
-        "failed_actions": [reason.text for reason in reasons if reason.code == "action_failed"],
+        "failed_actions": [reason.text for reason in reasons if reason.code == Code.ACTION_FAILED],
     }
 
 
@@ -131,7 +136,7 @@ def _replica(replica: Replica) -> Report:
 def _activity(fleet: Fleet, replica: Replica, record: Record | None) -> str:
     """A replica that could not be read is not idle."""
     if replica.phase is not Phase.SERVING:
-        return "pending" if replica.phase in (Phase.REQUESTED, Phase.STARTING) else replica.phase.value
+        return "pending" if replica.phase.is_booting else replica.phase.value
     if fleet.demand:
         return "active" if replica.idle_since is None else "idle"
     idle = record is not None and record.observation.survey.in_flight(replica.id, fleet.in_flight) == 0

@@ -29,6 +29,10 @@ class Offer:
     def pool(self) -> str:
         return pool_of(self.key)
 
+    def most(self, default: int) -> int:
+        """The pool's own maximum, or `default` if it has none."""
+        return default if self.max is None else self.max
+
 
 def pool_of(key: str) -> str:
     return key.partition("/")[0]
@@ -72,15 +76,15 @@ def offer_for(name: str, pool: Pool, base: Ec2 | EcsTasks | None, capacities: Ma
     resources, labels = sized | pool.resources, {"pool": name} | pool.labels
     spot = pool.spot or _is_spot(settings)
     return Offer(
-        f"{name}/{version}",
-        settings,
-        capacity,
-        pool.price or 0.0,
-        spot,
-        pool.min,
-        pool.max,
-        resources,
-        labels,
+        key=f"{name}/{version}",
+        settings=settings,
+        capacity=capacity,
+        price=pool.price or 0.0,
+        spot=spot,
+        min=pool.min,
+        max=pool.max,
+        resources=resources,
+        labels=labels,
     )
 
 

@@ -38,6 +38,10 @@ class Catalog:
         """In millionths of a dollar an hour, so that sums are exact."""
         return sum([micros(self.offers[replica.offer].price) for replica in replicas])
 
+    def budget_left(self, fleet: Fleet, replicas: Iterable[Replica]) -> int | None:
+        """What the cost cap leaves after `replicas`. It is negative if they exceed the cap, and None with no cap."""
+        return None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost) - self.cost(replicas)
+
     def strong_enough(self, fleet: Fleet, offers: Iterable[Offer]) -> list[Offer]:
         """Behind a router that shares evenly, a weaker replica would lower what all the others count for."""
         level = max(self.sizes.values()) if fleet.traffic.shares_evenly else 0
@@ -69,9 +73,9 @@ def catalog_of(
     sizes = {key: int(min(size, ceiling)) for key, size in true_sizes.items()}
 
     most = fleet.replicas.max
-    options = tuple(Option(sizes[o.key], micros(o.price), most if o.max is None else o.max) for o in usable)
+    options = tuple(Option(sizes[o.key], micros(o.price), o.most(most)) for o in usable)
     # What runs of an older version counts too, or a change to a smaller type would cut the target.
-    everything = tuple(Option(sizes[o.key], micros(o.price), most if o.max is None else o.max) for o in known)
+    everything = tuple(Option(sizes[o.key], micros(o.price), o.most(most)) for o in known)
     cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
     spare = min([o for o in usable if o.spot] or usable, key=lambda o: (o.price / sizes[o.key], sizes[o.key]))
     scale = Scale(

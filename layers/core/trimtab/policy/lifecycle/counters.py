@@ -3,29 +3,28 @@
 from collections.abc import Mapping
 
 from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Refusal
 from trimtab.model.state import State
 from trimtab.policy.context import Turn
+from trimtab.policy.reasons import Code, launch_refused
 
 # The totals that a reason adds its `count` to, or 1.
-COUNTED = {
-    "launch": "launches",
-    "launch_refused_capacity": "launch_failures",
-    "launch_refused_quota": "launch_failures",
-    "launch_refused_permission": "launch_failures",
-    "launch_refused_invalid": "launch_failures",
-    "launch_timed_out": "launch_failures",
-    "start_failed": "start_failures",
-    "lost": "replicas_lost",
-    "interruption": "interruptions",
-    "action_failed": "action_errors",
-    "ticks_failed": "tick_errors",
+COUNTED: dict[str, str] = {
+    Code.LAUNCH: "launches",
+    **dict.fromkeys(map(launch_refused, Refusal), "launch_failures"),
+    Code.LAUNCH_TIMED_OUT: "launch_failures",
+    Code.START_FAILED: "start_failures",
+    Code.LOST: "replicas_lost",
+    Code.INTERRUPTION: "interruptions",
+    Code.ACTION_FAILED: "action_errors",
+    Code.TICKS_FAILED: "tick_errors",
 }
 
 
 def tallied(turn: Turn, before: State, after: State) -> Mapping[str, float]:
     added = [(COUNTED[r.code], r.numbers.get("count", 1)) for r in turn.trail.reasons if r.code in COUNTED]
     for reason in turn.trail.reasons:
-        if reason.code == "drain_deadline":
+        if reason.code == Code.DRAIN_DEADLINE:
             added.append(("requests_cut", reason.numbers.get("cut", 0)))
     for replica in after.gone:
         if replica.since == turn.now and replica.drain and before.ticked_at != turn.now:

@@ -24,6 +24,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import after_launch, with_failure
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.notices import heed
+from trimtab.policy.reasons import Code, launch_refused
 
 
 def fold_facts(turn: Turn, state: State) -> State:
@@ -53,18 +54,18 @@ def _fold(turn: Turn, state: State, fact: Fact) -> State:
 
 def _action_failed(turn: Turn, state: State, fact: ActionFailed) -> State:
     text = " ".join(filter(None, (fact.action, fact.replica, f"failed: {fact.message}")))
-    turn.trail.note("lifecycle", "action_failed", text)
+    turn.trail.note("lifecycle", Code.ACTION_FAILED, text)
     return _edit_drain(state, fact.replica, stop_error=fact.message) if fact.action == "stop" else state
 
 
 def _tick_failed(turn: Turn, state: State, fact: TickFailed) -> State:
-    turn.trail.note("lifecycle", "ticks_failed", f"an earlier tick failed: {fact.message}")
+    turn.trail.note("lifecycle", Code.TICKS_FAILED, f"an earlier tick failed: {fact.message}")
     return state
 
 
 def _woken(turn: Turn, state: State, fact: Woken) -> State:
     if state.sizing.target == 0:
-        turn.trail.note("lifecycle", "woken", f"woken by {fact.by}")
+        turn.trail.note("lifecycle", Code.WOKEN, f"woken by {fact.by}")
     return replace(state, sizing=replace(state.sizing, active_at=turn.now))
 
 
@@ -82,7 +83,7 @@ def _call_off_settled(turn: Turn, state: State, fact: CallOffSettled) -> State:
         )
     turn.trail.note("lifecycle", "called_back", f"{fact.replica} is back in service")
     back = replica.to(Phase.SERVING, turn.now, drain=None, cause="", returning=bool(turn.group))
-    return replace(state, replicas=tuple(back if each is replica else each for each in state.replicas))
+    return state.with_replicas(lambda each: back if each is replica else each)
 
 
 def _launched(turn: Turn, state: State, fact: Launched) -> State:
@@ -107,7 +108,7 @@ def _refused(turn: Turn, state: State, fact: LaunchRefused) -> State:
     if launch is None:
         return state
     text = f"{launch.count} refused in {launch.subnet} ({fact.refusal}): {fact.code}: {fact.message}"
-    turn.trail.note("lifecycle", f"launch_refused_{fact.refusal}", text, count=launch.count)
+    turn.trail.note("lifecycle", launch_refused(fact.refusal), text, count=launch.count)
     setbacks = with_failure(
         state.setbacks, fact.refusal, launch.offer, launch.subnet, fact.code, fact.message, fact.at
     )
@@ -127,10 +128,10 @@ def _drain_ended(turn: Turn, state: State, fact: DrainEnded) -> State:
         turn.trail.note("lifecycle", "drained", f"{fact.replica} drained with no request cut", cut=0)
     elif fact.cut is None:
         text = f"{fact.replica} reached its drain deadline with no reading, so requests may have been cut"
-        turn.trail.note("lifecycle", "drain_deadline", text)
+        turn.trail.note("lifecycle", Code.DRAIN_DEADLINE, text)
     else:
         text = f"{fact.replica} reached its drain deadline, cutting {fact.cut} requests"
-        turn.trail.note("lifecycle", "drain_deadline", text, cut=fact.cut)
+        turn.trail.note("lifecycle", Code.DRAIN_DEADLINE, text, cut=fact.cut)
     return _edit_drain(state, fact.replica, stopping_since=fact.at, cut=fact.cut, recalled=False)
 
 
@@ -152,7 +153,7 @@ def bind_machines(turn: Turn, state: State, machines: Sequence[Machine]) -> Stat
             unbound.setdefault(machine.token, []).append(machine)
 
     def bound(replica: Replica) -> Replica:
-        if replica.phase is not Phase.REQUESTED or not unbound.get(replica.token):
+        if replica.phase.has_machine or not unbound.get(replica.token):
             return replica
         machine = unbound[replica.token].pop()
         zone = machine.zone or replica.zone
@@ -160,7 +161,7 @@ def bind_machines(turn: Turn, state: State, machines: Sequence[Machine]) -> Stat
             Phase.STARTING, turn.now, id=machine.id, address=machine.address, zone=zone, token=""
         )
 
-    return replace(state, replicas=tuple(map(bound, state.replicas)))
+    return state.with_replicas(bound)
 
 
 def close_launch(state: State, launch: Launch) -> State:
@@ -186,4 +187,4 @@ def _edit_drain(state: State, replica_id: str, **changes: Any) -> State:
             return replica
         return replace(replica, drain=replace(replica.drain, **changes))
 
-    return replace(state, replicas=tuple(map(edited, state.replicas)), gone=tuple(map(edited, state.gone)))
+    return replace(state.with_replicas(edited), gone=tuple(map(edited, state.gone)))

@@ -17,12 +17,12 @@ def watch_progress(turn: Turn, state: State) -> State:
     before, after = state.meters.get(key), turn.observation.survey.readings.get(key)
     if not before or not after or turn.now - (state.ticked_at or 0) < SHORTEST_SPAN_S:
         return state
-    replicas = tuple(
-        [_watched(turn, r, before.get(r.id, UNREAD), after.get(r.id, UNREAD)) for r in state.replicas]
+    state = state.with_replicas(
+        lambda r: _watched(turn, r, before.get(r.id, UNREAD), after.get(r.id, UNREAD))
     )
-    flat = [replica.id for replica in replicas if replica.flat_since and replica.phase is Phase.SERVING]
+    flat = [replica.id for replica in state.replicas if replica.flat_since and replica.phase is Phase.SERVING]
     turn.trail.note_replicas("lifecycle", "stalled", "holding requests with no progress", flat)
-    return replace(state, replicas=replicas)
+    return state
 
 
 def _watched(turn: Turn, replica: Replica, old: Reading, new: Reading) -> Replica:

@@ -11,6 +11,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import after_boot, with_start_failure
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.hangs import is_hung
+from trimtab.policy.reasons import Code
 
 BOOTS_KEPT = 9
 
@@ -32,7 +33,7 @@ def check_health(turn: Turn, state: State) -> State:
 
 
 def _checked(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
-    if replica.phase in (Phase.REQUESTED, Phase.DRAINING):
+    if not replica.phase.is_checked:
         return replica
     if is_hung(turn, replica):
         return replace(replica, failing_since=replica.failing_since or replica.flat_since)
@@ -68,7 +69,9 @@ def _record_starts(turn: Turn, state: State, replicas: list[Replica]) -> State:
     recovered = [old.id for old, _ in moved if old.phase is Phase.UNHEALTHY]
     turn.trail.note_replicas("lifecycle", "serving", "now serving", [replica.id for replica in ready])
     turn.trail.note_replicas("lifecycle", "recovered", "recovered", recovered)
-    turn.trail.note_replicas("lifecycle", "start_failed", "missed the start-up timeout", [r.id for r in late])
+    turn.trail.note_replicas(
+        "lifecycle", Code.START_FAILED, "missed the start-up timeout", [r.id for r in late]
+    )
 
     boots_s = [turn.now - replica.requested_at for replica in ready if replica.requested_at is not None]
     setbacks = after_boot(state.setbacks, {r.offer for r in ready if r.requested_at is not None})
@@ -117,7 +120,7 @@ def _overloaded(turn: Turn, established: int) -> bool:
         limit = established * signal.per_replica * (1 + turn.fleet.scale_up.tolerance)
         if total is not None and usable(total) and total > limit and established < turn.fleet.replicas.max:
             text = f"most replicas fail their checks while {signal.key} shows overload, so all are kept"
-            turn.trail.note("lifecycle", "overloaded", text)
+            turn.trail.note("lifecycle", Code.OVERLOADED, text)
             return True
     return False
 
@@ -135,7 +138,7 @@ def _despite_doubt(turn: Turn, due: list[str], failing: int, established: list[R
     unvouched = [name for name in due if routes.get(name) is not Route.HEALTHY or name in hung]
     allowed = max(1, len(established) // 2) if confirmed else 1
     text = f"{failing} of {len(established)} fail our health check at once, so we doubt our own view"
-    turn.trail.note("lifecycle", "doubt", text, failing=failing, confirmed=len(confirmed))
+    turn.trail.note("lifecycle", Code.DOUBT, text, failing=failing, confirmed=len(confirmed))
     return (confirmed or unvouched)[: max(0, allowed - out)]
 
 

@@ -37,7 +37,7 @@ def heed(turn: Turn, state: State, notice: Notice) -> State:
             state = replace(state, setbacks=with_start_failure(state.setbacks, heeded, "Stopped", turn.now))
     if notice.what == "interruption" and not turn.group and not replica.failed:
         state = _bench(turn, state, replica)
-    return replace(state, replicas=tuple(heeded if each is replica else each for each in state.replicas))
+    return state.with_replicas(lambda each: heeded if each is replica else each)
 
 
 def _bench(turn: Turn, state: State, replica: Replica) -> State:
@@ -76,4 +76,4 @@ def spare_those_at_risk(turn: Turn, state: State) -> State:
             return replica.to_draining(turn.fleet, turn.now, CAUSES["rebalance"], failed=True)
         return replace(replica, superseded="rebalance") if replica.id in superseded else replica
 
-    return replace(state, replicas=tuple(map(moved, state.replicas)))
+    return state.with_replicas(moved)

@@ -12,6 +12,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import with_start_failure
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.facts import bind_machines, close_launch
+from trimtab.policy.reasons import Code
 
 # Gone replicas are kept while a listing could still show them running, and the latest few for `status`.
 GONE_KEPT_S = 2 * LISTING_LAG_S
@@ -49,7 +50,7 @@ def _follow_routes(turn: Turn, state: State) -> State:
         r if r.id in routed or not r.address or r.since == turn.now else replace(r, address="")
         for r in state.gone
     )
-    return replace(state, replicas=tuple(map(postponed, state.replicas)), gone=tuple(gone))
+    return replace(state.with_replicas(postponed), gone=tuple(gone))
 
 
 def _settle_launches(turn: Turn, state: State) -> State:
@@ -60,7 +61,7 @@ def _settle_launches(turn: Turn, state: State) -> State:
             state = close_launch(state, launch)
         elif waiting[launch.token].overdue(turn.fleet, turn.now):
             text = f"a launch of {launch.count} in {launch.subnet} got no answer, and is given up"
-            turn.trail.note("lifecycle", "launch_timed_out", text, count=launch.count)
+            turn.trail.note("lifecycle", Code.LAUNCH_TIMED_OUT, text, count=launch.count)
             state = close_launch(state, launch)
     return state
 
@@ -94,7 +95,7 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
         )
         (gone if replica.phase is Phase.GONE else kept).append(replica)
         if replica.failed and before.phase is not Phase.DRAINING:
-            turn.trail.note("lifecycle", "lost", f"{replica.id} was lost: {replica.cause}")
+            turn.trail.note("lifecycle", Code.LOST, f"{replica.id} was lost: {replica.cause}")
             if not replica.served and not turn.group:
                 setbacks = with_start_failure(setbacks, replica, "MachineLost", turn.now)
     turn.trail.note_replicas("lifecycle", "gone", "gone after draining", [r.id for r in gone if r.drain])
@@ -176,7 +177,9 @@ def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
         )
     if not adopted:
         return state
-    turn.trail.note_replicas("lifecycle", "adopted", "joined the group" if turn.group else "adopted", adopted)
+    turn.trail.note_replicas(
+        "lifecycle", Code.ADOPTED, "joined the group" if turn.group else "adopted", adopted
+    )
     replicas = (*state.replicas, *(_adopted(turn, state, machines[name]) for name in adopted))
     gone = tuple(replica for replica in state.gone if replica.id not in strangers)
     return replace(state, replicas=replicas, gone=gone)

@@ -38,12 +38,12 @@ def mark_idle(
             return replica
         return replace(replica, idle_since=times[0], roomy_since=times[1])
 
-    return replace(state, replicas=tuple(map(marked, state.replicas)))
+    return state.with_replicas(marked)
 
 
 def drain_idle(turn: Turn, state: State, catalog: Catalog, least: int) -> State:
     """The dearest go first, down to the fleet's and each pool's minimum."""
-    members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+    members = turn.members(state)
     running = Counter(pool_of(replica.offer) for replica in members)
     due = [
         replica

@@ -57,7 +57,7 @@ def in_filling_order(replicas: Sequence[Replica], usage: Usage) -> list[Replica]
 
 
 def kinds_of(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Kind]:
-    running = Counter(pool_of(r.offer) for r in state.replicas if r.holds_place(turn.fleet, turn.now))
+    running = Counter(pool_of(r.offer) for r in turn.members(state))
     kinds = []
     for offer in offers:
         most, limit = turn.fleet.replicas.max, "replicas.max"
@@ -72,6 +72,6 @@ def kinds_of(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Kind]:
 
 
 def limits_of(turn: Turn, state: State, catalog: Catalog, most: int) -> Limits:
-    cap = turn.fleet.max_hourly_cost
-    room = most - sum(replica.holds_place(turn.fleet, turn.now) for replica in state.replicas)
-    return Limits(max(0, room), None if cap is None else max(0, micros(cap) - catalog.cost(state.replicas)))
+    budget = catalog.budget_left(turn.fleet, state.replicas)
+    room = most - len(turn.members(state))
+    return Limits(max(0, room), None if budget is None else max(0, budget))

@@ -15,6 +15,7 @@ from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog, micros
 from trimtab.policy.context import Turn
+from trimtab.policy.reasons import Code
 from trimtab.policy.resources.nodes import Usage, node_of
 from trimtab.policy.resources.packer.pack import pack
 from trimtab.policy.resources.packer.shapes import Amounts, Limits, Node
@@ -118,9 +119,7 @@ def _end(turn: Turn, state: State, old: Resize, ended: Resize) -> State:
         return replace(replica, superseded=None, resizable=ended.status == "queued")
 
     resizes = tuple(replace(ended, since=turn.now) if each is old else each for each in state.cluster.resizes)
-    return replace(
-        state, replicas=tuple(map(moved, state.replicas)), cluster=replace(state.cluster, resizes=resizes)
-    )
+    return replace(state.with_replicas(moved), cluster=replace(state.cluster, resizes=resizes))
 
 
 def enlargements(
@@ -187,19 +186,19 @@ def start_resizes(
     turn: Turn, state: State, catalog: Catalog, wanted: Sequence[tuple[Replica, Offer]]
 ) -> State:
     """As in a rollout, only `rollout.surge` replicas are replaced at once, and the cost cap holds."""
-    cap, cost = turn.fleet.max_hourly_cost, catalog.cost(state.replicas)
+    budget, spent = catalog.budget_left(turn.fleet, state.replicas), 0
     for replica, offer in wanted:
         resize, before = (
             Resize(replica.id, size_of(offer), offer.key, "queued", turn.now),
             len(state.replicas),
         )
         busy = sum(each.status == "in_progress" for each in state.cluster.resizes) >= turn.fleet.rollout.surge
-        affordable = cap is None or cost + micros(offer.price) <= micros(cap)
+        affordable = budget is None or spent + micros(offer.price) <= budget
         if not busy and affordable and launchable(turn, state, [offer], "a resize"):
             state = launch(turn, state, [(offer, 1)])
         if len(state.replicas) > before:
-            turn.trail.note("resize", "resize_started", f"resizing {replica.id} to {resize.size}")
-            resize, cost = replace(resize, status="in_progress"), cost + micros(offer.price)
+            turn.trail.note("resize", Code.RESIZE_STARTED, f"resizing {replica.id} to {resize.size}")
+            resize, spent = replace(resize, status="in_progress"), spent + micros(offer.price)
             replicas = (
                 replace(r, superseded="resize") if r.id == replica.id else r for r in state.replicas[:-1]
             )

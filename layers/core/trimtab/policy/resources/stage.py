@@ -11,7 +11,7 @@ from trimtab.model.state import Sizing, State
 from trimtab.policy.capacity.catalog import Catalog, build_catalog
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.versions import with_offers
-from trimtab.policy.reasons import figure
+from trimtab.policy.reasons import Code, figure
 from trimtab.policy.resources.idle import drain_idle, mark_idle
 from trimtab.policy.resources.nodes import Usage, in_filling_order, kinds_of, limits_of, node_of, usage_of
 from trimtab.policy.resources.packer.pack import pack
@@ -35,9 +35,9 @@ MOST_UNMET_KEPT = 20
 def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Sized]:
     demand, before = turn.observation.demand, state
     least, most = floor_and_ceiling(turn, state)
-    state = _keep_floors(
-        turn, obey_limits(turn, follow_resizes(turn, state), catalog, most), catalog, least, most
-    )
+    state = follow_resizes(turn, state)
+    state = obey_limits(turn, state, catalog, most)
+    state = _keep_floors(turn, state, catalog, least, most)
     usage = usage_of(turn, state, catalog)
     state = call_back(
         turn, state, [r.id for r in recallable(turn, state, most) if any((usage.get(r.id) or {}).values())]
@@ -54,7 +54,7 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
         state = drain_idle(turn, state, catalog, least)
         state = start_resizes(turn, state, catalog, list(shrinkings(turn, state, catalog)))
 
-    count = sum(replica.holds_place(turn.fleet, turn.now) for replica in state.replicas)
+    count = len(turn.members(state))
     blind_since = (before.sizing.blind_since or turn.now) if blind else None
     state = _report(turn, before if turn.hands_off else state, catalog, usage, demand, packing)
     return state, Sized(count, count, Sizing(target=count, wanted=count, blind_since=blind_since))
@@ -64,7 +64,7 @@ def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: i
     """Each pool's own minimum, then the fleet's, in the cheapest nodes that can be had."""
     by_price = sorted(state.rollout.usable, key=lambda offer: offer.price)
     for offer, floor in (*((offer, offer.min) for offer in by_price), *((offer, None) for offer in by_price)):
-        members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+        members = turn.members(state)
         lacking = (
             least - len(members)
             if floor is None
@@ -111,9 +111,7 @@ def _nodes(
     most: int,
     queued: Sequence[tuple[Replica, Offer]],
 ) -> list[Node]:
-    members = [
-        r for r in state.replicas if r.holds_place(turn.fleet, turn.now) and r.phase is not Phase.UNHEALTHY
-    ]
+    members = [r for r in turn.members(state) if r.phase is not Phase.UNHEALTHY]
     sizes = {replica.id: offer for replica, offer in queued}
     # A task of a new size must also have room for what the one that it replaces is doing.
     usage = {**usage, **{r.id: usage.get(r.replaces) for r in members if r.replaces}}
@@ -130,7 +128,7 @@ def _group_is_paused(turn: Turn, state: State, packing: Packing) -> bool:
 def _is_blind(turn: Turn, state: State, usage: Usage) -> bool:
     serving = [replica.id for replica in state.replicas if replica.phase is Phase.SERVING]
     silent = [name for name in serving if usage.get(name) is None]
-    turn.trail.note_replicas("demand", "silent", "resources in use are unknown on", silent)
+    turn.trail.note_replicas("demand", Code.SILENT, "resources in use are unknown on", silent)
     if turn.observation.demand is None:
         turn.trail.note(
             "demand", "blind", f"blind on demand ({turn.observation.demand_problem}), so nothing shrinks"
@@ -157,11 +155,11 @@ def _report(
         new = sum(packing.launch.values())
         text = f"pending: {bundles} in bundles and {len(demand.groups)} in groups, for which {new} more must start"
         turn.trail.note(
-            "demand", "pending", f"{text}, with {in_use or 'nothing'} in use", launch=new, **asked
+            "demand", Code.PENDING, f"{text}, with {in_use or 'nothing'} in use", launch=new, **asked
         )
     if packing.unmet:
         more = f" (and {len(packing.unmet) - 1} more)" if packing.unmet[1:] else ""
-        code = "max" if any("max" in unmet.limit for unmet in packing.unmet) else "infeasible"
+        code = Code.MAX if any("max" in unmet.limit for unmet in packing.unmet) else "infeasible"
         turn.trail.note("bounds", code, f"cannot place {packing.unmet[0]}{more}")
     unmet = packing.unmet[:MOST_UNMET_KEPT]
     return replace(state, cluster=replace(state.cluster, used=used, total=total, asked=asked, unmet=unmet))

@@ -6,7 +6,7 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.overrides import signed
 from trimtab.model.state import State
 from trimtab.policy.context import Turn
-from trimtab.policy.reasons import Trail
+from trimtab.policy.reasons import Code, Trail
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.schedules import highest_in_force
 
@@ -42,10 +42,10 @@ def bound(fleet: Fleet, view: View, count: int, trail: Trail) -> tuple[int, int]
         trail.note("bounds", "pin", f"pinned at {pin.count}{signed(pin)}", before=count, after=pinned)
         count = pinned
     reach = replicas.max if scale.reach is None else scale.reach
-    count = move(min(count, reach), "max", f"held at max {scale.say(reach)}")
+    count = move(min(count, reach), Code.MAX, f"held at max {scale.say(reach)}")
     if scale.affordable is not None:
         text = f"held at {scale.say(scale.affordable)} by the cost cap of ${fleet.max_hourly_cost:g} an hour"
-        count = move(min(count, scale.affordable), "cost_cap", text)
+        count = move(min(count, scale.affordable), Code.COST_CAP, text)
     for limit, pick, code, text in _group_limits(view):
         count = move(pick(count, limit), code, text)
     return count, min(least, count)
@@ -58,11 +58,19 @@ def _group_limits(view: View) -> Iterator[tuple[int, Callable[[int, int], int], 
         yield view.current, max, "deploying", "nothing shrinks during a deployment"
     yield group.min, max, "group_min", f"raised to the group's own minimum of {group.min}"
     if group.max is not None:
-        yield group.max, min, "max", f"held at the group's own maximum of {group.max}"
+        yield group.max, min, Code.MAX, f"held at the group's own maximum of {group.max}"
 
 
 def floor_and_ceiling(turn: Turn, state: State) -> tuple[int, int]:
     """In replicas, for a fleet that has no target to bound."""
-    view = View(turn.now, 0, 0, 0, state.boot_s(turn.fleet.boot_time), {}, overrides=turn.overrides)
+    view = View(
+        now=turn.now,
+        current=0,
+        serving=0,
+        coming=0,
+        boot_s=state.boot_s(turn.fleet.boot_time),
+        readings={},
+        overrides=turn.overrides,
+    )
     least = bound(turn.fleet, view, 0, turn.trail if turn.overrides.pin else Trail())[1]
     return least, least if turn.overrides.pin else turn.fleet.replicas.max

@@ -40,11 +40,7 @@ class View:
 def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     fleet, observation = turn.fleet, turn.observation
     serving = [r for r in state.replicas if r.phase is Phase.SERVING and not r.held_back]
-    waiting = [
-        r
-        for r in state.replicas
-        if r.phase is not Phase.SERVING and not r.held_back and r.holds_place(fleet, turn.now)
-    ]
+    waiting = [r for r in turn.members(state) if r.phase is not Phase.SERVING and not r.held_back]
     # One that began to serve at this very tick has had no requests to count.
     counted = [replica.id for replica in serving if replica.since < turn.now]
     elapsed_s = 0.0 if state.ticked_at is None else turn.now - state.ticked_at
@@ -62,29 +58,27 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     # Holding means holding the target: a replica that dies while we are blind is still replaced.
     current = memory.target
     if current is None:
-        current = (
-            group.desired
-            if group
-            else catalog.capacity(r for r in state.replicas if r.holds_place(fleet, turn.now))
-        )
+        current = group.desired if group else catalog.capacity(turn.members(state))
     stalled = {replica.id for replica in serving if replica.flat_since is not None}
     ailing = 2 * sum(replica.failing_since is not None for replica in serving) > len(serving)
     boot_s, coming = state.boot_s(fleet.boot_time), catalog.capacity(waiting)
     return View(
-        turn.now,
-        current,
-        len(serving),
-        coming,
-        boot_s,
-        readings,
-        flows,
-        observation.totals,
-        stalled,
-        group,
-        ailing,
-        catalog.scale,
-        {replica.id: catalog.sizes[replica.offer] for replica in serving} if catalog.scale.mixed else {},
-        turn.overrides,
-        turn.hands_off,
-        leaving,
+        now=turn.now,
+        current=current,
+        serving=len(serving),
+        coming=coming,
+        boot_s=boot_s,
+        readings=readings,
+        flows=flows,
+        totals=observation.totals,
+        stalled=stalled,
+        group=group,
+        ailing=ailing,
+        scale=catalog.scale,
+        sizes={replica.id: catalog.sizes[replica.offer] for replica in serving}
+        if catalog.scale.mixed
+        else {},
+        overrides=turn.overrides,
+        watching=turn.hands_off,
+        leaving=leaving,
     )

@@ -10,7 +10,7 @@ from trimtab.model.frozen import frozen
 from trimtab.model.observation import Reading, usable
 from trimtab.policy.capacity.exact import exact
 from trimtab.policy.capacity.unit import Scale
-from trimtab.policy.reasons import Trail, figure, some
+from trimtab.policy.reasons import Code, Trail, figure, some
 from trimtab.policy.sizing.inputs import View
 
 # Modal Flash takes a silent replica to be this far past the point of growth.
@@ -75,7 +75,7 @@ def need_from_total(
     fleet: Fleet, signal: Signal, scale: Scale, total: Reading, held: int, trail: Trail
 ) -> Need:
     if total.value is None or not usable(total.value):
-        trail.note("demand", "silent", f"{signal.key} is unknown: {total.problem or total.value}")
+        trail.note("demand", Code.SILENT, f"{signal.key} is unknown: {total.problem or total.value}")
         return Need(held, held, failed=True)
     load = exact(total.value) / scale.per_unit(signal)
     grows = load > held * (1 + exact(fleet.scale_up.tolerance))
@@ -87,7 +87,7 @@ def need_from_total(
 def note_silent(signal: Signal, readings: Mapping[str, Reading], trail: Trail) -> None:
     unknown = [f"{name} ({r.problem or r.value})" for name, r in readings.items() if not usable(r.value)]
     text = f"{signal.key} is unknown on {len(unknown)} of {len(readings)}: {some(unknown)}"
-    trail.note("demand", "silent", text, silent=len(unknown), serving=len(readings))
+    trail.note("demand", Code.SILENT, text, silent=len(unknown), serving=len(readings))
 
 
 def _note_load(

@@ -11,7 +11,7 @@ from trimtab.model.state import Arrivals, History, Sizing, State
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.unit import rescaled
 from trimtab.policy.context import Turn
-from trimtab.policy.reasons import Trail
+from trimtab.policy.reasons import Code, Trail
 from trimtab.policy.sizing.bounds import bound, without_buffer
 from trimtab.policy.sizing.inputs import View, view_of
 from trimtab.policy.sizing.need import Need, need_from_replicas, need_from_total
@@ -38,8 +38,8 @@ def size_fleet(turn: Turn, state: State, catalog: Catalog) -> Sized:
         least = turn.group.min if turn.group else 0
         return Sized(wanted=0, target=least, memory=Sizing(target=least, wanted=0))
     memory = rescaled(state.sizing, catalog.scale, turn.fleet.signals[0].per_replica)
-    if not turn.group and any(reason.code == "adopted" for reason in turn.trail.reasons):
-        members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+    if not turn.group and any(reason.code == Code.ADOPTED for reason in turn.trail.reasons):
+        members = turn.members(state)
         memory = _hold_adopted(turn, memory, catalog.capacity(members))
     return size(turn.fleet, memory, view_of(turn, state, memory, catalog), turn.trail)
 
@@ -95,12 +95,12 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
         learned=learned,
     )
     return Sized(
-        wanted,
-        target,
-        memory,
-        max(count, least * view.scale.smallest),
-        least,
-        least if view.overrides.pin and view.scale.mixed else fleet.replicas.max,
+        wanted=wanted,
+        target=target,
+        memory=memory,
+        need=max(count, least * view.scale.smallest),
+        least=least,
+        most=least if view.overrides.pin and view.scale.mixed else fleet.replicas.max,
     )
 
 
@@ -167,7 +167,7 @@ def _wait_out_windows(fleet: Fleet, view: View, history: History, count: int, he
     stable = stabilise(history, held, fleet.scale_up.window, fleet.scale_down.window)
     if stable > count:
         text = f"the {format_duration(fleet.scale_down.window)} down window holds {view.scale.say(stable)}"
-        trail.note("stabilise", "down_window", text, before=count, after=stable)
+        trail.note("stabilise", Code.DOWN_WINDOW, text, before=count, after=stable)
     elif stable < count:
         text = f"the {format_duration(fleet.scale_up.window)} up window holds {view.scale.say(stable)}"
         trail.note("stabilise", "up_window", text, before=count, after=stable)

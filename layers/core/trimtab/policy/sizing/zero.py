@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.units import format_duration
 from trimtab.model.state import Sizing
-from trimtab.policy.reasons import Trail
+from trimtab.policy.reasons import Code, Trail
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.need import Need
 from trimtab.policy.sizing.windows import LONGEST_GAP_INTERVALS
@@ -49,5 +49,5 @@ def sleep(fleet: Fleet, view: View, trail: Trail) -> int:
         if view.current
         else "at zero until it is woken"
     )
-    trail.note("stabilise", "idle", text, after=0)
+    trail.note("stabilise", Code.IDLE, text, after=0)
     return 0

@@ -28,13 +28,10 @@ class Status(IntEnum):
 
 def drain(turn: Turn, state: State, victims: Sequence[Replica], cause: str) -> State:
     # A launch cannot be taken back, so a requested victim is chosen again once it has a machine.
-    names = [replica.id for replica in victims if replica.phase is not Phase.REQUESTED]
+    names = [replica.id for replica in victims if replica.phase.has_machine]
     turn.trail.note_replicas("victims", "drain", "draining", names)
     chosen = set(names)
-    replicas = tuple(
-        r.to_draining(turn.fleet, turn.now, cause) if r.id in chosen else r for r in state.replicas
-    )
-    return replace(state, replicas=replicas)
+    return state.with_replicas(lambda r: r.to_draining(turn.fleet, turn.now, cause) if r.id in chosen else r)
 
 
 def recallable(turn: Turn, state: State, most: int) -> list[Replica]:
@@ -48,7 +45,7 @@ def recallable(turn: Turn, state: State, most: int) -> list[Replica]:
         if replica.drain and not replica.drain.recalled and replica.drain.stopping_since is None
         if replica.cause == UNNEEDED and replica.served and healthy.get(replica.id) and not replica.at_risk
     ]
-    members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+    members = turn.members(state)
     room = Counter({name: pool.max for name, pool in turn.fleet.pools.items() if pool.max is not None})
     bounded, chosen = set(room), []
     room.subtract(pool_of(replica.offer) for replica in members)
@@ -61,11 +58,9 @@ def recallable(turn: Turn, state: State, most: int) -> list[Replica]:
 
 def call_back(turn: Turn, state: State, names: Sequence[str]) -> State:
     turn.trail.note_replicas("victims", "call_off", "load is back, so calling off the drain of", names)
-    replicas = (
-        replace(r, drain=replace(r.drain, recalled=True)) if r.drain and r.id in names else r
-        for r in state.replicas
+    return state.with_replicas(
+        lambda r: replace(r, drain=replace(r.drain, recalled=True)) if r.drain and r.id in names else r
     )
-    return replace(state, replicas=tuple(replicas)) if names else state
 
 
 def recall(turn: Turn, state: State, catalog: Catalog, lacking: int, most: int) -> State:

@@ -7,6 +7,7 @@ from trimtab.model.observation import Group
 from trimtab.model.replica import Replica
 from trimtab.model.state import Helm, State
 from trimtab.policy.context import Turn
+from trimtab.policy.reasons import Code
 
 OVERWRITES_KEPT_S = 3600
 # One outside change may be a deploy. This many in an hour is a second autoscaler.
@@ -87,8 +88,8 @@ def _watch_for_other_writers(turn: Turn, group: Group, helm: Helm) -> Helm:
     if ours and not min(ours) <= group.desired <= max(ours):
         overwritten = (*overwritten[-9:], (turn.now, group.desired))
         text = f"something else set the group's count to {group.desired}, which is being undone"
-        turn.trail.note("place", "overwritten", text, count=group.desired)
+        turn.trail.note("place", Code.OVERWRITTEN, text, count=group.desired)
     if len(overwritten) >= SECOND_WRITER_AFTER:
         text = f"a second writer changed the count {len(overwritten)} times within an hour; look for scaling policies"
-        turn.trail.note("place", "second_writer", text, times=len(overwritten))
+        turn.trail.note("place", Code.SECOND_WRITER, text, times=len(overwritten))
     return replace(helm, overwritten=overwritten)

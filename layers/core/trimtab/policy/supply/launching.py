@@ -19,6 +19,7 @@ from trimtab.policy.capacity.backoff import (
     subnets_of,
 )
 from trimtab.policy.context import Turn
+from trimtab.policy.reasons import Code
 
 
 def launchable(turn: Turn, state: State, offers: Sequence[Offer], lacking: str) -> list[Offer]:
@@ -26,7 +27,7 @@ def launchable(turn: Turn, state: State, offers: Sequence[Offer], lacking: str) 
     if turn.now < state.launch_after:
         wait = format_duration(state.launch_after - turn.now)
         turn.trail.note(
-            "place", "settling", f"short by {lacking}, but launches wait {wait} for listings to settle"
+            "place", Code.SETTLING, f"short by {lacking}, but launches wait {wait} for listings to settle"
         )
         return []
     ready = [offer for offer in offers if offer.settings and not is_benched(state.setbacks, offer, turn.now)]
@@ -38,7 +39,7 @@ def launchable(turn: Turn, state: State, offers: Sequence[Offer], lacking: str) 
         pause = (
             f"pause for {format_duration(last.until - turn.now)} after {last.count} setbacks ({last.kind})"
         )
-        turn.trail.note("place", "backing_off", f"short by {lacking}, but launches {pause}: {last.code}")
+        turn.trail.note("place", Code.BACKING_OFF, f"short by {lacking}, but launches {pause}: {last.code}")
     # A pool whose replicas keep failing to start gets a lone trial, and only if no other pool is open.
     return [offer for offer in ready if not starts_keep_failing(state.setbacks, offer)] or ready
 
@@ -52,12 +53,12 @@ def launch(turn: Turn, state: State, mix: Sequence[tuple[Offer, int]]) -> State:
 def _request(turn: Turn, state: State, offer: Offer, count: int) -> State:
     if offer.settings is None:
         return state
-    members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+    members = turn.members(state)
     launches, batch = [], min(turn.fleet.launch.batch, offer.settings.most_per_call)
     for subnet, share in _spread(turn, _best_subnets(turn, state, offer), members, count).items():
         what = f"{share} {offer.pool}" if turn.fleet.pools else share
         turn.trail.note(
-            "place", "launch", f"launching {what} in {_zone(turn, subnet) or 'the cluster'}", count=share
+            "place", Code.LAUNCH, f"launching {what} in {_zone(turn, subnet) or 'the cluster'}", count=share
         )
         for done in range(0, share, batch):
             token = _token(turn, state, subnet, done)
@@ -100,7 +101,7 @@ def _best_subnets(turn: Turn, state: State, offer: Offer) -> list[str]:
 def _allowed(turn: Turn, state: State, offer: Offer, lacking: int) -> int:
     failing = starts_keep_failing(state.setbacks, offer)
     counted = [replica for replica in state.replicas if replica.offer == offer.key or not failing]
-    in_flight = sum(replica.phase in (Phase.REQUESTED, Phase.STARTING) for replica in counted)
+    in_flight = sum(replica.phase.is_booting for replica in counted)
     limit = 1 if failing else turn.fleet.launch.in_flight
     count = min(lacking, max(0, limit - in_flight))
     if count < lacking:
@@ -110,7 +111,7 @@ def _allowed(turn: Turn, state: State, offer: Offer, lacking: int) -> int:
             else f"{limit} may start at once"
         )
         turn.trail.note(
-            "place", "launch_limit", f"{lacking - count} must wait: {why}", waiting=lacking - count
+            "place", Code.LAUNCH_LIMIT, f"{lacking - count} must wait: {why}", waiting=lacking - count
         )
     return count
 

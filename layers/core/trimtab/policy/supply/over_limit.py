@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.context import Turn
 from trimtab.policy.supply.draining import drain, pick_victims
 
@@ -15,13 +15,13 @@ OVER_A_LIMIT = "over a limit"
 def obey_limits(turn: Turn, state: State, catalog: Catalog, most: int) -> State:
     """After an edit lowers a bound or the cost cap, it holds even if the need is then not met."""
     fleet = turn.fleet
-    members = [replica for replica in state.replicas if replica.holds_place(fleet, turn.now)]
+    members = turn.members(state)
     running = Counter(replica.offer for replica in members)
     over = Counter(
         {key: n - limit for key, n in running.items() if (limit := catalog.offers[key].max) is not None}
     )
     extra = len(members) - most
-    cost = 0 if fleet.max_hourly_cost is None else catalog.cost(members) - micros(fleet.max_hourly_cost)
+    cost = -(catalog.budget_left(fleet, members) or 0)
     if extra <= 0 and cost <= 0 and not +over:
         return state
 

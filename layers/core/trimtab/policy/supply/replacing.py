@@ -11,6 +11,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.versions import outdated
+from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 
 # A balancer sends a new target nothing until its own first check, and a router with no checks never reports one.
@@ -42,11 +43,16 @@ def carrying(turn: Turn, replicas: Sequence[Replica]) -> list[Replica]:
 
 def supersede(state: State, ids: Collection[str], why: Superseded) -> State:
     """Exactly these are superseded for this reason."""
-    replicas = tuple(
-        replace(r, superseded=why if r.id in ids else None) if (r.superseded == why) != (r.id in ids) else r
-        for r in state.replicas
-    )
-    return replace(state, replicas=replicas)
+
+    def marked(replica: Replica) -> Replica:
+        chosen = replica.id in ids
+        return (
+            replica
+            if (replica.superseded == why) == chosen
+            else replace(replica, superseded=why if chosen else None)
+        )
+
+    return state.with_replicas(marked)
 
 
 def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
@@ -57,12 +63,14 @@ def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         return state
     if state.rollout.halted:
         turn.trail.note(
-            "rollout", "halted", f"the new version is halted ({state.rollout.halted}); the old one scales"
+            "rollout", Code.HALTED, f"the new version is halted ({state.rollout.halted}); the old one scales"
         )
         return _stand_down(turn, state, "its version was halted")
     if old and not _both_affordable(turn, state, catalog, sized):
         turn.trail.note(
-            "rollout", "rolling", "the blue-green rollout waits: the cost cap has no room for both versions"
+            "rollout",
+            Code.ROLLING,
+            "the blue-green rollout waits: the cost cap has no room for both versions",
         )
         return _stand_down(turn, state, "the cost cap has no room for both versions")
     state = _switch(turn, state, catalog, sized, old)
@@ -72,7 +80,7 @@ def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     staying.sort(key=lambda r: (r.superseded != "rollout", r.phase is Phase.SERVING, r.since))
     marked = sum(replica.superseded == "rollout" for replica in staying)
     text = f"rolling out ({rules.strategy.replace('_', '-')}), with {len(old)} of the old version left"
-    turn.trail.note("rollout", "rolling", text, old=len(old))
+    turn.trail.note("rollout", Code.ROLLING, text, old=len(old))
     return supersede(state, {replica.id for replica in staying[: max(room, marked)]}, "rollout")
 
 
@@ -89,11 +97,9 @@ def _switch(turn: Turn, state: State, catalog: Catalog, sized: Sized, old: Seque
         turn.trail.note("rollout", "switched", "the new version takes traffic")
         rollout = replace(rollout, switched=True)
     hold = blue_green and not rollout.switched
-    replicas = tuple(
-        r if r.held_back == (held := hold and r.offer in fresh) else replace(r, held_back=held)
-        for r in state.replicas
+    return replace(state, rollout=rollout).with_replicas(
+        lambda r: replace(r, held_back=hold and r.offer in fresh)
     )
-    return replace(state, rollout=rollout, replicas=replicas)
 
 
 def _both_affordable(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> bool:
@@ -110,20 +116,19 @@ def _both_affordable(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
 def _stand_down(turn: Turn, state: State, cause: str) -> State:
     """Replicas of the new version that already take requests stay. The rest go."""
     fresh = state.rollout.fresh
-    replicas = tuple(
-        r.to_draining(turn.fleet, turn.now, cause)
-        if r.offer in fresh and (r.phase is Phase.STARTING or (r.held_back and r.phase is Phase.SERVING))
-        else r
-        for r in state.replicas
-    )
-    return supersede(replace(state, replicas=replicas), (), "rollout")
+
+    def withdrawn(replica: Replica) -> Replica:
+        unused = replica.phase is Phase.STARTING or (replica.held_back and replica.phase is Phase.SERVING)
+        return (
+            replica.to_draining(turn.fleet, turn.now, cause) if unused and replica.offer in fresh else replica
+        )
+
+    return supersede(state.with_replicas(withdrawn), (), "rollout")
 
 
 def release(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     """Drain the superseded that serving capacity can spare."""
-    waiting = [
-        r for r in state.replicas if r.superseded and r.drain is None and r.phase is not Phase.REQUESTED
-    ]
+    waiting = [r for r in state.replicas if r.superseded and r.drain is None and r.phase.has_machine]
     if not waiting:
         return state
     working = {replica.id: replica for replica in carrying(turn, state.replicas)}
@@ -143,7 +148,6 @@ def release(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         turn.trail.note_replicas(
             "victims", "drain", f"draining {total}, as {cause}", [n for n in going if going[n] == cause]
         )
-    replicas = (
-        r.to_draining(turn.fleet, turn.now, going[r.id]) if r.id in going else r for r in state.replicas
+    return state.with_replicas(
+        lambda r: r.to_draining(turn.fleet, turn.now, going[r.id]) if r.id in going else r
     )
-    return replace(state, replicas=tuple(replicas))

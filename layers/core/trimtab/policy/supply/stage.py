@@ -9,10 +9,11 @@ from trimtab.model.frozen import frozen
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import UNNEEDED, Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.cheapest_mix import best_mix
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.versions import outdated
+from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.draining import drain, pick_victims, recall
 from trimtab.policy.supply.group_count import removable
@@ -30,10 +31,10 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         return state
     if turn.spec.retiring or turn.group:
         return _meet_by_count(turn, state, catalog, sized.target)
-    state = release(
-        turn, roll(turn, abandon_swap(turn, state, catalog, sized), catalog, sized), catalog, sized
-    )
-    members = [replica for replica in state.replicas if replica.holds_place(turn.fleet, turn.now)]
+    state = abandon_swap(turn, state, catalog, sized)
+    state = roll(turn, state, catalog, sized)
+    state = release(turn, state, catalog, sized)
+    members = turn.members(state)
     if len(catalog.offers) == 1 and len(members) == sized.target and not turn.fleet.pools:
         return state
     supply = _Supply(turn, catalog, sized)
@@ -55,16 +56,13 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
             state = supply.grow(state, rollout.previous, counts)
     usable = rollout.usable
     state = supply.grow(state, usable, supply.holds)
-    return swap(turn, upsize(turn, state, catalog, sized), catalog, sized, usable)
+    state = upsize(turn, state, catalog, sized)
+    return swap(turn, state, catalog, sized, usable)
 
 
 def _meet_by_count(turn: Turn, state: State, catalog: Catalog, target: int) -> State:
     """A group launches for itself, and a retiring fleet launches nothing."""
-    members = [
-        r
-        for r in state.replicas
-        if (r.drain is None if turn.spec.retiring else r.holds_place(turn.fleet, turn.now))
-    ]
+    members = [r for r in state.replicas if r.drain is None] if turn.spec.retiring else turn.members(state)
     excess = len(members) - target
     if excess < 0:
         return recall(turn, state, catalog, -excess, turn.fleet.replicas.max)
@@ -131,7 +129,7 @@ class _Supply:
             lacking = split.on_demand(capacity(True)) - capacity(False)
             if lacking > 0:
                 text = f"on-demand covers for spot that is missing: {self.catalog.scale.say(lacking)}"
-                self.turn.trail.note("place", "cover", text)
+                self.turn.trail.note("place", Code.COVER, text)
             state = self._buy(state, on_demand, counts, lacking, last=True)
         return state
 
@@ -144,11 +142,11 @@ class _Supply:
             return state
         offers = launchable(turn, state, catalog.strong_enough(fleet, offers), catalog.scale.say(lacking))
         running = Counter(pool_of(replica.offer) for replica in members)
-        placed = 0 if fleet.rollout.strategy == "blue_green" else sum(map(self.holds, state.replicas))
+        placed = 0 if fleet.rollout.strategy == "blue_green" else len(turn.members(state))
         room = max(0, self.most - max(len(members), placed))
         # Whatever still runs is billed, draining or not.
-        cap = fleet.max_hourly_cost
-        budget = None if cap is None else max(0, micros(cap) - catalog.cost(state.replicas))
+        left = catalog.budget_left(fleet, state.replicas)
+        budget = None if left is None else max(0, left)
 
         def mix(share: float, budget: int | None) -> tuple[list[int], int]:
             options = tuple(catalog.option(o, self._most(o, share) - running[o.pool]) for o in offers)
@@ -160,13 +158,13 @@ class _Supply:
             chosen, covered = mix(1, budget)
         if covered < lacking and offers:
             capped = budget is not None and mix(1, None)[1] > covered
-            limit = f"the cost cap of ${cap:g} an hour" if capped else "max"
+            limit = f"the cost cap of ${fleet.max_hourly_cost:g} an hour" if capped else "max"
             text = f"short by {catalog.scale.say(lacking - covered)}, held by {limit}"
-            turn.trail.note("place", "cost_cap" if capped else "no_room", text)
+            turn.trail.note("place", Code.COST_CAP if capped else "no_room", text)
         return launch(turn, state, [(offer, n) for offer, n in zip(offers, chosen, strict=True) if n])
 
     def _most(self, offer: Offer, share: float) -> int:
-        most = self.turn.fleet.replicas.max if offer.max is None else offer.max
+        most = offer.most(self.turn.fleet.replicas.max)
         if offer.spot and share < 1:
             goal = self._split(self.turn.fleet.offers).spot(self.sized.target)
             return min(most, math.ceil(share * goal / self.catalog.sizes[offer.key]))
@@ -179,7 +177,7 @@ class _Supply:
         offers = state.rollout.usable
         split = self._split(offers)
         for spot in sorted({offer.spot for offer in offers}):
-            members = [replica for replica in state.replicas if self.holds(replica)]
+            members = turn.members(state)
             other = catalog.capacity(self._in_market(carrying(turn, members), not spot, offers))
             keep = split.spot(other) if spot else split.on_demand(other)
             alone = all(offer.spot == spot for offer in offers)

@@ -1,6 +1,5 @@
 """Swap running replicas for a cheaper mix, when the saving repays the boot."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +10,7 @@ from trimtab.policy.capacity.backoff import is_benched
 from trimtab.policy.capacity.catalog import MICRO, Catalog, micros
 from trimtab.policy.capacity.cheapest_mix import best_mix
 from trimtab.policy.context import Turn
+from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.launching import launch
 from trimtab.policy.supply.replacing import supersede
@@ -42,7 +42,7 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
     if any(offer.spot for offer in usable):
         need = catalog.capacity(lane)
     options = tuple(
-        catalog.option(offer, (fleet.replicas.max if offer.max is None else offer.max) - floor)
+        catalog.option(offer, (offer.most(fleet.replicas.max)) - floor)
         for offer, floor in zip(offers, floors, strict=True)
     )
     fixed = len(others) + sum(floors)
@@ -59,13 +59,13 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
     new_cost = sum(micros(offer.price) * n for offer, n in new)
     saving = catalog.cost(old) - new_cost
     overlap = new_cost * boot_s + catalog.cost(old) * fleet.drain.settle
-    cap = fleet.max_hourly_cost
+    budget = catalog.budget_left(fleet, state.replicas)
     fits = len(state.replicas) + sum(n for _, n in new) <= fleet.replicas.max
-    affordable = cap is None or catalog.cost(state.replicas) + new_cost <= micros(cap)
+    affordable = budget is None or new_cost <= budget
     if not new or saving <= 0 or saving * fleet.swap.payback < overlap or not fits or not affordable:
         return state
     text = f"swapping {len(old)} for {sum(n for _, n in new)} that save ${saving / MICRO:.2f} an hour"
-    turn.trail.note("place", "swap", text, saving=saving / MICRO)
+    turn.trail.note("place", Code.SWAP, text, saving=saving / MICRO)
     return launch(turn, supersede(state, {replica.id for replica in old}, "swap"), new)
 
 
@@ -79,7 +79,7 @@ def abandon_swap(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> St
     """If its launches fail or the need grows, the replicas that it meant to replace take their places back."""
     if not any(replica.superseded == "swap" for replica in state.replicas):
         return state
-    members = catalog.capacity(r for r in state.replicas if r.holds_place(turn.fleet, turn.now))
+    members = catalog.capacity(turn.members(state))
     return supersede(state, (), "swap") if members < sized.target else state
 
 
@@ -104,11 +104,7 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     room = min(
         fleet.rollout.surge, fleet.replicas.max if large.max is None else large.max - running[large.key]
     )
-    budget = (
-        math.inf
-        if fleet.max_hourly_cost is None
-        else micros(fleet.max_hourly_cost) - catalog.cost(state.replicas)
-    )
+    budget = catalog.budget_left(fleet, state.replicas)
     for replica in sorted(state.replicas, key=lambda each: catalog.sizes[each.offer]):
         gain, offer = catalog.sizes[large.key] - catalog.sizes[replica.offer], catalog.offers[replica.offer]
         spare = running[offer.key] > offer.min and offer.spot == large.spot and not replica.protected
@@ -117,9 +113,9 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
             and gain > 0
             and lacking > 0
             and len(old) < room
-            and (len(old) + 1) * micros(large.price) <= budget
+            and (budget is None or (len(old) + 1) * micros(large.price) <= budget)
         ):
             old.append(replica.id)
             lacking, running[offer.key] = lacking - gain, running[offer.key] - 1
-    turn.trail.note_replicas("place", "swap", f"at max and short, so {large.pool} replaces", old)
+    turn.trail.note_replicas("place", Code.SWAP, f"at max and short, so {large.pool} replaces", old)
     return launch(turn, supersede(state, old, "upsize"), [(large, len(old))]) if old else state

@@ -62,7 +62,7 @@ def opening_mix(fleet: Fleet, load: float) -> list[str]:
 
     def add(among: Sequence[Offer], goal: int, least: int = 0, share: float = math.inf) -> None:
         def room(offer: Offer) -> int:
-            most = min(bounds.max if offer.max is None else offer.max, share * goal / sizes[offer.key])
+            most = min(offer.most(bounds.max), share * goal / sizes[offer.key])
             return math.ceil(most) - mix.count(offer)
 
         lacking = max(0, goal - sum(sizes[offer.key] for offer in mix))

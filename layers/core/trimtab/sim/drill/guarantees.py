@@ -11,6 +11,7 @@ from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Launch
 from trimtab.model.replica import UNNEEDED
 from trimtab.model.state import State
+from trimtab.policy.reasons import Code
 from trimtab.policy.supply.over_limit import OVER_A_LIMIT
 from trimtab.sim.drill.workload import Workload
 from trimtab.sim.fakes.cloud import Server
@@ -154,7 +155,9 @@ class Auditor:
         require(
             len(alive) >= fleet.replicas.min, Guarantee.CONVERGES, f"only {len(alive)} run: {last.summary}"
         )
-        held = {"max", "cost_cap", "no_room", "idle", "pending"} & {reason.code for reason in last.reasons}
+        held = {Code.MAX, Code.COST_CAP, Code.NO_ROOM, Code.IDLE, Code.PENDING} & {
+            reason.code for reason in last.reasons
+        }
         worth = sum(capacities[replica.offer] for replica in last.state.replicas)
         enough = held or worth * (1 + fleet.scale_up.tolerance) >= self.workload.worth
         require(
@@ -162,7 +165,7 @@ class Auditor:
             Guarantee.CONVERGES,
             f"{worth:g} replicas' worth carry {self.workload.worth:g}: {last.summary}",
         )
-        waiting = any(reason.code == "down_window" for reason in last.reasons)
+        waiting = any(reason.code == Code.DOWN_WINDOW for reason in last.reasons)
         surplus = self._oversized([capacities[replica.offer] for replica in last.state.replicas])
         require(not waiting and not surplus, Guarantee.CONVERGES, f"it is still too large: {last.summary}")
         calm = (

@@ -8,10 +8,11 @@ from itertools import count
 
 from trimtab.model.config.demand import Posted
 from trimtab.model.decision import DrainOrder, Record
+from trimtab.model.digest import Digest, digest_of
 from trimtab.model.facts import Fact
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
-from trimtab.ports import Digest, Revision, Snapshot, Verdict, digest_of
+from trimtab.ports import Revision, Snapshot, Verdict
 
 
 @dataclass

@@ -56,14 +56,14 @@ def need_from_objective(
     level = math.sqrt(seen.demand)
     if old is None:
         old = Learned(
-            -math.inf,
-            view.now,
-            held,
-            0.0,
-            0.0,
-            seen.service,
-            first_forecaster(level),
-            first_margin(objective),
+            at=-math.inf,
+            watched_since=view.now,
+            wanted=held,
+            keep=0.0,
+            peak=0.0,
+            service=seen.service,
+            forecaster=first_forecaster(level),
+            margin=first_margin(objective),
         )
     unbroken = 0 < view.now - old.at <= LONGEST_GAP_INTERVALS * fleet.interval
     elapsed_s = view.now - old.at if unbroken else fleet.interval
@@ -92,9 +92,29 @@ def need_from_objective(
     wanted = max(1, kept, math.ceil(buy / per_unit))
 
     _explain(
-        signal, objective, view.scale, seen, ahead, buy, wanted, margin.queued, horizon_s, watching, trail
+        signal=signal,
+        objective=objective,
+        scale=view.scale,
+        seen=seen,
+        ahead=ahead,
+        buy=buy,
+        wanted=wanted,
+        queued=margin.queued,
+        horizon_s=horizon_s,
+        watching=watching,
+        trail=trail,
     )
-    learned = Learned(view.now, watched_since, wanted, keep, peak, seen.service, forecaster, margin, backlog)
+    learned = Learned(
+        at=view.now,
+        watched_since=watched_since,
+        wanted=wanted,
+        keep=keep,
+        peak=peak,
+        service=seen.service,
+        forecaster=forecaster,
+        margin=margin,
+        backlog=backlog,
+    )
     return Need(wanted, wanted, active=active), learned
 
 

@@ -1,0 +1,18 @@
+"""What a fleet costs an hour."""
+
+from trimtab.model.config.offer import at_size, unsized
+from trimtab.model.state import State
+
+
+def hourly_cost(state: State) -> tuple[float | None, int]:
+    """Of the machines with a known price, and how many have none."""
+    offers = {offer.key: offer for offer in state.rollout.offers}
+    prices = []
+    for replica in state.replicas:
+        if replica.phase.has_machine:
+            key, size = unsized(replica.offer)
+            offer = offers.get(key)
+            prices.append(offer and offer.price and (at_size(offer, size) if size else offer).price)
+    known = [price for price in prices if price]
+    priced = known or (not prices and any(offer.price for offer in offers.values()))
+    return round(sum(known), 6) if priced else None, len(prices) - len(known)
