@@ -100,7 +100,7 @@ def test_alb_requests_are_per_second_and_unknown_when_unpublished(clients):
     assert read_total(clients, CloudWatch(alb_requests=arn), NOW) == Reading(10)
 
 
-def test_the_doorbell_is_zero_until_even_a_partial_point_rings_it(clients):
+def test_the_wake_metric_is_zero_until_even_a_partial_point_raises_it(clients):
     arn, dimensions = target_group(clients)
     del dimensions["TargetGroup"]
     publish(clients, ALB, "HTTPCode_ELB_503_Count", dimensions, {9: 50})
@@ -141,7 +141,7 @@ def test_apply_names_each_source_that_is_not_there(clients):
     assert all("in us-east-1" in text for text in found.values())
 
 
-def test_apply_refuses_a_doorbell_that_no_alb_could_ring(clients):
+def test_apply_refuses_a_wake_metric_that_no_alb_publishes(clients):
     arn, _ = target_group(clients, balanced=False)
     fleet = {"traffic": {"target_group": arn}, "zero": {"wake_on": ["alb_503"]}}
     assert "add it to a listener" in checked(clients, {"scrape": "vllm"}, **fleet)["zero", "wake_on"]

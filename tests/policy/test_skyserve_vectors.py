@@ -52,7 +52,7 @@ def members_after(turn, catalog, replicas, need):
     memory = Sizing(buffer=turn.fleet.replicas.buffer * catalog.scale.spare)
     state = State(replicas=tuple(replicas), rollout=Rollout(turn.fleet.offers))
     state = meet(turn, state, catalog, Sized(need, target, memory, need, least))
-    return [replica for replica in state.replicas if replica.holds_place(turn.fleet, NOW)]
+    return [replica for replica in state.replicas if replica.is_member(turn.fleet, NOW)]
 
 
 def gpu_turn(row, **settings):

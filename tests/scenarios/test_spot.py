@@ -31,7 +31,7 @@ def test_a_base_above_the_target_is_cut_to_it():
     assert spot_fleet(load=10).mix() == {"steady": 1}
 
 
-def test_interrupted_spot_is_benched_covered_and_returned_to_before_the_cover_drains():
+def test_interrupted_spot_is_paused_covered_and_returned_to_before_the_cover_drains():
     story = spot_fleet()
     interrupt(story)
     assert story.mix("requested") + story.mix("starting") == {"steady": 4}

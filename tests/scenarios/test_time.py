@@ -45,7 +45,7 @@ def test_blind_time_is_not_idle_time():
 def test_one_refused_request_wakes_the_fleet_and_it_survives_a_boot_longer_than_the_idle_time():
     story = Story(boot_s=900, scale_up={"window": "5m"}, **ZERO)
     assert set(story.run(60)) == {0}
-    story.world.outside.totals[story.entry.spec.fleet.doorbell.key] = 1
+    story.world.outside.totals[story.entry.spec.fleet.wake_metric.key] = 1
     assert story.run() == [1]
     story.world.outside.totals.clear()
     assert set(story.run(1400)) == {1}
@@ -146,7 +146,7 @@ def test_a_bad_schedule_is_refused(change, fix):
 
 def test_refusals_from_before_the_fleet_slept_do_not_wake_it_but_new_ones_do():
     story = Story(serving=1, **ZERO | {"zero": {"idle": "30s", "wake_on": ["alb_503"]}})
-    totals, key = story.world.outside.totals, story.entry.spec.fleet.doorbell.key
+    totals, key = story.world.outside.totals, story.entry.spec.fleet.wake_metric.key
     totals[key] = 7
     assert story.run(150)[2:] == [0] * 8
     totals[key] = 8

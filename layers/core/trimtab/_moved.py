@@ -205,7 +205,18 @@ MOVED: dict[str, tuple[str, ...]] = {
     "sim.world": ("sim.fakes.world",),
 }
 # Definitions that also changed their names, by old module and old name.
-RENAMED: dict[str, str] = {}
+RENAMED = {
+    "aws.cloudwatch.DOORBELL_S": "WAKE_METRIC_LOOKBACK_S",
+    "aws.items.shelved": "archived_spec",
+    "cli.overriding.hands_off": "read_only",
+    "policy.notices.heed": "apply_notice",
+    "policy.notices.spare_those_at_risk": "follow_rebalance_advice",
+    "policy.setbacks.is_benched": "is_paused",
+    "policy.tally.tallied": "updated_counters",
+    "policy.zero.DOORBELL_ECHO_S": "WAKE_METRIC_SPAN_S",
+    "policy.zero.refusals": "count_of_503s",
+    "policy.zero.sleep": "scale_to_zero",
+}
 
 
 class _OldModule(ModuleType):

@@ -56,8 +56,8 @@ class FleetRouter:
         # Some servers open their port while they still load.
         if not self.metrics.survey(self.fleet.endpoint, [self.local], ()).healthy.get(self.local.id):
             return False
-        if objection := self._objection():
-            log.info("not registering: %s", objection)
+        if reason_to_wait := self._reason_to_wait():
+            log.info("not registering: %s", reason_to_wait)
             return True
         if not self.target.address:
             raise PortError("no tick has recorded this replica's address yet")
@@ -89,19 +89,19 @@ class FleetRouter:
 
     def _register(self, traffic: Traffic) -> None:
         # A tick records a drain before it deregisters. So either it undoes this call, or the second look sees it.
-        objection: str | None = "the fleet's state could not be checked again"
+        reason_to_wait: str | None = "the fleet's state could not be checked again"
         try:
             traffic.register([self.target])
-            objection = self._objection()
+            reason_to_wait = self._reason_to_wait()
         finally:
-            if objection:
+            if reason_to_wait:
                 traffic.deregister([self.target])
-        log.info(f"registration undone: {objection}" if objection else "registered")
+        log.info(f"registration undone: {reason_to_wait}" if reason_to_wait else "registered")
 
     def _routed(self, traffic: Traffic) -> bool:
         return traffic.routes([self.target]).get(self.target.id, Route.LEAVING) is not Route.LEAVING
 
-    def _objection(self) -> str | None:
+    def _reason_to_wait(self) -> str | None:
         """Raises if there is no telling."""
         snapshot = self._read()
         if snapshot.state is None:

@@ -63,7 +63,7 @@ def live_group(connection: Connection, spec: Spec) -> Group | None:
     return connection.ports.compute(spec).listing().group if compute and not compute.owned else None
 
 
-def hands_off(spec: Spec, group: Group | None, now: float) -> str:
+def read_only(spec: Spec, group: Group | None, now: float) -> str:
     """Why a tick would change nothing, if it would not."""
     if spec.fleet.mode == "shadow":
         return "it is in shadow mode"

@@ -50,9 +50,9 @@ def _demand(ports: Ports, snapshot: Snapshot, now: float) -> tuple[Demand | None
 
 
 def _totals(ports: Ports, fleet: Fleet, state: State) -> Mapping[str, Reading]:
-    listening = [fleet.doorbell] if fleet.doorbell and not state.sizing.target else []
+    wake_metrics = [fleet.wake_metric] if fleet.wake_metric and not state.sizing.target else []
     totals, began = {}, ports.clock()
-    for source in (*fleet.totals, *listening):
+    for source in (*fleet.totals, *wake_metrics):
         try:
             late = ports.clock() - began > TOTALS_BUDGET_S
             totals[source.key] = Reading(None, "no time left to ask") if late else ports.outside.total(source)

@@ -79,9 +79,11 @@ class Replica:
         drain = self.drain
         return drain is not None and now >= drain.deadline and self.overdue(fleet, now - drain.postponed_s)
 
-    def holds_place(self, fleet: Fleet, now: float) -> bool:
+    def is_member(self, fleet: Fleet, now: float) -> bool:
         """Whether it counts towards the target."""
         return not self.superseded and self.in_use(fleet, now)
+
+    holds_place = is_member  # its name in the first release
 
     def in_use(self, fleet: Fleet, now: float) -> bool:
         """Neither on its way out, nor unhealthy past its time to recover."""

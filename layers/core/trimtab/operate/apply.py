@@ -174,13 +174,13 @@ def _stranded_pools(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, s
             continue
         # A pool that is only renamed keeps its replicas.
         renamed = (new.pool for new in fleet.offers if version_of(new.key) == version_of(offer.key))
-        heir = offer.pool if offer.pool in fleet.pools else next(renamed, "")
-        if heir not in fleet.pools or fleet.pools[heir].target_group != group:
+        successor = offer.pool if offer.pool in fleet.pools else next(renamed, "")
+        if successor not in fleet.pools or fleet.pools[successor].target_group != group:
             text = (
                 f"pool {offer.pool} has replicas in {group}, so that target group cannot be moved or removed; "
                 "apply the pool with `max: 0` first, and wait for them to drain"
             )
-            yield (("pools", heir, "target_group") if heir else ("pools",)), text
+            yield (("pools", successor, "target_group") if successor else ("pools",)), text
 
 
 def _moved(old: Compute, new: Compute) -> Place:

@@ -117,8 +117,8 @@ def _best(fleet: Fleet, load: Fraction) -> _Launched:
         return _launch(fleet, load, None)
     (_, first), *others = sorted((_at_best(fleet, load, level), level) for level in _levels(fleet))
     best = _launch(fleet, load, first)
-    for hope, level in others:
-        if hope < best.rank(load):
+    for lower_bound, level in others:
+        if lower_bound < best.rank(load):
             best = min(best, _launch(fleet, load, level), key=lambda each: each.rank(load))
     return best
 
@@ -162,7 +162,7 @@ def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
     replicas = meet(turn, State(rollout=Rollout(offers)), catalog, sized).replicas
 
     running = Counter(replica.offer for replica in replicas)
-    wishes = {
+    settings_met = {
         "replicas.min": len(replicas) >= fleet.replicas.min,
         "replicas.buffer": not buffer or catalog.capacity(replicas) >= need + buffer,
     } | {f"pools.{offer.pool}.min": not need or running[offer.key] >= offer.min for offer in fleet.offers}
@@ -171,7 +171,7 @@ def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
         {offer.pool: running[offer.key] for offer in fleet.offers},
         _carried(fleet, running),
         sum(running[offer.key] * micros(offer.price) for offer in offers),
-        tuple(setting for setting, met in wishes.items() if not met),
+        tuple(setting for setting, met in settings_met.items() if not met),
     )
 
 

@@ -38,7 +38,7 @@ def actions_for(
         and steering is None
     )
     done = [Forget()] if turn.spec.retiring and emptied and turn.now >= state.launch_after else []
-    if turn.hands_off:  # a fleet that we may not change is forgotten as it stands
+    if turn.read_only:  # a fleet that we may not change is forgotten as it stands
         return (Forget(),) if turn.spec.retiring and not turn.overrides.pause else ()
     if waiting := awaiting_zero(turn, weights):
         state = replace(state, replicas=tuple(r for r in state.replicas if not _waits(turn, r, waiting)))
@@ -73,10 +73,12 @@ def _routing(turn: Turn, state: State) -> Iterator[Action]:
     ]
     if joining := [r for r in serving if r.id not in routed and r.missing_since is None is r.failing_since]:
         yield Register(tuple(replica.target(turn.fleet) for replica in joining))
-    if strays := routed.difference([replica.id for replica in serving]):
+    if wrongly_routed := routed.difference([replica.id for replica in serving]):
         # With none serving, an unhealthy replica is a better chance than a certain 503.
         phases = (Phase.DRAINING, Phase.GONE, Phase.UNHEALTHY) if serving else (Phase.DRAINING, Phase.GONE)
-        if leaving := [r for r in (*state.replicas, *state.gone) if r.id in strays and r.phase in phases]:
+        if leaving := [
+            r for r in (*state.replicas, *state.gone) if r.id in wrongly_routed and r.phase in phases
+        ]:
             yield Deregister(tuple(replica.target(turn.fleet) for replica in leaving))
 
 

@@ -23,13 +23,13 @@ class Turn:
         return self.observation.listing.group
 
     @property
-    def hands_off(self) -> bool:
+    def read_only(self) -> bool:
         """We may watch and size, but change nothing."""
         return self.spec.frozen_at(self.now) or (self.group is not None and not self.group.tagged)
 
     def members(self, state: State) -> list[Replica]:
         """The replicas that count towards the target."""
-        return [replica for replica in state.replicas if replica.holds_place(self.fleet, self.now)]
+        return [replica for replica in state.replicas if replica.is_member(self.fleet, self.now)]
 
     @property
     def overrides(self) -> Overrides:

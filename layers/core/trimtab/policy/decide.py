@@ -10,7 +10,7 @@ from trimtab.model.state import State
 from trimtab.policy.actions import actions_for
 from trimtab.policy.capacity.catalog import Catalog, build_catalog
 from trimtab.policy.context import Turn
-from trimtab.policy.lifecycle.counters import tallied
+from trimtab.policy.lifecycle.counters import updated_counters
 from trimtab.policy.lifecycle.stage import follow_replicas, starting_state
 from trimtab.policy.listener_weights import weights_for
 from trimtab.policy.reasons import Code, Trail
@@ -63,8 +63,8 @@ def _for_next_tick(turn: Turn, before: State, state: State, sized: Sized, count:
         state,
         sizing=sized.memory,
         count=count,
-        watching=turn.hands_off,
-        tally=tallied(turn, before, state),
+        watching=turn.read_only,
+        tally=updated_counters(turn, before, state),
         meters=_meters(turn),
         ticked_at=turn.now,
         revision=turn.spec.revision,
@@ -72,7 +72,7 @@ def _for_next_tick(turn: Turn, before: State, state: State, sized: Sized, count:
 
 
 def _count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> int:
-    if sized.memory.mixed and turn.hands_off:
+    if sized.memory.mixed and turn.read_only:
         return -(-sized.target // catalog.scale.spare)
     if sized.memory.mixed:
         return len(turn.members(state))

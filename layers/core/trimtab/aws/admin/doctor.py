@@ -67,7 +67,7 @@ class Subject:
         )
 
     @cached_property
-    def misfits(self) -> dict[str, str]:
+    def apply_problems(self) -> dict[str, str]:
         """What `apply` would refuse today, by field."""
         try:
             resolve(self.fleet, self.clients, self.stack.vpc)
@@ -198,18 +198,22 @@ def _competing(subject: Subject) -> Verdict:
 def _delay(subject: Subject) -> Verdict:
     if not subject.fleet.target_groups:
         return Verdict("ok", "the fleet has no target group")
-    if text := subject.misfits.get("drain.timeout"):
+    if text := subject.apply_problems.get("drain.timeout"):
         detail, _, fix = text.partition("; ")
         return Verdict("fail", f"drain.timeout: {detail}", fix)
-    if any(field.endswith("target_group") for field in subject.misfits):
+    if any(field.endswith("target_group") for field in subject.apply_problems):
         return Verdict("unchecked", "the target group has another fault", "mend that first")
     return Verdict("ok", f"it covers drain.timeout, {format_duration(subject.fleet.drain.timeout)}")
 
 
 def _account(subject: Subject) -> Verdict:
-    misfits = [f"{field}: {text}" for field, text in subject.misfits.items() if field != "drain.timeout"]
-    if misfits:
-        return Verdict("fail", "; ".join(misfits), "mend the account or the file, then run `trimtab apply`")
+    apply_problems = [
+        f"{field}: {text}" for field, text in subject.apply_problems.items() if field != "drain.timeout"
+    ]
+    if apply_problems:
+        return Verdict(
+            "fail", "; ".join(apply_problems), "mend the account or the file, then run `trimtab apply`"
+        )
     return Verdict("ok", "what the file names is still there")
 
 
@@ -232,7 +236,7 @@ def _ways_to_wake(subject: Subject) -> Iterator[str]:
     for signal in fleet.signals:
         if signal.demand or (signal.can_wake and totals.get(signal.source.key, UNREAD).value is not None):
             yield "demand" if signal.demand else signal.source.key
-    if fleet.doorbell:
+    if fleet.wake_metric:
         groups = clients.elbv2.describe_target_groups(TargetGroupArns=fleet.target_groups[:1])["TargetGroups"]
         if any("/app/" in arn for arn in groups[0].get("LoadBalancerArns", ())):
             yield "the load balancer's 503s"

@@ -79,7 +79,7 @@ class DynamoStore:
             )
         with port_errors(f"storing fleet {name}"):
             if old := self._item(name, SPEC):
-                writes.append(self._put(table_layout.shelved(name, old, spec.applied_at, self.clock())))
+                writes.append(self._put(table_layout.archived_spec(name, old, spec.applied_at, self.clock())))
             return self._transact(writes)
 
     def remove(self, fleet: str, revision: int | None = None) -> None:
@@ -212,7 +212,7 @@ class DynamoStore:
         with suppress(NewerFormatError):
             state = _if_readable(State, self._item(fleet, STATE))
             until = (state.ticked_at if state else None) or until
-        return [self._put(table_layout.shelved(fleet, spec_item, until, self.clock()))]
+        return [self._put(table_layout.archived_spec(fleet, spec_item, until, self.clock()))]
 
     def _spec(self, fleet: str, item: Item) -> Spec:
         try:

@@ -83,7 +83,7 @@ def unpack_digest(item: Item) -> Digest | None:
         return None
 
 
-def shelved(fleet: str, spec_item: Item, until: float, now: float) -> Item:
+def archived_spec(fleet: str, spec_item: Item, until: float, now: float) -> Item:
     """A spec begins to expire only when it stops being current, and outlasts any tick still under way."""
     place = key(f"specs#{fleet}", f"{whole(spec_item, 'version'):010d}#{token_hex(6)}")
     return spec_item | place | {"until": number(until), "expires_at": expiry(now + 86400)}

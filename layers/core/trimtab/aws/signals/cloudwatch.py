@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 ALB = "AWS/ApplicationELB"
 SETTLE_S = 180  # a point can still grow for this long after its period ends
-DOORBELL_S = 300  # longer than SETTLE_S, so that a late point is still heard
+WAKE_METRIC_LOOKBACK_S = 300  # longer than SETTLE_S, so that a late point is still heard
 _QUEUE_REGION = re.compile(r"(?:arn:[\w-]+:sqs:|https://sqs\.)([a-z0-9-]+)")
 
 
@@ -82,7 +82,7 @@ def _turned_away(clients: Clients, target_group: str, now: float) -> float:
     """Published only when it is not zero, and a partial point is proof enough that someone called."""
     dimensions = {"LoadBalancer": balancer_of(clients, target_group)}
     metric = CloudWatch(namespace=ALB, metric="HTTPCode_ELB_503_Count", dimensions=dimensions, stat="Sum")
-    return float(sum(point.value for point in _points(clients, metric, now - DOORBELL_S, now)))
+    return float(sum(point.value for point in _points(clients, metric, now - WAKE_METRIC_LOOKBACK_S, now)))
 
 
 def _request_rate(clients: Clients, target_group: str, period: float, now: float) -> float:

@@ -5,7 +5,7 @@ import click
 from trimtab.cli.connection import StackChoice, connect, stack_options, tick_soon
 from trimtab.cli.fleet_argument import fleet_name
 from trimtab.cli.output import BadInput, json_option, print_json, say
-from trimtab.cli.overrides import caller, hands_off, live_group, reason_option, show_tick
+from trimtab.cli.overrides import caller, live_group, read_only, reason_option, show_tick
 from trimtab.cli.times import span
 from trimtab.model.facts import Notice
 from trimtab.model.lifecycle import Phase
@@ -30,7 +30,7 @@ def command(fleet: str, replica: str, force: bool, reason: str, choice: StackCho
     with connect(choice) as connection:
         snapshot, now = connection.load(name), connection.ports.clock()
         group = live_group(connection, snapshot.spec)
-        if why := hands_off(snapshot.spec, group, now) or _obstacle(snapshot, replica, force):
+        if why := read_only(snapshot.spec, group, now) or _obstacle(snapshot, replica, force):
             raise BadInput(f"{name} cannot drain {replica}: {why}")
         detail = caller(connection) + (f" ({reason})" if reason else "")
         connection.ports.store.add_fact(name, Notice(now, replica, "operator", detail))

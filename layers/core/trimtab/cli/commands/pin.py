@@ -9,8 +9,8 @@ from trimtab.cli.overrides import (
     announce,
     caller,
     for_option,
-    hands_off,
     live_group,
+    read_only,
     reason_option,
     set_override,
 )
@@ -51,7 +51,7 @@ def command(fleet: str, count: int, length_s: float, reason: str, choice: StackC
         result = announce(connection, name, "pin", old, pin, quiet=as_json)
     if as_json:
         print_json(result)
-    if why := hands_off(spec, group, now):
+    if why := read_only(spec, group, now):
         warn(f"the pin changes nothing in {name} while {why}")
     elif group and group.deploying:
         warn(f"{name} will not shrink until its deployment ends")

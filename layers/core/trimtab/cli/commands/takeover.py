@@ -42,20 +42,20 @@ def command(fleet: str, force: bool, dry_run: bool, choice: StackChoice, as_json
             raise Failure(f"stack {stack} is read-only, so nothing would scale the group; {fix}")
         group = ports.compute(spec).listing().group
         live = group.desired if group else None
-        surprises = list(_surprises(spec, live, ports.clock()))
-        if surprises and not force and (spec.fleet.mode != "active" or (group and not group.tagged)):
-            raise BadInput(f"{name} was not taken over: {'; '.join(surprises)}. Mend that, or add --force")
+        warnings = list(_warnings(spec, live, ports.clock()))
+        if warnings and not force and (spec.fleet.mode != "active" or (group and not group.tagged)):
+            raise BadInput(f"{name} was not taken over: {'; '.join(warnings)}. Mend that, or add --force")
         steps = take_over(connection.clients, spec.fleet, stack, dry_run=dry_run)
         steps += ["set mode: active"] if spec.fleet.mode != "active" else []
         if steps and not dry_run:
             set_mode(ports.store, name, "active", ports.clock())
             tick_soon(connection, name)
-    report_steps(name, "active", steps, surprises, dry_run=dry_run, as_json=as_json)
-    if steps and live is not None and not surprises and not as_json:
+    report_steps(name, "active", steps, warnings, dry_run=dry_run, as_json=as_json)
+    if steps and live is not None and not warnings and not as_json:
         say(f"Sizing starts from the live count, {live}.")
 
 
-def _surprises(spec: Spec, live: int | None, now: float) -> Iterator[str]:
+def _warnings(spec: Spec, live: int | None, now: float) -> Iterator[str]:
     overrides, bounds = spec.overrides.at(now), spec.fleet.replicas
     if overrides.pause and overrides.pause.scope == "all":
         yield f"it is paused{signed(overrides.pause)}, so nothing will scale it"

@@ -253,10 +253,15 @@ class Fleet(Section):
         return tuple({each.key: each for each in sources if not isinstance(each, Scrape)}.values())
 
     @cached_property
-    def doorbell(self) -> CloudWatch | None:
+    def wake_metric(self) -> CloudWatch | None:
         """Read only while the fleet is at zero."""
         wanted = "alb_503" in self.zero.wake_on and self.target_groups
         return CloudWatch(alb_503=self.target_groups[0]) if wanted else None
+
+    @property
+    def doorbell(self) -> CloudWatch | None:
+        """The name of `wake_metric` in the first release."""
+        return self.wake_metric
 
     @property
     def target_groups(self) -> list[str]:

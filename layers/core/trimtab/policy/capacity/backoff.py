@@ -60,7 +60,7 @@ def closed_subnets(setbacks: Setbacks, offer: Offer, now: float) -> set[str]:
     return set(subnets_of(offer)) if ANYWHERE in closed else closed
 
 
-def is_benched(setbacks: Setbacks, offer: Offer, now: float) -> bool:
+def is_paused(setbacks: Setbacks, offer: Offer, now: float) -> bool:
     return bool(setbacks) and closed_subnets(setbacks, offer, now).issuperset(subnets_of(offer))
 
 

@@ -14,7 +14,7 @@ from trimtab.model.config.offer import Offer
 from trimtab.model.frozen import frozen
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import is_benched
+from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.cheapest_mix import Option, best_mix
 from trimtab.policy.capacity.exact import exact
 from trimtab.policy.capacity.unit import PLAIN, Scale
@@ -133,7 +133,7 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
     ready = [
         offer
         for offer in usable
-        if not is_benched(state.setbacks, offer, turn.now)
+        if not is_paused(state.setbacks, offer, turn.now)
         and (offer.max is None or members.count(offer) < offer.max or not _short(state, members))
     ] or usable
     best = min(ready, key=lambda offer: offer.price / capacity_of(fleet, offer))

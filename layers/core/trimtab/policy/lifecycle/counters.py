@@ -21,7 +21,7 @@ COUNTED: dict[str, str] = {
 }
 
 
-def tallied(turn: Turn, before: State, after: State) -> Mapping[str, float]:
+def updated_counters(turn: Turn, before: State, after: State) -> Mapping[str, float]:
     added = [(COUNTED[r.code], r.numbers.get("count", 1)) for r in turn.trail.reasons if r.code in COUNTED]
     for reason in turn.trail.reasons:
         if reason.code == Code.DRAIN_DEADLINE:

@@ -23,7 +23,7 @@ from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import after_launch, with_failure
 from trimtab.policy.context import Turn
-from trimtab.policy.lifecycle.notices import heed
+from trimtab.policy.lifecycle.notices import apply_notice
 from trimtab.policy.reasons import Code, launch_refused
 
 
@@ -44,7 +44,7 @@ def _fold(turn: Turn, state: State, fact: Fact) -> State:
         DrainDied: _drain_died,
         CallOffSettled: _call_off_settled,
         Steered: _steered,
-        Notice: heed,
+        Notice: apply_notice,
         Woken: _woken,
         ActionFailed: _action_failed,
         TickFailed: _tick_failed,

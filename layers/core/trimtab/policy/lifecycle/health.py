@@ -27,7 +27,7 @@ def check_health(turn: Turn, state: State) -> State:
         return state
     replicas = [_checked(turn, replica, healthy.get(replica.id)) for replica in state.replicas]
     state = _record_starts(turn, state, replicas)
-    if not turn.hands_off:
+    if not turn.read_only:
         replicas = _replace_unrecovered(turn, state, _take_out_failing(turn, replicas, state.count or 0))
     return replace(state, replicas=tuple(replicas))
 
@@ -50,7 +50,7 @@ def _checked(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
 
 def _late(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
     machines = turn.observation.listing.machines
-    if turn.hands_off:
+    if turn.read_only:
         return replica
     if passed is None and any(m.id == replica.id and m.power is Power.RUNNING for m in machines):
         return replica  # it is our probe that failed, which says nothing about the replica
@@ -93,21 +93,26 @@ def _take_out_failing(turn: Turn, replicas: list[Replica], target: int) -> list[
     ]
     if 2 * len(failing) > len(established):
         overloaded = _overloaded(turn, len(established))
-        members = [replica for replica in replicas if replica.holds_place(turn.fleet, turn.now)]
+        members = [replica for replica in replicas if replica.is_member(turn.fleet, turn.now)]
         # After the target fell, those written off may have no replacement coming, and would prove nothing.
-        unproven = len(members) >= target and all(replica.phase is Phase.SERVING for replica in members)
+        no_replacement_coming = len(members) >= target and all(
+            replica.phase is Phase.SERVING for replica in members
+        )
         due = (
             []
             if overloaded
-            else _despite_doubt(turn, due, len(failing), members if unproven else established)
+            else _limit_mass_eviction(
+                turn, due, len(failing), members if no_replacement_coming else established
+            )
         )
     turn.trail.note_replicas("lifecycle", "unhealthy", "now unhealthy", due)
     return [
-        r.to(Phase.UNHEALTHY, turn.now, cause=_complaint(turn, r)) if r.id in due else r for r in replicas
+        r.to(Phase.UNHEALTHY, turn.now, cause=_unhealthy_cause(turn, r)) if r.id in due else r
+        for r in replicas
     ]
 
 
-def _complaint(turn: Turn, replica: Replica) -> str:
+def _unhealthy_cause(turn: Turn, replica: Replica) -> str:
     if is_hung(turn, replica):
         return f"hung: requests in flight and no progress for {format_duration(turn.fleet.health.hung_after)}"
     return f"failed health checks for {format_duration(turn.fleet.health.unhealthy_after)}"
@@ -125,7 +130,7 @@ def _overloaded(turn: Turn, established: int) -> bool:
     return False
 
 
-def _despite_doubt(turn: Turn, due: list[str], failing: int, established: list[Replica]) -> list[str]:
+def _limit_mass_eviction(turn: Turn, due: list[str], failing: int, established: list[Replica]) -> list[str]:
     """When most fail at once, the fault is likelier ours, such as a security group, than theirs.
 
     Those that the router finds healthy stay. Up to half the fleet may go on the router's word, and one on ours
@@ -135,11 +140,11 @@ def _despite_doubt(turn: Turn, due: list[str], failing: int, established: list[R
     out = sum(replica.phase is Phase.UNHEALTHY for replica in established)
     confirmed = [name for name in due if routes.get(name) is Route.UNHEALTHY]
     hung = {replica.id for replica in established if is_hung(turn, replica)}  # which a router cannot see
-    unvouched = [name for name in due if routes.get(name) is not Route.HEALTHY or name in hung]
+    not_healthy_in_router = [name for name in due if routes.get(name) is not Route.HEALTHY or name in hung]
     allowed = max(1, len(established) // 2) if confirmed else 1
     text = f"{failing} of {len(established)} fail our health check at once, so we doubt our own view"
     turn.trail.note("lifecycle", Code.DOUBT, text, failing=failing, confirmed=len(confirmed))
-    return (confirmed or unvouched)[: max(0, allowed - out)]
+    return (confirmed or not_healthy_in_router)[: max(0, allowed - out)]
 
 
 def _replace_unrecovered(turn: Turn, state: State, replicas: list[Replica]) -> list[Replica]:
@@ -151,8 +156,10 @@ def _replace_unrecovered(turn: Turn, state: State, replicas: list[Replica]) -> l
     due = [r.id for r in unhealthy if r.overdue(turn.fleet, turn.now) or (urgent and is_hung(turn, r))]
     if due and not any(r.phase is Phase.SERVING and healthy.get(r.id) for r in replicas):
         # Unless it holds the quota that its replacement needs, and the router too finds it dead.
-        cramped = any(s.kind is Refusal.QUOTA for s in state.setbacks) and not any(r.drain for r in replicas)
+        out_of_quota = any(s.kind is Refusal.QUOTA for s in state.setbacks) and not any(
+            r.drain for r in replicas
+        )
         routes = turn.observation.routes or {}
-        due = [name for name in due if cramped and routes.get(name) is Route.UNHEALTHY][:1]
+        due = [name for name in due if out_of_quota and routes.get(name) is Route.UNHEALTHY][:1]
     turn.trail.note_replicas("lifecycle", "replaced", "did not recover", due)
     return [r.to_draining(turn.fleet, turn.now, r.cause, failed=True) if r.id in due else r for r in replicas]

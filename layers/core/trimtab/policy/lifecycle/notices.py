@@ -19,28 +19,28 @@ CAUSES = {
 }
 
 
-def heed(turn: Turn, state: State, notice: Notice) -> State:
+def apply_notice(turn: Turn, state: State, notice: Notice) -> State:
     replica = next((each for each in state.replicas if each.id == notice.replica), None)
-    if replica is None or replica.phase is Phase.REQUESTED or turn.hands_off:
+    if replica is None or replica.phase is Phase.REQUESTED or turn.read_only:
         return state
     cause = ": ".join(filter(None, (CAUSES[notice.what], notice.detail)))
     if replica.drain:
         # It must not be called back.
-        heeded = replace(replica, at_risk=True)
+        updated = replace(replica, at_risk=True)
     elif notice.what == "rebalance":
-        heeded = replace(replica, at_risk=True)
+        updated = replace(replica, at_risk=True)
     else:
         turn.trail.note("lifecycle", notice.what, f"{replica.id} leaves: {cause}")
-        heeded = replica.to_draining(turn.fleet, turn.now, cause, failed=notice.what != "operator")
+        updated = replica.to_draining(turn.fleet, turn.now, cause, failed=notice.what != "operator")
         # Each stop sets off a tick, so a task that crashes as it starts would be relaunched without a pause.
         if notice.what == "stopping" and not replica.served:
-            state = replace(state, setbacks=with_start_failure(state.setbacks, heeded, "Stopped", turn.now))
+            state = replace(state, setbacks=with_start_failure(state.setbacks, updated, "Stopped", turn.now))
     if notice.what == "interruption" and not turn.group and not replica.failed:
-        state = _bench(turn, state, replica)
-    return state.with_replicas(lambda each: heeded if each is replica else each)
+        state = _pause_interrupted_pool(turn, state, replica)
+    return state.with_replicas(lambda each: updated if each is replica else each)
 
 
-def _bench(turn: Turn, state: State, replica: Replica) -> State:
+def _pause_interrupted_pool(turn: Turn, state: State, replica: Replica) -> State:
     """Spot that was just taken back is likely to be taken again. With no other pool, it is still tried."""
     if (gap_s := state.boot_s(turn.fleet.boot_time) - SPOT_NOTICE_S) > 0:
         text = f"a boot takes {format_duration(gap_s)} longer than Spot's notice, a gap that only a buffer covers"
@@ -55,13 +55,13 @@ def _bench(turn: Turn, state: State, replica: Replica) -> State:
     return replace(state, setbacks=setbacks)
 
 
-def spare_those_at_risk(turn: Turn, state: State) -> State:
+def follow_rebalance_advice(turn: Turn, state: State) -> State:
     """Advice can come for a whole fleet at once, and may come to nothing. So half the target stays serving.
 
     Those that must stay give up their places as far as `max` allows, so that their replacements start.
     """
     at_risk = [replica for replica in state.replicas if replica.at_risk and replica.drain is None]
-    if not at_risk or turn.hands_off:
+    if not at_risk or turn.read_only:
         return state
     serving = sum(replica.phase is Phase.SERVING for replica in state.replicas)
     target = state.count or serving

@@ -25,7 +25,7 @@ def reconcile(turn: Turn, state: State) -> State:
     machines = {machine.id: machine for machine in turn.observation.listing.machines}
     if state.launches:
         state = _settle_launches(turn, bind_machines(turn, state, turn.observation.listing.machines))
-    state = _follow_machines(turn, _take_back_leavers(turn, state, machines), machines)
+    state = _follow_machines(turn, _find_standby_again(turn, state, machines), machines)
     return _adopt(turn, _follow_routes(turn, state), machines)
 
 
@@ -66,12 +66,12 @@ def _settle_launches(turn: Turn, state: State) -> State:
     return state
 
 
-def _take_back_leavers(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
+def _find_standby_again(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
     """One that a stale listing left out was written off. If we put it in standby, nothing else will stop it."""
     if not (turn.group and turn.group.keeps_leavers):
         return state
-    parked = {name for name, each in machines.items() if each.withdrawn and each.power is Power.RUNNING}
-    found = {r.id: r for r in state.gone if r.id in parked and _withdrawn_by_us(r) and not r.protected}
+    in_standby = {name for name, each in machines.items() if each.withdrawn and each.power is Power.RUNNING}
+    found = {r.id: r for r in state.gone if r.id in in_standby and _withdrawn_by_us(r) and not r.protected}
     # The place of one that was on its way back has been filled since, so it drains afresh.
     back = (
         replace(r, phase=Phase.DRAINING)
@@ -131,7 +131,7 @@ def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
     if machine.power is Power.TERMINATED:
         return _to_gone(turn, replica, "something else terminated it")
     stopped = machine.power is Power.STOPPED or (machine.withdrawn and not turn.group)
-    if stopped and replica.phase is not Phase.DRAINING and not turn.hands_off:
+    if stopped and replica.phase is not Phase.DRAINING and not turn.read_only:
         return replica.to_draining(turn.fleet, turn.now, "something else stopped it", failed=True)
     return replica
 
@@ -161,15 +161,15 @@ def _to_gone(turn: Turn, replica: Replica, cause: str) -> Replica:
 
 
 def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
-    strangers = machines.keys() - {replica.id for replica in state.replicas}
-    if strangers:
+    unrecorded = machines.keys() - {replica.id for replica in state.replicas}
+    if unrecorded:
         # One that we saw terminated cannot come back. One that only went missing can.
-        strangers -= {replica.id for replica in state.gone if replica.missing_since is None}
-    adopted = [name for name in sorted(strangers) if _is_live(machines[name])]
-    if strangers and turn.group and turn.group.keeps_leavers:
+        unrecorded -= {replica.id for replica in state.gone if replica.missing_since is None}
+    adopted = [name for name in sorted(unrecorded) if _is_live(machines[name])]
+    if unrecorded and turn.group and turn.group.keeps_leavers:
         idle = [
             name
-            for name in sorted(strangers)
+            for name in sorted(unrecorded)
             if machines[name].withdrawn and machines[name].power is Power.RUNNING
         ]
         turn.trail.note_replicas(
@@ -181,7 +181,7 @@ def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
         "lifecycle", Code.ADOPTED, "joined the group" if turn.group else "adopted", adopted
     )
     replicas = (*state.replicas, *(_adopted(turn, state, machines[name]) for name in adopted))
-    gone = tuple(replica for replica in state.gone if replica.id not in strangers)
+    gone = tuple(replica for replica in state.gone if replica.id not in unrecorded)
     return replace(state, replicas=replicas, gone=gone)
 
 
@@ -193,7 +193,7 @@ def _adopted(turn: Turn, state: State, machine: Machine) -> Replica:
     route = (turn.observation.routes or {}).get(machine.id, Route.LEAVING)
     group_routes = turn.fleet.traffic.group_routes  # such a group registers its members before they are ready
     serving = route is Route.HEALTHY if group_routes else route is not Route.LEAVING
-    newborn = (
+    just_launched = (
         bool(turn.group)
         and state.ticked_at is not None
         and not serving
@@ -206,8 +206,8 @@ def _adopted(turn: Turn, state: State, machine: Machine) -> Replica:
         machine.zone,
         machine.address,
         machine.port,
-        requested_at=state.ticked_at if newborn else None,
-        served=not newborn,
+        requested_at=state.ticked_at if just_launched else None,
+        served=not just_launched,
         offer=machine.offer,
         protected=_is_protected(turn, machine, machine.offer),
     )

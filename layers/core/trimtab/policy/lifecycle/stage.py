@@ -11,7 +11,7 @@ from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.facts import fold_facts
 from trimtab.policy.lifecycle.hangs import watch_progress
 from trimtab.policy.lifecycle.health import check_health
-from trimtab.policy.lifecycle.notices import spare_those_at_risk
+from trimtab.policy.lifecycle.notices import follow_rebalance_advice
 from trimtab.policy.lifecycle.reconcile import reconcile
 from trimtab.policy.lifecycle.versions import follow_versions
 
@@ -23,13 +23,13 @@ def starting_state(turn: Turn, stored: State | None) -> State:
 
 def follow_replicas(turn: Turn, state: State) -> State:
     steps = (
-        _take_over,
+        _note_read_only_or_resume,
         fold_facts,
         reconcile,
         watch_progress,
         check_health,
-        _age,
-        spare_those_at_risk,
+        _age_launches_and_setbacks,
+        follow_rebalance_advice,
         follow_versions,
     )
     for step in steps:
@@ -44,13 +44,13 @@ def _start_over(turn: Turn, rebuilt: State | None) -> State:
     return replace(rebuilt, rebuilt=False) if rebuilt else State(launch_after=turn.now + LISTING_LAG_S)
 
 
-def _take_over(turn: Turn, state: State) -> State:
+def _note_read_only_or_resume(turn: Turn, state: State) -> State:
     """Once we may act again, we start from what is really running, as if the history had been lost."""
     if turn.fleet.mode == "shadow":
         turn.trail.note("bounds", "shadow", "shadow mode, so nothing is changed")
     elif (pause := turn.overrides.pause) and pause.scope == "all":
         turn.trail.note("bounds", "paused", f"all changes are paused{signed(pause)}")
-    elif turn.hands_off:
+    elif turn.read_only:
         text = f"the group lacks the tag {FLEET_TAG}={turn.fleet.name}, so nothing is changed"
         turn.trail.note("bounds", "untagged", text)
     elif state.watching:
@@ -61,7 +61,7 @@ def _take_over(turn: Turn, state: State) -> State:
     return state
 
 
-def _age(turn: Turn, state: State) -> State:
+def _age_launches_and_setbacks(turn: Turn, state: State) -> State:
     """Open launches get another attempt. Old setbacks lapse, and all do after an edit, which may be the fix."""
     if not state.launches and not state.setbacks:
         return state

@@ -16,14 +16,16 @@ def follow_versions(turn: Turn, state: State) -> State:
     rollout = _after_edit(turn, state)
     replicas, keys = state.replicas, {offer.key for offer in rollout.offers}
     if not keys.issuperset([replica.offer for replica in replicas]):
-        replicas = tuple(r if r.offer in keys else replace(r, offer=_home(turn, r.offer)) for r in replicas)
-        strangers = sorted({replica.offer for replica in replicas} - keys)
-        rollout = replace(rollout, older=(*rollout.older, *(_guessed(turn, key) for key in strangers)))
+        replicas = tuple(
+            r if r.offer in keys else replace(r, offer=_offer_key(turn, r.offer)) for r in replicas
+        )
+        unknown = sorted({replica.offer for replica in replicas} - keys)
+        rollout = replace(rollout, older=(*rollout.older, *(_guessed(turn, key) for key in unknown)))
     if rollout.older:
         running = {replica.offer for replica in replicas}
         rollout = replace(rollout, older=tuple(offer for offer in rollout.older if offer.key in running))
     if rollout.previous and not rollout.halted:
-        rollout = _judged(turn, state, rollout)
+        rollout = _halt_or_complete(turn, state, rollout)
     if rollout is state.rollout and replicas is state.replicas:
         return state
     return replace(state, rollout=rollout, replicas=replicas)
@@ -70,7 +72,7 @@ def _bounded_as(old: Sequence[Offer], current: Sequence[Offer]) -> tuple[Offer, 
     )
 
 
-def _home(turn: Turn, key: str) -> str:
+def _offer_key(turn: Turn, key: str) -> str:
     """A machine with no tag of ours is taken for the weakest current kind, and is not replaced."""
     offers = turn.fleet.offers
     if not key:
@@ -90,7 +92,7 @@ def _guessed(turn: Turn, key: str) -> Offer:
     return replace(min(like, key=lambda offer: capacity_of(turn.fleet, offer)), key=key, settings=None)
 
 
-def _judged(turn: Turn, state: State, rollout: Rollout) -> Rollout:
+def _halt_or_complete(turn: Turn, state: State, rollout: Rollout) -> Rollout:
     fresh = rollout.fresh
     faults = [s for s in state.setbacks if s.offer in fresh and s.kind in ("start", Refusal.INVALID)]
     old_ones = any(replica.offer not in fresh for replica in state.replicas)

@@ -16,11 +16,11 @@ from trimtab.policy.supply.draining import drain
 
 
 def mark_idle(
-    turn: Turn, state: State, catalog: Catalog, usage: Usage, wanted: Collection[str], sighted: bool
+    turn: Turn, state: State, catalog: Catalog, usage: Usage, wanted: Collection[str], readable: bool
 ) -> State:
     """Idleness has to be seen: silence, blindness or a gap in the ticks starts the wait again."""
     watched = (
-        sighted and turn.now - (state.ticked_at or turn.now) <= LONGEST_GAP_INTERVALS * turn.fleet.interval
+        readable and turn.now - (state.ticked_at or turn.now) <= LONGEST_GAP_INTERVALS * turn.fleet.interval
     )
     baselines = {offer.pool: size_of(offer) for offer in state.rollout.current}
 
@@ -29,10 +29,10 @@ def mark_idle(
         spare = watched and used is not None and replica.phase is Phase.SERVING and replica.id not in wanted
         baseline, size = baselines.get(pool_of(replica.offer)), size_of(catalog.offers[replica.offer])
         idle = spare and not any((used or {}).values())
-        roomy = idle and baseline is not None and size != baseline  # a resize would cut a long job
+        oversized = idle and baseline is not None and size != baseline  # a resize would cut a long job
         times = (
             (replica.idle_since or turn.now) if idle else None,
-            (replica.roomy_since or turn.now) if roomy else None,
+            (replica.roomy_since or turn.now) if oversized else None,
         )
         if times == (replica.idle_since, replica.roomy_since):
             return replica

@@ -8,7 +8,7 @@ from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import UNREAD, usable
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import is_benched
+from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import Catalog, micros
 from trimtab.policy.context import Turn
 from trimtab.policy.resources.packer.shapes import Amounts, Kind, Limits, Node
@@ -63,7 +63,7 @@ def kinds_of(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Kind]:
         most, limit = turn.fleet.replicas.max, "replicas.max"
         if offer.max is not None:
             most, limit = max(0, offer.max - running[offer.pool]), f"the max of pool {offer.pool}"
-        if is_benched(state.setbacks, offer, turn.now) or turn.now < state.launch_after:
+        if is_paused(state.setbacks, offer, turn.now) or turn.now < state.launch_after:
             most, limit = 0, f"a pause in launches of pool {offer.pool}"
         kinds.append(
             Kind(offer.key, offer.pool, offer.resources, offer.labels, micros(offer.price), most, limit)

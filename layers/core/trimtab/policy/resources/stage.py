@@ -48,7 +48,7 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
     blind = _is_blind(turn, state, usage)
     wanted = {*packing.assigned, *packing.floor_nodes}
     state = mark_idle(
-        turn, state, catalog, usage, wanted, sighted=not blind and not _group_is_paused(turn, state, packing)
+        turn, state, catalog, usage, wanted, readable=not blind and not _group_is_paused(turn, state, packing)
     )
     if not blind and not turn.overrides.pause:
         state = drain_idle(turn, state, catalog, least)
@@ -56,7 +56,7 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
 
     count = len(turn.members(state))
     blind_since = (before.sizing.blind_since or turn.now) if blind else None
-    state = _report(turn, before if turn.hands_off else state, catalog, usage, demand, packing)
+    state = _report(turn, before if turn.read_only else state, catalog, usage, demand, packing)
     return state, Sized(count, count, Sizing(target=count, wanted=count, blind_since=blind_since))
 
 

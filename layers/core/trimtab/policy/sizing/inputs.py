@@ -29,7 +29,7 @@ class View:
     totals: Mapping[str, Reading] = field(default_factory=dict)
     stalled: Collection[str] = ()
     group: Group | None = None
-    ailing: bool = False  # most fail their checks, and a fleet that serves nobody reads as idle
+    mostly_unhealthy: bool = False  # most fail their checks, and a fleet that serves nobody reads as idle
     scale: Scale = PLAIN  # `current` and `coming` are in its unit
     sizes: Mapping[str, int] = field(default_factory=dict)  # of the serving replicas, where they differ
     overrides: Overrides = NO_OVERRIDES
@@ -60,7 +60,7 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     if current is None:
         current = group.desired if group else catalog.capacity(turn.members(state))
     stalled = {replica.id for replica in serving if replica.flat_since is not None}
-    ailing = 2 * sum(replica.failing_since is not None for replica in serving) > len(serving)
+    mostly_unhealthy = 2 * sum(replica.failing_since is not None for replica in serving) > len(serving)
     boot_s, coming = state.boot_s(fleet.boot_time), catalog.capacity(waiting)
     return View(
         now=turn.now,
@@ -73,12 +73,12 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         totals=observation.totals,
         stalled=stalled,
         group=group,
-        ailing=ailing,
+        mostly_unhealthy=mostly_unhealthy,
         scale=catalog.scale,
         sizes={replica.id: catalog.sizes[replica.offer] for replica in serving}
         if catalog.scale.mixed
         else {},
         overrides=turn.overrides,
-        watching=turn.hands_off,
+        watching=turn.read_only,
         leaving=leaving,
     )

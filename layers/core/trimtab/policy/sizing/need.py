@@ -38,7 +38,7 @@ def need_from_replicas(fleet: Fleet, signal: Signal, view: View, held: int, trai
     silent, total = len(readings) - len(values), math.fsum(values)
     per_unit = view.scale.per_unit(signal)
     load = exact(total) / per_unit
-    unheard = (
+    silent_capacity = (
         sum(view.sizes.get(name, 1) for name, r in readings.items() if not usable(r.value)) if silent else 0
     )
 
@@ -48,16 +48,18 @@ def need_from_replicas(fleet: Fleet, signal: Signal, view: View, held: int, trai
     margin = 1 + exact(fleet.scale_up.tolerance)
     # The callers on a draining replica come back to the others, so they hold off a shrink. They start no growth.
     leaving = view.leaving.get(signal.source.key, 0.0)
-    if load + unheard * share > held * margin:
-        wanted = evidenced = math.ceil(load + unheard)
+    if load + silent_capacity * share > held * margin:
+        wanted = evidenced = math.ceil(load + silent_capacity)
     else:
-        wanted = evidenced = _shrunk(fleet, load + exact(leaving) / per_unit + unheard + view.coming, held)
+        wanted = evidenced = _shrunk(
+            fleet, load + exact(leaving) / per_unit + silent_capacity + view.coming, held
+        )
     if silent and fleet.silent_replicas == "overloaded":
-        feared = load + unheard * OVERLOAD * margin
-        wanted = math.ceil(feared) if feared > held * margin else wanted
+        if_overloaded = load + silent_capacity * OVERLOAD * margin
+        wanted = math.ceil(if_overloaded) if if_overloaded > held * margin else wanted
 
     if values:
-        why = _why_not_the_quotient(load, evidenced, held, unheard + view.coming, leaving)
+        why = _why_not_the_quotient(load, evidenced, held, silent_capacity + view.coming, leaving)
         _note_load(signal, view.scale, total, f" on {len(values)} serving", evidenced, why, trail)
     if silent:
         note_silent(signal, readings, trail)
@@ -103,10 +105,12 @@ def _shrunk(fleet: Fleet, load: Fraction, held: int) -> int:
     return held
 
 
-def _why_not_the_quotient(load: Fraction, wanted: int, held: int, unheard: int, leaving: float = 0) -> str:
+def _why_not_the_quotient(
+    load: Fraction, wanted: int, held: int, silent_capacity: int, leaving: float = 0
+) -> str:
     if wanted == max(1, math.ceil(load)):
         return ""
-    if unheard and wanted > load:
+    if silent_capacity and wanted > load:
         return ", counting the starting and the silent as on target"
     if leaving and wanted > load:
         return f", counting {figure(leaving)} more on draining replicas"

@@ -19,7 +19,7 @@ from trimtab.policy.sizing.objective.need import need_from_objective
 from trimtab.policy.sizing.rate_limits import limit_rate, with_change
 from trimtab.policy.sizing.throughput import request_rate
 from trimtab.policy.sizing.windows import remember, stabilise, with_high
-from trimtab.policy.sizing.zero import is_idle, last_active, refusals, sleep
+from trimtab.policy.sizing.zero import count_of_503s, is_idle, last_active, scale_to_zero
 
 
 @frozen
@@ -58,20 +58,20 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
     held = without_buffer(view.current, buffer if memory.target is None else memory.buffer)
     needs, arrivals, learned = _needs(fleet, memory, view, held, trail)
     wanted = max(need.wanted for need in needs)
-    failed = view.ailing or any(need.failed for need in needs)
+    failed = view.mostly_unhealthy or any(need.failed for need in needs)
     blind = _is_blind(fleet, view, needs, trail)
     active_at = last_active(fleet, memory, view, needs)
 
     count, ceiling = _cap_silence(needs, wanted, memory.silence_ceiling, trail)
-    if view.ailing and count < held:
+    if view.mostly_unhealthy and count < held:
         trail.note("demand", "ailing", "most replicas fail their health check, so nothing shrinks")
     count = max(count, held) if failed else count
-    history = remember(fleet, memory.history, view.now, count, held, sighted=not failed)
+    history = remember(fleet, memory.history, view.now, count, held, readable=not failed)
     if view.current:  # growth from zero has no time to lose
         count = _wait_out_windows(fleet, view, history, count, held, trail)
     count = _limit_rate(fleet, memory, view, count, held, trail)
     if count <= view.scale.smallest and is_idle(fleet, active_at, view.now):
-        wanted = count = sleep(fleet, view, trail)
+        wanted = count = scale_to_zero(fleet, view, trail)
     elif not view.current:
         trail.note("stabilise", "from_zero", f"starting {view.scale.say(count)} from zero", after=count)
     target, least = bound(fleet, view, count, trail)
@@ -88,7 +88,7 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
         blind_since=blind_since,
         active_at=active_at,
         arrivals=arrivals,
-        refusals=refusals(fleet, view),
+        refusals=count_of_503s(fleet, view),
         buffer=buffer,
         unit=view.scale.unit,
         mixed=view.scale.mixed,
@@ -113,10 +113,10 @@ def _needs(
     for signal in fleet.signals:
         key = signal.source.key
         if signal.objective:
-            need, lesson = need_from_objective(
+            need, updated = need_from_objective(
                 fleet, signal, signal.objective, view, held, memory.learned.get(key), trail
             )
-            learned |= {key: lesson} if lesson else {}
+            learned |= {key: updated} if updated else {}
         elif not signal.scrape:
             need = need_from_total(fleet, signal, view.scale, view.totals.get(key, UNREAD), held, trail)
         elif signal.target_rate:

@@ -10,7 +10,7 @@ from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.need import Need
 from trimtab.policy.sizing.windows import LONGEST_GAP_INTERVALS
 
-DOORBELL_ECHO_S = 360
+WAKE_METRIC_SPAN_S = 360
 
 
 def last_active(fleet: Fleet, memory: Sizing, view: View, needs: Sequence[Need]) -> float | None:
@@ -18,32 +18,32 @@ def last_active(fleet: Fleet, memory: Sizing, view: View, needs: Sequence[Need])
     if fleet.replicas.min:
         return None
     # The count looks minutes back, so soon after a spell of traffic only a rise in it is news.
-    rings = refusals(fleet, view) or 0
-    stale = memory.active_at is not None and view.now - memory.active_at < DOORBELL_ECHO_S
-    heard = (rings if memory.refusals is None else memory.refusals) if stale else 0
-    if any(need.active for need in needs) or rings > heard:
+    errors = count_of_503s(fleet, view) or 0
+    overlaps = memory.active_at is not None and view.now - memory.active_at < WAKE_METRIC_SPAN_S
+    already_seen = (errors if memory.refusals is None else memory.refusals) if overlaps else 0
+    if any(need.active for need in needs) or errors > already_seen:
         return view.now
     watched = memory.history and view.now - memory.history.at <= LONGEST_GAP_INTERVALS * fleet.interval
     unsure = (
         not watched
         or memory.active_at is None
-        or view.ailing
+        or view.mostly_unhealthy
         or not view.serving
         or any(need.failed for need in needs)
     )
     return view.now if view.current and unsure else memory.active_at
 
 
-def refusals(fleet: Fleet, view: View) -> float | None:
-    bell = view.totals.get(fleet.doorbell.key) if fleet.doorbell else None
-    return bell.value if bell else None
+def count_of_503s(fleet: Fleet, view: View) -> float | None:
+    metric = view.totals.get(fleet.wake_metric.key) if fleet.wake_metric else None
+    return metric.value if metric else None
 
 
 def is_idle(fleet: Fleet, active_at: float | None, now: float) -> bool:
     return not fleet.replicas.min and (active_at is None or now - active_at >= fleet.zero.idle)
 
 
-def sleep(fleet: Fleet, view: View, trail: Trail) -> int:
+def scale_to_zero(fleet: Fleet, view: View, trail: Trail) -> int:
     text = (
         f"no load for {format_duration(fleet.zero.idle)}, so 0"
         if view.current

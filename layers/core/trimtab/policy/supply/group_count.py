@@ -19,9 +19,9 @@ LEAVING_PATIENCE_S = 120
 def removable(turn: Turn, state: State, target: int) -> int:
     """Members above the group's own count are its business: it overshoots to deploy and to rebalance zones."""
     group = turn.group
-    if group is None or group.deploying or turn.hands_off:
+    if group is None or group.deploying or turn.read_only:
         return 0
-    surplus = sum(not r.holds_place(turn.fleet, turn.now) for r in _present(turn, state))
+    surplus = sum(not r.is_member(turn.fleet, turn.now) for r in _present(turn, state))
     return max(0, group.desired - (0 if turn.spec.retiring else surplus) - target)
 
 
@@ -29,7 +29,7 @@ def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None
     group = turn.group
     if group is None:
         return state, None
-    if turn.hands_off:
+    if turn.read_only:
         return replace(state, helm=Helm()), None
     present = _present(turn, state)
     leaving = [replica for replica in present if _leaves_now(turn, group, replica)]
@@ -41,15 +41,15 @@ def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None
     count = _count(turn, group, target - awaited, staying, leaving)
 
     # While members come back from standby, the count trails ours by those still on their way.
-    helm = state.helm if returning else _watch_for_other_writers(turn, group, state.helm)
-    steering = Steering(count, tuple(r.id for r in staying), tuple(r.id for r in leaving), helm.protected)
-    settled = count == group.desired and not (leaving or returning or helm.protected)
+    memory = state.helm if returning else _watch_for_other_writers(turn, group, state.helm)
+    steering = Steering(count, tuple(r.id for r in staying), tuple(r.id for r in leaving), memory.protected)
+    settled = count == group.desired and not (leaving or returning or memory.protected)
     if count != group.desired:
         turn.trail.note(
             "place", "set_count", f"setting the group from {group.desired} to {count}", count=count
         )
-    helm = replace(helm, asked=count, confirmed=group.desired)
-    return replace(state, helm=helm), None if settled else steering
+    memory = replace(memory, asked=count, confirmed=group.desired)
+    return replace(state, helm=memory), None if settled else steering
 
 
 def _present(turn: Turn, state: State) -> list[Replica]:
@@ -70,7 +70,7 @@ def _leaves_now(turn: Turn, group: Group, replica: Replica) -> bool:
 
 
 def _count(turn: Turn, group: Group, target: int, staying: list[Replica], leaving: list[Replica]) -> int:
-    count = target + sum(not replica.holds_place(turn.fleet, turn.now) for replica in staying)
+    count = target + sum(not replica.is_member(turn.fleet, turn.now) for replica in staying)
     if leaving and not group.keeps_leavers:
         # Only a lower count makes a service let go, so even a replacement waits for the next tick.
         since = max((r.drain and r.drain.stopping_since) or r.since for r in leaving)
@@ -81,9 +81,9 @@ def _count(turn: Turn, group: Group, target: int, staying: list[Replica], leavin
     return count if group.max is None else min(count, group.max)
 
 
-def _watch_for_other_writers(turn: Turn, group: Group, helm: Helm) -> Helm:
-    overwritten = tuple(point for point in helm.overwritten if turn.now - point[0] < OVERWRITES_KEPT_S)
-    ours = [count for count in (helm.asked, helm.confirmed) if count is not None]
+def _watch_for_other_writers(turn: Turn, group: Group, memory: Helm) -> Helm:
+    overwritten = tuple(point for point in memory.overwritten if turn.now - point[0] < OVERWRITES_KEPT_S)
+    ours = [count for count in (memory.asked, memory.confirmed) if count is not None]
     # A call that failed halfway leaves the count somewhere between the old and the new.
     if ours and not min(ours) <= group.desired <= max(ours):
         overwritten = (*overwritten[-9:], (turn.now, group.desired))
@@ -92,4 +92,4 @@ def _watch_for_other_writers(turn: Turn, group: Group, helm: Helm) -> Helm:
     if len(overwritten) >= SECOND_WRITER_AFTER:
         text = f"a second writer changed the count {len(overwritten)} times within an hour; look for scaling policies"
         turn.trail.note("place", Code.SECOND_WRITER, text, times=len(overwritten))
-    return replace(helm, overwritten=overwritten)
+    return replace(memory, overwritten=overwritten)

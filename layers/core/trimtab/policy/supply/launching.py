@@ -14,7 +14,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import (
     REMEMBERED_S,
     closed_subnets,
-    is_benched,
+    is_paused,
     starts_keep_failing,
     subnets_of,
 )
@@ -30,7 +30,7 @@ def launchable(turn: Turn, state: State, offers: Sequence[Offer], lacking: str) 
             "place", Code.SETTLING, f"short by {lacking}, but launches wait {wait} for listings to settle"
         )
         return []
-    ready = [offer for offer in offers if offer.settings and not is_benched(state.setbacks, offer, turn.now)]
+    ready = [offer for offer in offers if offer.settings and not is_paused(state.setbacks, offer, turn.now)]
     paused = [
         s for s in state.setbacks if s.until > turn.now and any(s.offer == offer.key for offer in offers)
     ]
@@ -85,17 +85,17 @@ def _best_subnets(turn: Turn, state: State, offer: Offer) -> list[str]:
     closed = closed_subnets(state.setbacks, offer, turn.now)
     usable = [subnet for subnet in subnets_of(offer) if subnet not in closed]
     # Capacity belongs to the zone, so a refused subnet's neighbours come last.
-    shunned = {_zone(turn, subnet) for subnet in closed}
-    usable = [subnet for subnet in usable if _zone(turn, subnet) not in shunned] or usable
+    refused_zones = {_zone(turn, subnet) for subnet in closed}
+    usable = [subnet for subnet in usable if _zone(turn, subnet) not in refused_zones] or usable
     # A zone in which nothing starts is always the emptiest, and would draw every launch.
     memory_s = turn.fleet.startup_timeout + REMEMBERED_S
-    stillborn = Counter(
+    failed_starts = Counter(
         r.zone
         for r in (*state.replicas, *state.gone)
         if r.failed and not r.served and turn.now - r.since < memory_s
     )
-    fewest = min((stillborn[_zone(turn, subnet)] for subnet in usable), default=0)
-    return [subnet for subnet in usable if stillborn[_zone(turn, subnet)] <= fewest + 1]
+    fewest = min((failed_starts[_zone(turn, subnet)] for subnet in usable), default=0)
+    return [subnet for subnet in usable if failed_starts[_zone(turn, subnet)] <= fewest + 1]
 
 
 def _allowed(turn: Turn, state: State, offer: Offer, lacking: int) -> int:

@@ -65,14 +65,14 @@ def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         turn.trail.note(
             "rollout", Code.HALTED, f"the new version is halted ({state.rollout.halted}); the old one scales"
         )
-        return _stand_down(turn, state, "its version was halted")
+        return _withdraw_new_version(turn, state, "its version was halted")
     if old and not _both_affordable(turn, state, catalog, sized):
         turn.trail.note(
             "rollout",
             Code.ROLLING,
             "the blue-green rollout waits: the cost cap has no room for both versions",
         )
-        return _stand_down(turn, state, "the cost cap has no room for both versions")
+        return _withdraw_new_version(turn, state, "the cost cap has no room for both versions")
     state = _switch(turn, state, catalog, sized, old)
     rules, staying = turn.fleet.rollout, [replica for replica in old if replica.drain is None]
     # Draining replicas still hold quota, so they count towards the surge.
@@ -113,7 +113,7 @@ def _both_affordable(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
     )
 
 
-def _stand_down(turn: Turn, state: State, cause: str) -> State:
+def _withdraw_new_version(turn: Turn, state: State, cause: str) -> State:
     """Replicas of the new version that already take requests stay. The rest go."""
     fresh = state.rollout.fresh
 

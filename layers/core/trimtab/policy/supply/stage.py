@@ -27,7 +27,7 @@ Chosen = Callable[[Replica], bool]
 
 
 def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
-    if turn.hands_off:
+    if turn.read_only:
         return state
     if turn.spec.retiring or turn.group:
         return _meet_by_count(turn, state, catalog, sized.target)
@@ -49,13 +49,13 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
 
         # The new version takes the growth while the old cannot be launched. In a rolling update those replicas
         # hold places, so an old one bought beside them would be drained by the next tick.
-        views = (is_old,) if turn.fleet.rollout.strategy == "blue_green" else (is_old, supply.holds)
+        views = (is_old,) if turn.fleet.rollout.strategy == "blue_green" else (is_old, supply.is_member)
         counts = max(views, key=lambda view: catalog.capacity(filter(view, state.replicas)))
         # Only for want of capacity: an old replica bought to mend the mix would be superseded, and bought again.
         if catalog.capacity(filter(counts, state.replicas)) < sized.target:
             state = supply.grow(state, rollout.previous, counts)
     usable = rollout.usable
-    state = supply.grow(state, usable, supply.holds)
+    state = supply.grow(state, usable, supply.is_member)
     state = upsize(turn, state, catalog, sized)
     return swap(turn, state, catalog, sized, usable)
 
@@ -83,8 +83,8 @@ class _Supply:
     def most(self) -> int:
         return min(self.sized.most, self.turn.fleet.replicas.max)
 
-    def holds(self, replica: Replica) -> bool:
-        return replica.holds_place(self.turn.fleet, self.turn.now)
+    def is_member(self, replica: Replica) -> bool:
+        return replica.is_member(self.turn.fleet, self.turn.now)
 
     def _split(self, offers: Sequence[Offer]) -> Split:
         sizes, target = self.catalog.sizes, self.sized.target
@@ -186,14 +186,16 @@ class _Supply:
             )
         return state
 
-    def _trim(self, state: State, members: Sequence[Replica], lane: Sequence[Replica], keep: int) -> State:
+    def _trim(
+        self, state: State, members: Sequence[Replica], in_market: Sequence[Replica], keep: int
+    ) -> State:
         catalog = self.catalog
-        spare = catalog.capacity(lane) - keep
+        spare = catalog.capacity(in_market) - keep
         if spare <= 0:
             return state
         # A serving replica must not go on the strength of one that is still starting.
-        serving_spare = catalog.capacity([r for r in lane if r.phase is Phase.SERVING]) - keep
-        running, count = Counter(replica.offer for replica in lane), len(members)
+        serving_spare = catalog.capacity([r for r in in_market if r.phase is Phase.SERVING]) - keep
+        running, count = Counter(replica.offer for replica in in_market), len(members)
 
         def may_go(replica: Replica, _: Sequence[Replica]) -> bool:
             nonlocal spare, serving_spare, count
@@ -206,5 +208,5 @@ class _Supply:
             running[replica.offer] -= 1
             return True
 
-        victims = pick_victims(self.turn, catalog, lane, spare // catalog.scale.largest, may_go)
+        victims = pick_victims(self.turn, catalog, in_market, spare // catalog.scale.largest, may_go)
         return drain(self.turn, state, victims, UNNEEDED)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trimtab.model.config.offer import Offer
 from trimtab.model.lifecycle import Phase
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import is_benched
+from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import MICRO, Catalog, micros
 from trimtab.policy.capacity.cheapest_mix import best_mix
 from trimtab.policy.context import Turn
@@ -23,24 +23,25 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
     """Within on-demand only: spot is spread over pools on purpose."""
     fleet, boot_s = turn.fleet, state.boot_s(turn.fleet.boot_time)
     offers = [o for o in catalog.strong_enough(fleet, usable) if not o.spot and o.price]
-    offers = [offer for offer in offers if not is_benched(state.setbacks, offer, turn.now)]
+    offers = [offer for offer in offers if not is_paused(state.setbacks, offer, turn.now)]
     if len(offers) < 2 or state.sizing.blind_since is not None or sized.memory.history is None:
         return state
     if not _at_rest(turn, state):
         return state
     since = turn.now - CALM_BOOTS * boot_s
-    lately = max((count for at, count in sized.memory.history.highs if at >= since), default=0)
+    recent_peak = max((count for at, count in sized.memory.history.highs if at >= since), default=0)
     keys = {offer.key for offer in offers}
-    lane = [replica for replica in state.replicas if replica.offer in keys and not replica.protected]
+    swappable = [replica for replica in state.replicas if replica.offer in keys and not replica.protected]
     others = [replica for replica in state.replicas if replica.offer not in keys or replica.protected]
-    running = Counter(replica.offer for replica in lane)
+    running = Counter(replica.offer for replica in swappable)
     floors = [min(offer.min, running[offer.key]) for offer in offers]
     need = min(
-        catalog.capacity(lane), max(sized.target, lately + sized.memory.buffer) - catalog.capacity(others)
+        catalog.capacity(swappable),
+        max(sized.target, recent_peak + sized.memory.buffer) - catalog.capacity(others),
     )
     need -= sum(n * catalog.sizes[offer.key] for n, offer in zip(floors, offers, strict=True))
     if any(offer.spot for offer in usable):
-        need = catalog.capacity(lane)
+        need = catalog.capacity(swappable)
     options = tuple(
         catalog.option(offer, (offer.most(fleet.replicas.max)) - floor)
         for offer, floor in zip(offers, floors, strict=True)
@@ -55,7 +56,7 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
         if ideal[offer.key] > running[offer.key]
     ]
     surplus = running - Counter(ideal)
-    old = [r for key, n in surplus.items() for r in [each for each in lane if each.offer == key][:n]]
+    old = [r for key, n in surplus.items() for r in [each for each in swappable if each.offer == key][:n]]
     new_cost = sum(micros(offer.price) * n for offer, n in new)
     saving = catalog.cost(old) - new_cost
     overlap = new_cost * boot_s + catalog.cost(old) * fleet.drain.settle
@@ -92,7 +93,7 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     if lacking <= 0 or not _at_rest(turn, state):
         return state
     running = Counter(replica.offer for replica in state.replicas)
-    ready = [offer for offer in state.rollout.usable if not is_benched(state.setbacks, offer, turn.now)]
+    ready = [offer for offer in state.rollout.usable if not is_paused(state.setbacks, offer, turn.now)]
     large = max(
         (o for o in ready if o.max is None or running[o.key] < o.max),
         key=lambda o: catalog.sizes[o.key],

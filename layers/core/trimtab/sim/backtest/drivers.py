@@ -77,7 +77,7 @@ class Trimtab:
         if due:
             self._due = world.now + self._fleet.interval
         if due or notices:
-            if self._totals or self._fleet.doorbell:
+            if self._totals or self._fleet.wake_metric:
                 self._publish_totals()
             tick(world.ports, self._fleet.name)
             world.run_due()
@@ -94,8 +94,8 @@ class Trimtab:
         world.outside.totals = {
             signal.source.key: self._total(signal, quantity, refused) for signal, quantity in self._totals
         }
-        if self._fleet.doorbell:
-            world.outside.totals[self._fleet.doorbell.key] = refused
+        if self._fleet.wake_metric:
+            world.outside.totals[self._fleet.wake_metric.key] = refused
         self._arrived.appendleft((world.now, stage.arrived))
         if world.now - self._arrived[-1][0] > LONGEST_RATE_S:
             self._arrived.pop()

@@ -50,7 +50,7 @@ class History:
         self.workload = Workload(world, fleet)
         self.auditor = Auditor(world, fleet, self.workload)
         self.decisions: list[Decision] = []
-        self._doomed: dict[str, float] = {}
+        self._reclaim_at: dict[str, float] = {}
         self._drain_ports = world.ports
         self._watch_the_world()
 
@@ -115,8 +115,8 @@ class History:
             with suppress(Crash):  # Step Functions tries the step again
                 world.drainer.run_due(self._drain_ports)
             world.now += STEP_S
-            for name in [name for name, at in self._doomed.items() if at <= world.now]:
-                del self._doomed[name]
+            for name in [name for name, at in self._reclaim_at.items() if at <= world.now]:
+                del self._reclaim_at[name]
                 if server := world.cloud.servers.get(name):
                     world.cloud.terminate(server)
 
@@ -163,7 +163,7 @@ class History:
         if alive := self.world.cloud.alive(self.fleet.name):
             name = alive[which % len(alive)].id
             self.auditor.reclaimed.add(name)
-            self._doomed.setdefault(name, self.world.now + SPOT_NOTICE_S * warned)
+            self._reclaim_at.setdefault(name, self.world.now + SPOT_NOTICE_S * warned)
             self.tick(news=Notice(self.world.now, name, "interruption") if warned else None)
 
     def lose_state(self, with_facts: bool) -> None:

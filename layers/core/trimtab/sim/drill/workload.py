@@ -42,8 +42,8 @@ class Workload:
         self.left_routing_at |= dict.fromkeys(self._shares if self.worth else (), world.now)
         outside = [signal for signal in fleet.signals if not signal.scrape and not self.blind]
         world.outside.totals = {signal.source.key: self.worth * signal.per_replica for signal in outside}
-        if fleet.doorbell:
-            world.outside.totals[fleet.doorbell.key] = 0 if taking else world.now * bool(self.worth)
+        if fleet.wake_metric:
+            world.outside.totals[fleet.wake_metric.key] = 0 if taking else world.now * bool(self.worth)
         if fleet.demand:
             self._post(fleet.demand.url)
 

@@ -32,7 +32,7 @@ def problems(fleet: Fleet, clients: Clients) -> Iterator[tuple[Place, str]]:
                     ("signals", index, "prometheus", key),
                     f"is not in {region}; keep a copy there, and name it",
                 )
-    if fleet.doorbell and (text := _problem(clients, balancer_of, fleet.doorbell.alb_503 or "")):
+    if fleet.wake_metric and (text := _problem(clients, balancer_of, fleet.wake_metric.alb_503 or "")):
         yield ("zero", "wake_on"), f"alb_503 could not wake the fleet: {text}"
 
 

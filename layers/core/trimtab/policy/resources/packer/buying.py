@@ -11,7 +11,9 @@ from trimtab.policy.resources.packer.shapes import Kind, Limits
 class Style(NamedTuple):
     balanced: bool
     hardest_first: bool  # only kinds that take the hardest shape left
-    toll: float = 0  # times the dearest price, added to each: fewer and larger nodes, for when places are few
+    node_penalty: float = (
+        0  # times the dearest price, added to each: fewer and larger nodes, for when places are few
+    )
 
 
 STYLES = (
@@ -19,8 +21,8 @@ STYLES = (
     Style(balanced=True, hardest_first=False),
     Style(balanced=True, hardest_first=True),
     Style(balanced=False, hardest_first=False),
-    Style(balanced=False, hardest_first=False, toll=0.25),
-    Style(balanced=True, hardest_first=False, toll=100),
+    Style(balanced=False, hardest_first=False, node_penalty=0.25),
+    Style(balanced=True, hardest_first=False, node_penalty=100),
 )
 
 
@@ -104,11 +106,13 @@ def _refill(
 
 
 def _best_value(problem: Problem, offered: Mapping[int, Load], style: Style) -> int:
-    toll = 1 + (style.toll and style.toll * max(kind.price + 1 for kind in problem.kinds))
+    node_penalty = 1 + (
+        style.node_penalty and style.node_penalty * max(kind.price + 1 for kind in problem.kinds)
+    )
 
     def merit(at: int) -> tuple[int, float, float]:
         carried, hardest = worth(problem.shapes, offered[at]), offered[at][0][0]
-        value = round(carried / (problem.kinds[at].price + toll), 5)
+        value = round(carried / (problem.kinds[at].price + node_penalty), 5)
         return -hardest if style.hardest_first else 0, value, carried
 
     return max(offered, key=merit)
