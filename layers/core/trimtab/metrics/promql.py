@@ -1,18 +1,14 @@
 """One number from a Prometheus server. Slow to import, so its users import it when first needed."""
 
-import json
 import math
 import re
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
-from io import BytesIO
+from collections.abc import Sequence
 from typing import Any
 
 import requests
 import urllib3
-from prometheus_api_client.prometheus_connect import PrometheusConnect
 
+from trimtab.metrics.prometheus import MALFORMED, UNREACHABLE, QueryError, Rules, Signer, connect
 from trimtab.model.config.sources import PromQl
 from trimtab.model.config.units import format_duration
 from trimtab.model.observation import Reading
@@ -21,9 +17,7 @@ TIMEOUT_S = 4
 MAX_BYTES = 256 * 1024
 MAX_QUOTED_CHARS = 140  # problems are stored with every tick
 
-Signer = Callable[[requests.PreparedRequest], requests.PreparedRequest]
 
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 _STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`"""
 _MATCHERS = rf"""\{{(?:{_STRING}|[^}}"'`])*\}}"""
 _NAME = r"[a-z_:][\w:]*+"
@@ -39,37 +33,39 @@ _TOKEN = re.compile(
 )
 
 
-class _MissingError(Exception):
-    """The server gave no usable number. The text says why."""
-
-
 def query_total(
     source: PromQl, authorization: str = "", signer: Signer | None = None, timeout_s: int = TIMEOUT_S
 ) -> Reading:
     """`authorization` is the value of that header."""
-    with requests.Session() as session:
-        session.trust_env = False  # no proxy and no .netrc
-        session.auth = signer
-        session.hooks["response"].append(partial(_screen, authorization, timeout_s))
-        server = PrometheusConnect(
-            source.server.url,
-            headers={"Authorization": authorization} if authorization else {},
-            retry=urllib3.Retry(0, read=False, respect_retry_after_header=False),  # the next tick asks again
-            session=session,
-            timeout=timeout_s,
-        )
+    rules = Rules(
+        timeout_s=timeout_s,
+        body_timeout_s=timeout_s,
+        max_bytes=MAX_BYTES,
+        max_quoted_chars=MAX_QUOTED_CHARS,
+        if_denied="check the credential and what it may read",
+        if_redirected="set url to the final address",
+        if_refused="check the url and the server",
+        if_too_large=f"the answer is over {MAX_BYTES // 1024} KiB; combine it, as with sum(...)",
+        check_reply=_require_numbers,
+    )
+    with connect(source.server.url, authorization, rules, signer) as server:
         try:
             value = _one_number(server.custom_query(source.query))
             if (check := staleness_query(source)) and server.custom_query(check):
                 age = format_duration(source.server.stale_after)
-                raise _MissingError(f"the data is over {age} old; check its scrape job, or raise stale_after")
-        except _MissingError as error:
+                raise QueryError(f"the data is over {age} old; check its scrape job, or raise stale_after")
+        except QueryError as error:
             return Reading(None, str(error))
-        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        except UNREACHABLE as error:
             return Reading(None, _why_unreachable(error, timeout_s))
-        except _MALFORMED:
+        except MALFORMED:
             return Reading(None, "the answer is not from Prometheus's query API; check the url")
     return Reading(value)
+
+
+def _require_numbers(reply: Any) -> None:
+    if reply["data"]["resultType"] not in ("vector", "scalar"):
+        raise QueryError("the query gives a range or text; have it give a number, as with avg_over_time")
 
 
 def selectors(query: str) -> list[str]:
@@ -93,63 +89,17 @@ def staleness_query(source: PromQl) -> str:
 
 def _one_number(result: Sequence[Any]) -> float:
     if not result:
-        raise _MissingError("the query matches no series; check its names and labels in Prometheus")
+        raise QueryError("the query matches no series; check its names and labels in Prometheus")
     if isinstance(result[0], dict):
         if len(result) > 1:
-            raise _MissingError(f"the query gives {len(result)} series; combine them, as with sum(...)")
+            raise QueryError(f"the query gives {len(result)} series; combine them, as with sum(...)")
         if "histogram" in result[0]:
-            raise _MissingError("the query gives a histogram; take a number from it, as with histogram_count")
+            raise QueryError("the query gives a histogram; take a number from it, as with histogram_count")
         result = result[0]["value"]
     value = float(result[1])
     if not 0 <= value < math.inf:
-        raise _MissingError(f"the query gives {value:g}, which is not a load; have it give 0 or more")
+        raise QueryError(f"the query gives {value:g}, which is not a load; have it give 0 or more")
     return value
-
-
-def _screen(authorization: str, timeout_s: int, response: requests.Response, **_: object) -> None:
-    """Runs before a redirect is followed or the body is read, and sees the parts that the client drops."""
-    status = response.status_code
-    with response:
-        if status in (401, 403):
-            raise _MissingError(f"Prometheus answered {status}; check the credential and what it may read")
-        if 300 <= status < 400:
-            raise _MissingError(f"Prometheus redirects ({status}); set url to the final address")
-        body = _read_bounded(response, timeout_s)
-    if status != 200:
-        raise _MissingError(_why_refused(status, body, authorization))
-    reply = json.loads(body)
-    # Thanos and remote read report a partial answer as a warning.
-    if warnings := [text for text in reply.get("warnings") or () if not text.startswith("PromQL info")]:
-        raise _MissingError(f"the answer may be partial: {_quote(warnings[0], authorization)}")
-    if reply["data"]["resultType"] not in ("vector", "scalar"):
-        raise _MissingError("the query gives a range or text; have it give a number, as with avg_over_time")
-    response.raw = BytesIO(body)
-
-
-def _read_bounded(response: requests.Response, timeout_s: int) -> bytes:
-    body, deadline = b"", time.monotonic() + timeout_s
-    while chunk := response.raw.read1(64 * 1024, decode_content=True):
-        body += chunk
-        if len(body) > MAX_BYTES:
-            raise _MissingError(f"the answer is over {MAX_BYTES // 1024} KiB; combine it, as with sum(...)")
-        if time.monotonic() > deadline:
-            raise requests.ReadTimeout
-    return body
-
-
-def _why_refused(status: int, body: bytes, authorization: str) -> str:
-    try:
-        return f"Prometheus answered {status}: {_quote(json.loads(body)['error'], authorization)}"
-    except _MALFORMED:
-        return f"Prometheus answered {status}; check the url and the server"
-
-
-def _quote(text: object, authorization: str) -> str:
-    """A gateway's complaint may repeat the request's headers."""
-    shown = str(text)
-    if credential := authorization.partition(" ")[2]:
-        shown = shown.replace(credential, "***")
-    return " ".join(shown.split())[:MAX_QUOTED_CHARS]
 
 
 def _why_unreachable(error: Exception, timeout_s: int) -> str:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from trimtab.cli.output import Failure
-from trimtab.cli.traces.range_query import MAX_POINTS, QueryError, query_range
+from trimtab.cli.traces.range_query import MAX_POINTS, query_range
+from trimtab.metrics.prometheus import QueryError
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.presets import Preset, Term, find_preset, in_flight_preset
 from trimtab.model.config.selector import Matcher, Selector, parse_selector
