@@ -19,7 +19,7 @@ from trimtab.local.template import Template
 from trimtab.model.spec import Spec
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 # What a fragment is laid over: a fleet that scales on load, or one that scales on demand.
 ON_LOAD = {"name": "chat", "replicas": {"max": 20}, "signals": [{"scrape": "vllm", "target": 25}]}

@@ -4,20 +4,17 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from trimtab import cold_start
-
-with cold_start.importing():
-    from trimtab import wiring
-    from trimtab.aws.deadline import within_timeout
-    from trimtab.aws.runtime import events
-    from trimtab.aws.runtime.notices import Notices, is_notice
-    from trimtab.aws.runtime.store import DynamoStore
-    from trimtab.aws.runtime.telemetry import logger, publish
-    from trimtab.control import published
-    from trimtab.control.dispatch import is_stale
-    from trimtab.control.tick import Outcome, TickResult, tick
-    from trimtab.control.vitals import Sample
-    from trimtab.ports import Ports
+from trimtab import wiring
+from trimtab.aws.deadline import within_timeout
+from trimtab.aws.runtime import events
+from trimtab.aws.runtime.notices import Notices, is_notice
+from trimtab.aws.runtime.store import DynamoStore
+from trimtab.aws.runtime.telemetry import logger, publish
+from trimtab.control import published
+from trimtab.control.dispatch import is_stale
+from trimtab.control.tick import Outcome, TickResult, tick
+from trimtab.control.vitals import Sample
+from trimtab.ports import Ports
 
 
 def handler(event: dict[str, Any], context: Any) -> Mapping[str, Any]:

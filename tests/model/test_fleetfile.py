@@ -110,7 +110,7 @@ def test_a_merged_section_may_be_overridden():
     assert (fleet.scale_down.window, fleet.scale_down.tolerance) == (540, 0.2)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize(
     "text", [SMALL, json.dumps(yaml.safe_load(SMALL), indent="\t")], ids=["yaml", "json"]
 )

@@ -1,6 +1,7 @@
 """Set, read and clear a fleet's demand. `trimtab demand` runs the same code."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import boto3
@@ -10,7 +11,6 @@ from trimtab.aws.clients import Clients
 from trimtab.aws.runtime.stack import Stack, find_stack, invoke_tick
 from trimtab.aws.runtime.store import DynamoStore
 from trimtab.model.config.demand import Demand, Posted
-from trimtab.model.frozen import frozen
 from trimtab.ports import PortError
 
 
@@ -18,7 +18,7 @@ class WrongFleetError(ValueError):
     """There is no such fleet, or its demand is not set in this way."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Receipt:
     """The demand is stored, whatever became of the tick."""
 
@@ -27,7 +27,7 @@ class Receipt:
     tick_problem: str = ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class FleetDemand:
     clients: Clients
     stack: Stack

@@ -1,6 +1,7 @@
 """What the control loop needs from the world. Adapters and fakes pass one contract suite."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -13,7 +14,6 @@ from trimtab.model.decision import DrainOrder, Record
 from trimtab.model.digest import Digest as Digest
 from trimtab.model.digest import digest_of as digest_of  # the first release defined these here
 from trimtab.model.facts import Fact
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Launch, Machine, Refusal, Steering, Target
 from trimtab.model.observation import Listing, Reading, Route, Survey
 from trimtab.model.spec import Spec
@@ -32,7 +32,7 @@ class LaunchRefusedError(PortError):
         self.refusal, self.code, self.message = refusal, code, message
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     spec: Spec
     state: State | None  # None if missing or corrupt
@@ -173,7 +173,7 @@ class Drainer(Protocol):
         """Start this execution unless it exists. False if it exists and has ended."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Ports:
     store: Store
     compute: Callable[[Spec], Compute]

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 from trimtab.files.fleet_file import parse_fleet
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.signals import Scrape
 from trimtab.model.decision import Reason
-from trimtab.model.frozen import frozen
 from trimtab.model.observation import Reading, usable
 from trimtab.model.state import Sizing
 from trimtab.policy.reasons import Trail
@@ -20,7 +19,7 @@ from trimtab.policy.sizing.throughput import Flow, measure_flow
 Readings = Sequence[float | None]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Answer:
     wanted: int  # this tick's need, before windows, rate limits, buffer and bounds
     target: int  # the count to run

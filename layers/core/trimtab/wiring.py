@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Self
 
@@ -22,7 +23,6 @@ from trimtab.metrics.remote import RemoteMetrics
 from trimtab.model.config.demand import Demand
 from trimtab.model.config.sources import CloudWatch, Total
 from trimtab.model.decision import DrainOrder
-from trimtab.model.frozen import frozen
 from trimtab.model.observation import Reading
 from trimtab.ports import Ports
 
@@ -43,7 +43,7 @@ class Settings(BaseModel):
         return cls(**{name: os.environ.get(f"TRIMTAB_{name.upper()}", "") for name in cls.model_fields})
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class OutsideTotals:
     """Sends each source to whoever can reach it."""
 

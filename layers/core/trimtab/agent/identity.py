@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from http.client import HTTPException
 from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
@@ -11,13 +12,12 @@ from botocore.utils import IMDSFetcher
 
 from trimtab.aws.clients import Clients, port_errors
 from trimtab.model.config.compute import FLEET_TAG
-from trimtab.model.frozen import frozen
 from trimtab.ports import PortError
 
 METADATA_TIMEOUT_S = 2
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Identity:
     id: str
     address: str = ""  # empty for a task behind its host's address, which only a tick can look up

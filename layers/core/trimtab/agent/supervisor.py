@@ -14,7 +14,6 @@ from trimtab.model.config.fleet import DrainRules, Fleet
 from trimtab.model.config.presets import PRESETS, in_flight_preset
 from trimtab.model.config.signals import Scrape
 from trimtab.model.config.units import format_duration
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Target
 from trimtab.ports import Metrics
 
@@ -30,7 +29,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _EVERY_SERVER = tuple(Scrape(scrape=name) for name in PRESETS if in_flight_preset(name) == name)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Options:
     command: Sequence[str]
     local: Target  # the server as this machine reaches it

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,6 @@ import click
 
 from trimtab.cli.output import BadInput, Failure, warn
 from trimtab.model.codec import CorruptError, NewerFormatError
-from trimtab.model.frozen import frozen
 from trimtab.ports import PortError, Ports, Snapshot
 
 if TYPE_CHECKING:
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
     from trimtab.aws.runtime.stack import Stack
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class StackChoice:
     name: str
     profile: str | None
     region: str | None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Connection:
     stack: "Stack"
     clients: "Clients"

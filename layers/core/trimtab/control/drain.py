@@ -1,12 +1,11 @@
 """The steps of a drain. The state machine calls one at a time, and waits between them as it is told."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from trimtab.model.decision import DrainOrder
 from trimtab.model.facts import ActionFailed, DrainEnded
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Power
 from trimtab.model.observation import Route
 from trimtab.model.replica import Drain, Replica
@@ -29,7 +28,7 @@ class Step(StrEnum):
     DONE = "done"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Progress:
     """The execution's input and output at every step."""
 
@@ -78,7 +77,7 @@ def finish(ports: Ports, spec: Spec, replica: Replica, order: DrainOrder) -> Non
         )
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Run:
     ports: Ports
     spec: Spec

@@ -1,7 +1,7 @@
 """One tick: observe, decide, commit, act."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from trimtab.control.act import act
@@ -10,7 +10,6 @@ from trimtab.control.observe import observe
 from trimtab.control.recover import recovered
 from trimtab.model.decision import Decision, Record
 from trimtab.model.facts import Fact, TickFailed
-from trimtab.model.frozen import frozen
 from trimtab.policy.decide import decide
 from trimtab.ports import PortError, Ports, Snapshot
 
@@ -25,7 +24,7 @@ class Outcome(StrEnum):
     BACKING_OFF = "backing_off"  # its ticks keep failing
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class TickResult:
     outcome: Outcome
     decision: Decision | None = None

@@ -4,7 +4,6 @@ A library's loader would read `08:00` as 480, `no` as false and `010` as 8, and 
 equal keys. So the values are built here, from the parser's events.
 """
 
-import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,6 @@ from typing import Any, NamedTuple
 import yaml
 
 from trimtab.model.config.rejection import Place
-from trimtab.model.frozen import frozen
 
 MOST_BYTES = 256 * 1024
 MOST_DEPTH = 20
@@ -50,7 +48,7 @@ class UnreadableError(Exception):
         self.problem = Problem(line, (), text)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Node:
     value: Any
     line: int
@@ -69,15 +67,11 @@ class Node:
 def decode(data: bytes, bounds: Bounds = HANDWRITTEN) -> str:
     if len(data) > bounds.most_bytes:
         raise _too_large(bounds)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    else:
-        encoding = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
     try:
-        return data.decode(encoding)
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UnreadableError(line, f"is not {encoding.upper()} text; save the file as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UnreadableError(line, f"is not {error.encoding.upper()} text; save the file as UTF-8") from None
 
 
 def read_document(text: str, bounds: Bounds = HANDWRITTEN) -> tuple[Node, list[Problem]]:

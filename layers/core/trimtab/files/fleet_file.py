@@ -1,6 +1,7 @@
 """Reading a fleet file, with every problem reported at once."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -11,7 +12,6 @@ from trimtab.files.document import HANDWRITTEN, Bounds, Problem, UnreadableError
 from trimtab.files.messages import explain
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import Place, field_name
-from trimtab.model.frozen import frozen
 
 MOST_PROBLEMS_SHOWN = 100
 
@@ -30,7 +30,7 @@ class FleetFileError(ValueError):
         super().__init__("\n".join(lines))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Form(Generic[Model]):
     """A kind of file that is read as a fleet file is."""
 

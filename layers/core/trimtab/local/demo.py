@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from trimtab.local.census import census
@@ -11,7 +12,6 @@ from trimtab.local.load import NOBODY
 from trimtab.local.script import Scenario, Sight, Stage, alike
 from trimtab.local.shims.states import running_executions
 from trimtab.model.decision import Record, RunDrain
-from trimtab.model.frozen import frozen
 from trimtab.model.lifecycle import Phase
 from trimtab.model.state import State
 
@@ -25,7 +25,7 @@ class Event(NamedTuple):
     text: str
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """Of one stage."""
 
@@ -36,7 +36,7 @@ class Outcome:
     weights: Mapping[str, int]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Report:
     requests: int
     requests_cut: int

@@ -4,12 +4,12 @@ import asyncio
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from trimtab.local.census import Host, census
 from trimtab.model.config.demand import Bundle, Demand, Posted
-from trimtab.model.frozen import frozen
 
 if TYPE_CHECKING:
     from trimtab.local.cloud import LocalCloud
@@ -19,7 +19,7 @@ STEP_S = 1
 DISPATCH_S = 3
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Job:
     resources: Mapping[str, float]
     run_s: float

@@ -7,12 +7,11 @@ import aiohttp
 
 from trimtab.local.clock import Clock
 from trimtab.local.server import COMPLETIONS, END_OF_STREAM, TOKENS_PER_S
-from trimtab.model.frozen import frozen
 
 RETRY_AFTER_S = 2
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Crowd:
     users: int
     stream_s: float  # the longest response; users who go on asking each have their own length, down to half

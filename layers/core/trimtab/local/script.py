@@ -1,20 +1,20 @@
 """A scenario is data: a fleet file, a set-up, and a script for the load."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from trimtab.local.census import Host
 from trimtab.local.jobs import Job
 from trimtab.local.load import Crowd
 from trimtab.local.server import Model
-from trimtab.model.frozen import frozen
 from trimtab.model.lifecycle import Phase
 
 if TYPE_CHECKING:
     from trimtab.local.cloud import LocalCloud
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Sight:
     """The fleet and its load at one moment."""
 
@@ -39,7 +39,7 @@ class Sight:
         return self.running == self.serving == kinds and self.steady_at(sum(kinds.values()))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Stage:
     title: str
     crowd: Crowd
@@ -56,7 +56,7 @@ def alike(_: Host) -> str:
     return "replica"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Scenario:
     title: str
     fleet_file: str  # see LocalCloud.fill

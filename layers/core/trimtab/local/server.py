@@ -5,13 +5,12 @@ import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from aiohttp import web
 
 from trimtab.local.clock import Clock
 from trimtab.local.listener import listening
-from trimtab.model.frozen import frozen
 
 COMPLETIONS = "/v1/completions"
 END_OF_STREAM = b"data: [DONE]\n\n"
@@ -19,7 +18,7 @@ TOKENS_PER_S = 20
 TOKENS_PER_CHUNK = 100
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Model:
     boot_s: float = 15.0
     slots: int = 8

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from moto.core.models import DEFAULT_ACCOUNT_ID
@@ -13,7 +14,6 @@ from trimtab.local.isolation import REGION
 from trimtab.local.shims.functions import Handler, function_arn
 from trimtab.local.template import Template, substitute
 from trimtab.local.triggers import SOURCES
-from trimtab.model.frozen import frozen
 
 
 class Trigger(NamedTuple):
@@ -22,7 +22,7 @@ class Trigger(NamedTuple):
     properties: dict[str, Any]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Stack:
     outputs: dict[str, str]
     triggers: tuple[Trigger, ...]

@@ -1,13 +1,13 @@
 """Reads template.yaml, and evaluates as much of CloudFormation's language as the local cloud needs."""
 
 import re
+from dataclasses import dataclass
 from typing import Any, Self
 
 import yaml
 from moto.cloudformation.utils import yaml_tag_constructor
 
 from trimtab import assets
-from trimtab.model.frozen import frozen
 
 
 class _Loader(yaml.SafeLoader):
@@ -17,7 +17,7 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_multi_constructor("!", lambda loader, tag, node: yaml_tag_constructor(loader, f"!{tag}", node))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Template:
     document: dict[str, Any]
     values: dict[str, Any]  # what each `Name` or `Name.Attribute` stands for; filled in as resources are made

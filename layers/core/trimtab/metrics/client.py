@@ -9,12 +9,12 @@ import ssl
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
 
 import aiohttp
 from yarl import URL
 
 from trimtab.model.config.endpoint import Endpoint, tls_context
-from trimtab.model.frozen import frozen
 
 MAX_PAGE_BYTES = 4 * 2**20
 
@@ -34,7 +34,7 @@ class OutOfSocketsError(Exception):
     """Our own limit, which says nothing about the replica."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Client:
     session: aiohttp.ClientSession
     endpoint: Endpoint

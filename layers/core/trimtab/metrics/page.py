@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -9,7 +10,6 @@ from typing import NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 
 from trimtab.model.config.selector import METRIC_NAME
-from trimtab.model.frozen import frozen
 
 # Parsing blocks the event loop, so these keep one replica's page from using up the others' time.
 MAX_SERIES = 2_000
@@ -26,7 +26,7 @@ class Series(NamedTuple):
     value: float
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Page:
     body: bytes
     series: Mapping[str, list[Series]]  # by metric name, as the page spells it

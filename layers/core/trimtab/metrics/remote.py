@@ -6,6 +6,7 @@ The tick imports this file, so it must not import the scraper's libraries.
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SecretStr, ValidationError, field_serializer
@@ -14,7 +15,6 @@ from trimtab.model.config.demand import Demand
 from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.config.signals import Scrape
 from trimtab.model.config.sources import PromQl
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Target
 from trimtab.model.observation import Reading, Survey
 from trimtab.ports import Metrics, PortError
@@ -97,7 +97,7 @@ def _answer_demand(request: DemandRequest) -> dict[str, Any]:
     return reply.model_dump(mode="json", exclude_defaults=True)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class RemoteMetrics:
     invoke: Callable[[bytes], bytes]  # JSON in, JSON out; raises PortError
     chunk_size: int = 250  # the probe contacts this many at once, so a call takes about one timeout

@@ -3,19 +3,18 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from trimtab.metrics.client import Client, FetchError, OutOfSocketsError, open_client
 from trimtab.metrics.readings import missing, read_page
 from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.config.signals import Scrape
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Target
 from trimtab.model.observation import Reading, Survey
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DirectMetrics:
     at_once: int = 256  # replicas; each takes two of Lambda's 1,024 sockets
     budget_s: float | None = None  # for a whole survey; replicas not done by then are left out
@@ -38,7 +37,7 @@ class DirectMetrics:
         return Survey(visits.healthy, visits.readings, "; ".join(sorted(visits.problems)))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Visits:
     client: Client
     scrapes: Sequence[Scrape]

@@ -1,15 +1,14 @@
 """What a fleet that scales on demand remembers, and shows."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
 
 from trimtab.model.config.demand import Unmet
 from trimtab.model.config.task_sizes import Size
-from trimtab.model.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Resize:
     replica: str
     size: Size
@@ -23,7 +22,7 @@ class Resize:
         return self.status in ("queued", "in_progress")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Cluster:
     used: Mapping[str, float] = field(default_factory=dict)
     total: Mapping[str, float] = field(default_factory=dict)  # of the serving nodes

@@ -1,18 +1,17 @@
 """What a tick concluded, and why."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Launch, Steering, Target
 from trimtab.model.observation import Observation
 from trimtab.model.state import State
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Reason:
     stage: str
     code: str  # stable, for programs
@@ -23,7 +22,7 @@ class Reason:
         return self.text
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DrainOrder:
     """Names one execution of one drain. Everything else is read from the state."""
 
@@ -33,37 +32,37 @@ class DrainOrder:
     attempt: int = 0
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class StartMachines:
     launch: Launch
     kind: Literal["launch"] = "launch"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Register:
     targets: tuple[Target, ...]
     kind: Literal["register"] = "register"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Deregister:
     targets: tuple[Target, ...]
     kind: Literal["deregister"] = "deregister"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Weigh:
     weights: Mapping[str, int]  # by pool
     kind: Literal["weigh"] = "weigh"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class RunDrain:
     order: DrainOrder
     kind: Literal["drain"] = "drain"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Stop:
     """The tick itself finishes a drain that is overdue, or whose stop has not taken."""
 
@@ -71,19 +70,19 @@ class Stop:
     kind: Literal["stop"] = "stop"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class CallOff:
     order: DrainOrder
     kind: Literal["call_off"] = "call_off"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Steer:
     steering: Steering
     kind: Literal["steer"] = "steer"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Forget:
     """The last replica of a retiring fleet has gone."""
 
@@ -96,7 +95,7 @@ Action = Annotated[
 ]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Decision:
     state: State
     wanted: int
@@ -106,7 +105,7 @@ class Decision:
     actions: tuple[Action, ...]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Record:
     """An entry in the decision log: enough to explain a tick, and to decide it again."""
 

@@ -1,14 +1,14 @@
 """What happens between commits. Each fact is stored beside the state until a tick folds it in."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Machine, Refusal
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Launched:
     at: float
     token: str
@@ -16,7 +16,7 @@ class Launched:
     kind: Literal["launched"] = "launched"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class LaunchRefused:
     at: float
     token: str
@@ -27,7 +27,7 @@ class LaunchRefused:
     kind: Literal["launch_refused"] = "launch_refused"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DrainEnded:
     """The wait is over and the stop comes next."""
 
@@ -37,7 +37,7 @@ class DrainEnded:
     kind: Literal["drain_ended"] = "drain_ended"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DrainDied:
     at: float
     replica: str
@@ -45,7 +45,7 @@ class DrainDied:
     kind: Literal["drain_died"] = "drain_died"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ActionFailed:
     at: float
     action: str
@@ -54,7 +54,7 @@ class ActionFailed:
     kind: Literal["action_failed"] = "action_failed"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class CallOffSettled:
     at: float
     replica: str
@@ -63,7 +63,7 @@ class CallOffSettled:
     kind: Literal["call_off_settled"] = "call_off_settled"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Steered:
     at: float
     count: int
@@ -71,7 +71,7 @@ class Steered:
     kind: Literal["steered"] = "steered"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Notice:
     """Word that a replica is about to end, that EC2 thinks it may, or that an operator wants it drained."""
 
@@ -82,14 +82,14 @@ class Notice:
     kind: Literal["notice"] = "notice"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Woken:
     at: float
     by: str
     kind: Literal["woken"] = "woken"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class TickFailed:
     """Only a tick that succeeds folds these in, so those in the store are the failures in a row."""
 

@@ -4,12 +4,12 @@ Demand is in requests at once. Forecasts work on its square root, the *level*, o
 size for any fleet.
 """
 
-from trimtab.model.frozen import frozen
+from dataclasses import dataclass
 
 Vector = tuple[float, ...]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Service:
     """Fading sums whose ratio is the time that a request holds a slot, by Little's law."""
 
@@ -18,7 +18,7 @@ class Service:
     demand: float = 0.0  # at the last tick
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Cycle:
     """The usual level in each part of a day or a week."""
 
@@ -28,7 +28,7 @@ class Cycle:
     seen_s: float = 0.0
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Guess:
     due: float
     base: float
@@ -36,7 +36,7 @@ class Guess:
     clues: Vector
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Fit:
     """A regression of the coming change in level on the clues, and how far off it has been."""
 
@@ -47,7 +47,7 @@ class Fit:
     checked_s: float = 0.0
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Forecaster:
     averages: Vector
     fit: Fit
@@ -57,7 +57,7 @@ class Forecaster:
     seen_s: float = 0.0
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Margin:
     lean: float = 0.0  # the logarithm of the correction to the textbook headroom
     mean_demand: float = 0.0
@@ -66,7 +66,7 @@ class Margin:
     seen_s: float = 0.0
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Learned:
     at: float
     watched_since: float

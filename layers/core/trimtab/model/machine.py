@@ -1,11 +1,11 @@
 """Machines as the cloud reports them, and the requests that create them."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from trimtab.model.config.compute import Ec2, EcsTasks
 from trimtab.model.config.endpoint import Endpoint
-from trimtab.model.frozen import frozen
 
 
 class Power(StrEnum):
@@ -39,7 +39,7 @@ class Machine(NamedTuple):
         return Target(self.id, self.address, self.port or endpoint.port, self.offer)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Launch:
     """One call to the cloud. Stored before it is made, so that a repeat is the very same call."""
 
@@ -54,7 +54,7 @@ class Launch:
     offer: str = ""  # to tag the machines with
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Steering:
     """What a group should be. Every member that we know of is staying or leaving."""
 

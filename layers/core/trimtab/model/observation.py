@@ -1,14 +1,13 @@
 """What one tick saw."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from trimtab.model.config.demand import Demand
 from trimtab.model.config.signals import Scrape
 from trimtab.model.facts import Fact
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Machine
 
 
@@ -31,7 +30,7 @@ def usable(value: float | None) -> bool:
     return value is not None and 0 <= value < LARGEST_READING  # NaN fails both comparisons
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Survey:
     """The probe's findings. A replica that it could not try is in neither mapping."""
 
@@ -57,7 +56,7 @@ class Route(StrEnum):
     LEAVING = "leaving"  # deregistered, and getting no new requests
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Group:
     """An ECS service or an Auto Scaling group."""
 
@@ -69,13 +68,13 @@ class Group:
     deploying: bool = False
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Listing:
     machines: tuple[Machine, ...] = ()
     group: Group | None = None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Observation:
     now: float
     listing: Listing = Listing()

@@ -1,11 +1,10 @@
 """What an operator has said outright, for a time. Overrides are kept with the spec, and `apply` leaves them."""
 
+from dataclasses import dataclass
 from typing import Literal
 
-from trimtab.model.frozen import frozen
 
-
-@frozen
+@dataclass(frozen=True, slots=True)
 class Pin:
     count: int
     until: float
@@ -13,7 +12,7 @@ class Pin:
     why: str = ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Pause:
     scope: Literal["all", "scale_in"]
     until: float
@@ -21,7 +20,7 @@ class Pause:
     why: str = ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Overrides:
     pin: Pin | None = None
     pause: Pause | None = None

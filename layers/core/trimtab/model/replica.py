@@ -1,10 +1,9 @@
 """Our record of one replica."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.frozen import frozen
 from trimtab.model.lifecycle import LIFECYCLE, Phase
 from trimtab.model.machine import Target
 
@@ -13,7 +12,7 @@ UNNEEDED = "no longer needed"  # the cause of a drain that may be called off if 
 Superseded = Literal["rollout", "swap", "upsize", "rebalance", "resize"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Drain:
     started_at: float  # with the replica's ID, this names the drain
     timeout_s: float  # fixed at the start, so that an edit cannot shorten it
@@ -29,7 +28,7 @@ class Drain:
         return self.started_at + self.postponed_s + self.timeout_s
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Replica:
     id: str  # the machine's; a placeholder while requested
     phase: Phase

@@ -1,14 +1,13 @@
 """A fleet as applied: its file, with what `apply` looked up."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.frozen import frozen
 from trimtab.model.overrides import Overrides
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Spec:
     fleet: Fleet  # with its launch template's ID and version pinned
     revision: int = 1

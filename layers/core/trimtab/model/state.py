@@ -1,12 +1,11 @@
 """Everything that one tick leaves for the next."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from trimtab.model.cluster import Cluster
 from trimtab.model.config.offer import Offer
-from trimtab.model.frozen import frozen
 from trimtab.model.learned import Learned
 from trimtab.model.machine import Launch, Refusal
 from trimtab.model.observation import Reading
@@ -17,7 +16,7 @@ SetbackKind = Refusal | Literal["start", "interrupted"]
 Arrivals = tuple[tuple[float, float, float], ...]  # (time, requests, seconds that they came over)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class History:
     """An hour of wanted counts, less those that no window could pick as its maximum or minimum."""
 
@@ -27,7 +26,7 @@ class History:
     lows: Points = ()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Sizing:
     """The sizing stages' memory."""
 
@@ -46,7 +45,7 @@ class Sizing:
     mixed: bool = False  # replicas differ in size, so the counts are of capacity
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Setback:
     """A run of like failures, and the pause in launches that it has earned."""
 
@@ -62,7 +61,7 @@ class Setback:
     offer: str = ""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Helm:
     """Our dealings with a group."""
 
@@ -72,7 +71,7 @@ class Helm:
     overwritten: Points = ()  # counts that something else set in the last hour
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Rollout:
     current: tuple[Offer, ...] = ()
     previous: tuple[Offer, ...] = ()  # the last that worked, kept until the change from it is complete
@@ -100,7 +99,7 @@ class Rollout:
         return {offer.key for offer in self.current} - {offer.key for offer in self.previous}
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class State:
     ticked_at: float | None = None
     revision: int = 0  # of the spec that the last tick used

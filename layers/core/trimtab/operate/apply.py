@@ -1,7 +1,7 @@
 """Storing a new revision of a fleet, going back on a rollout, and retiring a fleet."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -13,7 +13,6 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import Offer, pool_of, version_of
 from trimtab.model.config.pools import Pool
 from trimtab.model.config.rejection import Place, RejectedError, field_name
-from trimtab.model.frozen import frozen
 from trimtab.model.overrides import Overrides, signed
 from trimtab.model.spec import Spec
 from trimtab.operate.pins import pin_conflict
@@ -27,7 +26,7 @@ class Change(NamedTuple):
     after: Any
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Applied:
     spec: Spec
     created: bool = False

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from trimtab.model.config.demand import Demand, Unmet
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import Offer
-from trimtab.model.frozen import frozen
 from trimtab.model.observation import Observation
 from trimtab.model.spec import Spec
 from trimtab.model.state import Rollout, State
@@ -20,7 +20,7 @@ from trimtab.policy.resources.packer.shapes import Amounts, Limits, Node
 from trimtab.policy.resources.resizing import larger_sizes
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Nodes:
     """Those of one pool and size."""
 
@@ -30,7 +30,7 @@ class Nodes:
     hourly_cost: float  # of all
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DemandPlan:
     pools: Mapping[str, int]
     hourly_cost: float | None  # None if the file gives no price

@@ -3,13 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from trimtab.model.config.compute import Ec2, Traffic
 from trimtab.model.config.fleet import MOST_REPLICAS, Fleet, LaunchLimits
 from trimtab.model.config.offer import Offer
-from trimtab.model.frozen import frozen
 from trimtab.model.observation import Observation
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
@@ -25,20 +24,20 @@ from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.stage import meet
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Shortfall:
     shortfall: float
     limit: str  # the setting that holds the fleet
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SinglePool:
     pool: str
     replicas: int
     hourly_cost: float | None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class ZoneLoss:
     """What is left after the worst one. Each subnet is taken for a zone."""
 
@@ -48,14 +47,14 @@ class ZoneLoss:
     covers_load: bool
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class EvenRouting:
     weakest: float  # what every replica counts for
     weighted_hourly_cost: float | None
     weighted_capacity: float
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Plan:
     load: float
     pools: Mapping[str, int]
@@ -68,7 +67,7 @@ class Plan:
     even_routing: EvenRouting | None  # None unless unequal pools share load evenly
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Launched:
     replicas: Sequence[Replica]
     pools: Mapping[str, int]

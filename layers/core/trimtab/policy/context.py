@@ -1,7 +1,8 @@
 """What every stage of one decision may look at."""
 
+from dataclasses import dataclass
+
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.frozen import frozen
 from trimtab.model.observation import Group, Observation
 from trimtab.model.overrides import Overrides
 from trimtab.model.replica import Replica
@@ -10,7 +11,7 @@ from trimtab.model.state import State
 from trimtab.policy.reasons import Trail
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Turn:
     spec: Spec
     fleet: Fleet

@@ -1,7 +1,7 @@
 """What a service, a group or a launch template says about the fleet that it would be."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trimtab.aws.admin.native_scaling import GroupScaling, ServiceScaling
@@ -9,10 +9,9 @@ from trimtab.aws.admin.preflight.traffic import DEFAULT_DELAY_S, DELAY_ATTRIBUTE
 from trimtab.aws.clients import Clients, port_errors
 from trimtab.aws.compute.ecs import Cluster, short_name
 from trimtab.model.config.endpoint import Endpoint
-from trimtab.model.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Existing:
     name: str
     kind: str

@@ -1,6 +1,7 @@
 """Everything in a Region that carries a fleet's tag. It needs neither the table nor the stack."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from trimtab.aws.admin.native_scaling import GroupScaling, NativeScaling, ServiceScaling
@@ -10,7 +11,6 @@ from trimtab.aws.clients import Clients, port_errors
 from trimtab.aws.compute.ec2 import instances_where
 from trimtab.aws.compute.ecs import Cluster, short_name, tags_of
 from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
-from trimtab.model.frozen import frozen
 from trimtab.ports import PortError
 
 Kind = Literal["instance", "task", "standby", "asg", "service"]
@@ -19,7 +19,7 @@ _GROUP_TAG = "aws:autoscaling:groupName"
 _SERVICES_PER_CALL = 10
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Tagged:
     kind: Kind
     id: str

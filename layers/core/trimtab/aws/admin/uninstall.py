@@ -1,12 +1,13 @@
 """Deleting the stack, which may already be half gone."""
 
+from dataclasses import dataclass
+
 from botocore.exceptions import ClientError
 
 from trimtab.aws.clients import Clients, error_code, port_errors
-from trimtab.model.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Standing:
     name: str
     status: str

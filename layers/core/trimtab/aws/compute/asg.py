@@ -1,6 +1,7 @@
 """A fleet that is an Auto Scaling group. Leavers drain in standby, beyond health checks and rebalancing."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -9,7 +10,6 @@ from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients, error_code, port_errors
 from trimtab.aws.compute.ec2 import instances_where, machine_of
 from trimtab.model.config.compute import FLEET_TAG
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Machine, Power, Steering
 from trimtab.model.observation import Group, Listing
 from trimtab.ports import PortError
@@ -21,7 +21,7 @@ _WITHDRAWN = ("EnteringStandby", "Standby")
 Described = Mapping[str, Any]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class AsgCompute:
     clients: Clients
     fleet: str

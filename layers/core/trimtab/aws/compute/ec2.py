@@ -1,6 +1,7 @@
 """A fleet of EC2 instances that we launch and terminate ourselves."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -9,7 +10,6 @@ from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients, error_code, port_errors
 from trimtab.aws.compute.refusals import launch_errors
 from trimtab.model.config.compute import FLEET_TAG, OFFER_TAG, PROTECTED_TAG, STACK_TAG, Ec2
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Launch, Machine, Power, Refusal
 from trimtab.model.observation import Listing
 from trimtab.ports import LaunchRefusedError, PortError
@@ -31,7 +31,7 @@ _POWER = {
 }
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Ec2Compute:
     clients: Clients
     stack: str

@@ -1,13 +1,13 @@
 """Reading a cluster's tasks as machines. A replica's ID is its task's ID, the last part of the ARN."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients
 from trimtab.aws.compute.ec2 import instances_where, is_protected
 from trimtab.model.config.compute import OFFER_TAG
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Machine, Power
 from trimtab.ports import PortError
 
@@ -25,7 +25,7 @@ _POWER = {
 Task = Mapping[str, Any]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Cluster:
     clients: Clients
     name: str

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from trimtab.aws.batches import batches
 from trimtab.aws.clients import port_errors
 from trimtab.aws.compute.ecs import Cluster, failures_text, short_name
-from trimtab.model.frozen import frozen
 from trimtab.ports import PortError
 
 # Each tick renews it. If ticks stop, this is the longest that we can stall a deployment.
@@ -18,7 +18,7 @@ _LAPSING_S = 120
 _TASKS_PER_CALL = 10
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Protection:
     cluster: Cluster
     clock: Callable[[], float]

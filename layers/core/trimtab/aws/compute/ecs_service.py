@@ -1,19 +1,19 @@
 """A fleet that is an ECS service. A lower count cannot name its victim, so the survivors are protected."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from trimtab.aws.clients import port_errors
 from trimtab.aws.compute.ecs import Cluster, Task, check_described, short_name, tags_of, task_id, told_to_stop
 from trimtab.aws.compute.ecs_protection import Protection
 from trimtab.model.config.compute import FLEET_TAG
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Machine, Steering
 from trimtab.model.observation import Group, Listing
 from trimtab.ports import PortError
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class EcsServiceCompute:
     cluster: Cluster
     protection: Protection

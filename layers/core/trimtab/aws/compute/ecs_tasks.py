@@ -1,6 +1,7 @@
 """A fleet of ECS tasks that we run and stop ourselves."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
@@ -8,7 +9,6 @@ from trimtab.aws.clients import port_errors
 from trimtab.aws.compute.ecs import LAUNCH_TAG, Cluster, Task, failures_text, short_name, told_to_stop
 from trimtab.aws.compute.refusals import launch_errors, refusal_for_failure
 from trimtab.model.config.compute import FLEET_TAG, OFFER_TAG, STACK_TAG, EcsTasks
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Launch, Machine, Refusal
 from trimtab.model.observation import Listing
 from trimtab.ports import LaunchRefusedError, PortError
@@ -17,7 +17,7 @@ CPU_UNITS = 1024  # to a vCPU
 _LONGEST_STARTED_BY = 128
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class EcsTasksCompute:
     cluster: Cluster
     stack: str

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from hashlib import sha256
 
 from botocore.exceptions import ClientError
 
 from trimtab.aws.clients import Clients, error_code, port_errors
 from trimtab.model.decision import DrainOrder
-from trimtab.model.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class StepFunctionsDrainer:
     clients: Clients
     state_machine: str

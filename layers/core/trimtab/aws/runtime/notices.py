@@ -1,6 +1,7 @@
 """Word from AWS that an instance or a task is ending. It carries no tags, so its fleet is looked up."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, Literal
 
@@ -11,7 +12,6 @@ from trimtab.aws.compute.ecs import check_described
 from trimtab.aws.runtime.events import LONGEST_DETAIL, Event, TickRequest, is_fleet_name
 from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.facts import Notice
-from trimtab.model.frozen import frozen
 
 SPOT_EVENTS: Mapping[str, Literal["interruption", "rebalance"]] = {
     "EC2 Spot Instance Interruption Warning": "interruption",
@@ -28,7 +28,7 @@ def is_notice(event: Event) -> bool:
     return event.get("detail-type") in (*SPOT_EVENTS, TASK_EVENT)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Notices:
     clients: Clients
     stack: str

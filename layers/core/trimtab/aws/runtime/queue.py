@@ -3,17 +3,17 @@
 import json
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from trimtab.aws.clients import Clients, port_errors
-from trimtab.model.frozen import frozen
 from trimtab.ports import PortError
 
 _MESSAGES_PER_CALL = 10
 _LONGEST_DELAY_S = 900
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class TickQueue:
     clients: Clients
     url: str

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from botocore.exceptions import ClientError
 
 from trimtab.aws.clients import Clients, error_code, port_errors
 from trimtab.aws.runtime.invoke import invoke
-from trimtab.model.frozen import frozen
 from trimtab.ports import PortError
 
 _OUTPUTS = {
@@ -21,7 +21,7 @@ _OUTPUTS = {
 }
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Stack:
     name: str
     table: str

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 from secrets import token_hex
 from typing import Any, cast
@@ -28,7 +29,6 @@ from trimtab.model.config.demand import Posted
 from trimtab.model.decision import DrainOrder, Record
 from trimtab.model.digest import Digest, digest_of
 from trimtab.model.facts import Fact
-from trimtab.model.frozen import frozen
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 from trimtab.ports import PortError, Revision, Snapshot, Verdict
@@ -37,7 +37,7 @@ _LOST_RACE = {"ConditionalCheckFailed", "TransactionConflict"}
 _DELETES_PER_CALL = 25
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class DynamoStore:
     clients: Clients
     table: str

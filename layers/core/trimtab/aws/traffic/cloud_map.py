@@ -1,18 +1,18 @@
 """Routing through a Cloud Map service. Each replica is an instance under its own ID, as ECS registers tasks."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from botocore.exceptions import ClientError
 
 from trimtab.aws.clients import Clients, error_code, error_message, ignoring, port_errors
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route
 from trimtab.ports import PortError
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class CloudMap:
     """Changes are asynchronous, and are not awaited: ticks and drains repeat them until `routes` shows them."""
 

@@ -1,12 +1,12 @@
 """Routing through one target group per pool, behind an ALB listener or rule whose weights we keep."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from trimtab.aws.clients import Clients, port_errors
 from trimtab.aws.traffic.target_group import TargetGroup
 from trimtab.model.config.offer import pool_of
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route
 from trimtab.ports import PortError
@@ -14,7 +14,7 @@ from trimtab.ports import PortError
 Action = Mapping[str, Any]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class WeightedGroups:
     clients: Clients
     arn: str  # of the listener or the rule

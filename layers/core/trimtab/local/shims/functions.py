@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TextIO, cast
 
 from moto.awslambda.models import LambdaBackend
@@ -19,7 +19,6 @@ from moto.core.models import DEFAULT_ACCOUNT_ID
 from trimtab.local.clock import Clock
 from trimtab.local.isolation import REGION
 from trimtab.local.shims.patching import around
-from trimtab.model.frozen import frozen
 
 Handler = Callable[[Any, Any], Any]
 
@@ -35,7 +34,7 @@ class Reply(NamedTuple):
     failed: bool
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Context:
     function_name: str
     invoked_function_arn: str

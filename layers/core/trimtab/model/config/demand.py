@@ -1,12 +1,12 @@
 """Pending work with shapes, as a scheduler states it."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from trimtab.model.config.section import Section
 from trimtab.model.config.units import Count, Duration, parse_cpu, parse_memory
-from trimtab.model.frozen import frozen
 
 MOST_SHAPES = 10_000
 
@@ -72,7 +72,7 @@ class Demand(Section):
     expires_in: Duration = Field(default=300.0, gt=0)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Posted:
     """Demand as it is stored."""
 
@@ -81,7 +81,7 @@ class Posted:
     until: float | None  # None only for cleared demand, which stays true until more is set
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Unmet:
     kind: Literal["bundle", "group", "floor"]
     what: str  # its shape or name, in words

@@ -61,8 +61,7 @@ class RateLimit(Section):
         return self
 
 
-# Defaults here use `model_construct`: calling a class builds its validator, which slows every cold start.
-_ALL, _FOUR = RateLimit.model_construct(percent=100), RateLimit.model_construct(replicas=4)
+_ALL, _FOUR = RateLimit(percent=100), RateLimit(replicas=4)
 
 
 class ScaleUp(Section):
@@ -134,20 +133,20 @@ class Fleet(Section):
     replicas: Replicas
     compute: Compute | None = None
     """Only `apply` needs it."""
-    traffic: Traffic = Traffic.model_construct()
-    endpoint: Endpoint = Endpoint.model_construct()
+    traffic: Traffic = Traffic()
+    endpoint: Endpoint = Endpoint()
     signals: tuple[Signal, ...] = Field(min_length=1, max_length=10)
     silent_replicas: Literal["on_target", "overloaded"] = "on_target"
-    scale_up: ScaleUp = ScaleUp.model_construct()
-    scale_down: ScaleDown = ScaleDown.model_construct()
+    scale_up: ScaleUp = ScaleUp()
+    scale_down: ScaleDown = ScaleDown()
     interval: Duration = Field(default=15.0, ge=10, le=60)
     boot_time: Duration = Field(default=300.0, le=86400)
     """A first guess, until boots have been measured."""
     startup_timeout: Duration = Field(default=1200.0, gt=0, le=86400)
-    launch: LaunchLimits = LaunchLimits.model_construct()
-    health: Health = Health.model_construct()
-    drain: DrainRules = DrainRules.model_construct()
-    zero: Zero = Zero.model_construct()
+    launch: LaunchLimits = LaunchLimits()
+    health: Health = Health()
+    drain: DrainRules = DrainRules()
+    zero: Zero = Zero()
     schedules: tuple[Schedule, ...] = Field(default=(), max_length=50)
     pools: dict[PoolName, Pool] = Field(default_factory=dict, max_length=MOST_POOLS)
     capacities: dict[str, Amount] = Field(default_factory=dict)
@@ -155,9 +154,9 @@ class Fleet(Section):
     max_hourly_cost: Amount | None = None
     idle_timeout: Duration = 300.0
     """With a demand signal, a node that has had nothing to do for this long is drained."""
-    spot: SpotRules = SpotRules.model_construct()
-    swap: SwapRules = SwapRules.model_construct()
-    rollout: RolloutRules = RolloutRules.model_construct()
+    spot: SpotRules = SpotRules()
+    swap: SwapRules = SwapRules()
+    rollout: RolloutRules = RolloutRules()
 
     @model_validator(mode="before")
     @classmethod

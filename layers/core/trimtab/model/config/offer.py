@@ -3,17 +3,16 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from trimtab.model.config.compute import Ec2, EcsTasks
 from trimtab.model.config.pools import OVERRIDES, Pool
 from trimtab.model.config.task_sizes import Size
-from trimtab.model.frozen import frozen
 
 DEFAULT_POOL = "default"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Offer:
     key: str  # pool/version, which each of its machines carries as a tag
     settings: Ec2 | EcsTasks | None = None  # None if we cannot launch it

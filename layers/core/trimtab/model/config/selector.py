@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
-
-from trimtab.model.frozen import frozen
 
 METRIC_NAME = r"[a-zA-Z_:][a-zA-Z0-9_:]*"
 MOST_GROUPS = 100
@@ -31,7 +30,7 @@ class Matcher(NamedTuple):
         return matched != self.operator.startswith("!")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Selector:
     name: str
     matchers: tuple[Matcher, ...] = ()

@@ -6,12 +6,12 @@ signal's own unit, or a decimal fraction of it.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import Offer
-from trimtab.model.frozen import frozen
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import is_paused
@@ -24,7 +24,7 @@ MICRO = 1_000_000
 FINEST_UNIT = Fraction(1, MICRO)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Catalog:
     offers: Mapping[str, Offer]  # by key, oldest version first
     sizes: Mapping[str, int]  # what each counts for

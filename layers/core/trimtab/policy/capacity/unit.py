@@ -1,17 +1,16 @@
 """The unit that the sizing stages count in."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from trimtab.model.config.signals import Signal
-from trimtab.model.frozen import frozen
 from trimtab.model.state import Points, Sizing
 from trimtab.policy.capacity.exact import exact
 from trimtab.policy.reasons import figure
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Scale:
     share: Fraction = Fraction(1)  # of what a signal gives as one replica's figure
     unit: float = 0.0  # in the first signal's own unit; 0 if no pool has a capacity

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from trimtab.model.frozen import frozen
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import UNREAD, Group, Reading, usable
 from trimtab.model.overrides import Overrides
@@ -17,7 +16,7 @@ from trimtab.policy.sizing.throughput import Flow, measure_flow
 NO_OVERRIDES = Overrides()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class View:
     now: float
     current: int  # the count being held, buffer included

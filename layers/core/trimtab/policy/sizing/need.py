@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.signals import Signal
-from trimtab.model.frozen import frozen
 from trimtab.model.observation import Reading, usable
 from trimtab.policy.capacity.exact import exact
 from trimtab.policy.capacity.unit import Scale
@@ -17,7 +17,7 @@ from trimtab.policy.sizing.inputs import View
 OVERLOAD = Fraction(3, 2)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Need:
     wanted: int
     evidenced: int  # the same, as far as what was heard bears it out

@@ -1,10 +1,9 @@
 """From readings to a target: demand, windows, rate limits, zero, buffer, bounds."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from trimtab.model.config.fleet import MOST_REPLICAS, Fleet
 from trimtab.model.config.units import format_duration
-from trimtab.model.frozen import frozen
 from trimtab.model.learned import Learned
 from trimtab.model.observation import UNREAD
 from trimtab.model.state import Arrivals, History, Sizing, State
@@ -22,7 +21,7 @@ from trimtab.policy.sizing.windows import remember, stabilise, with_high
 from trimtab.policy.sizing.zero import count_of_503s, is_idle, last_active, scale_to_zero
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Sized:
     wanted: int
     target: int

@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from trimtab.model.config.offer import Offer, pool_of
-from trimtab.model.frozen import frozen
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import UNNEEDED, Replica
 from trimtab.model.state import State
@@ -73,7 +73,7 @@ def _meet_by_count(turn: Turn, state: State, catalog: Catalog, target: int) -> S
     return drain(turn, state, victims, "the fleet is being deleted" if turn.spec.retiring else UNNEEDED)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class _Supply:
     turn: Turn
     catalog: Catalog

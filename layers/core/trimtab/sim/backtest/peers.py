@@ -3,9 +3,8 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
-
-from trimtab.model.frozen import frozen
 
 TOLERANCE = 0.1
 
@@ -174,7 +173,7 @@ class TargetTracking:
         return current
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Peer:
     rule: Callable[[float], Rule]  # given the down window
     down_s: float

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from trimtab.model.config.offer import pool_of
-from trimtab.model.frozen import frozen
 from trimtab.sim.backtest.drivers import Pilot
 from trimtab.sim.backtest.environment import Conditions, Stage
 from trimtab.sim.backtest.pools import Layout
@@ -49,7 +49,7 @@ def with_known_time(arrivals: Arrivals) -> Iterator[tuple[Batch, float]]:
         yield batch, max(0.0, known_s)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Entrant:
     name: str
     kind: Kind

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import Offer
-from trimtab.model.frozen import frozen
 from trimtab.policy.capacity.catalog import capacity_of, catalog_of, micros
 from trimtab.policy.capacity.cheapest_mix import best_mix
 from trimtab.sim.queueing.gauges import BacktestError
@@ -20,7 +20,7 @@ class Hardware(NamedTuple):
     spot: bool
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Layout:
     pools: Mapping[str, Hardware]
     warm: Sequence[str]  # the offer of each replica that serves at the start

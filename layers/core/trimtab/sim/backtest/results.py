@@ -1,10 +1,8 @@
 """What a backtest found. Times are in seconds, on the trace's own clock."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Literal
-
-from trimtab.model.frozen import frozen
 
 OURS = "trimtab"
 
@@ -12,7 +10,7 @@ OURS = "trimtab"
 Kind = Literal["ours", "variant", "peer", "reference", "actual"]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """One policy's totals over the scored time. None means that it is not known for this row."""
 
@@ -40,7 +38,7 @@ class Outcome:
     lateness: tuple[float | None, ...] = ()  # `late`, over time
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Results:
     fleet: str
     trace: str

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.units import format_duration
-from trimtab.model.frozen import frozen
 from trimtab.sim.backtest.assumptions import (
     Options,
     caveats,
@@ -34,7 +33,7 @@ DEFAULT_MAX_LATE = 0.01
 Report = Callable[[float], None]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Demand:
     """In slots that would be busy if nothing queued."""
 

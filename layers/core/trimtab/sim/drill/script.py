@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
 from trimtab.model.config.compute import Compute, Ec2
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.section import Section
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Refusal
 from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, BrokenGuaranteeError
 from trimtab.sim.drill.history import History
@@ -49,7 +49,7 @@ class Event(NamedTuple):
         return f"{self.name}({', '.join(map(str, self.arguments))})"
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Finding:
     seed: int
     error: BrokenGuaranteeError

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import count
 
 from trimtab.model.config.offer import pool_of
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Launch, Machine, Power, Refusal
 from trimtab.model.observation import Listing, Reading
 from trimtab.model.spec import Spec
@@ -102,7 +101,7 @@ class Cloud:
             del self.servers[name]
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SimCompute:
     cloud: Cloud
     spec: Spec

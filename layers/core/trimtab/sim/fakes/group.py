@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from trimtab.model.frozen import frozen
 from trimtab.model.machine import Steering
 from trimtab.model.observation import Group, Listing
 from trimtab.ports import PortError
@@ -51,7 +50,7 @@ class SimGroup:
             (self._router.registered.discard if withdrawn else self._router.registered.add)(server.id)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class SimGroupCompute(SimCompute):
     group: SimGroup
 

@@ -1,6 +1,5 @@
 """A CSV or JSON Lines file as rows of text, however it was saved. Rows are streamed."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -146,14 +145,4 @@ def _open_text(path: Path, stack: ExitStack) -> io.TextIOWrapper:
         if first.startswith(magic):
             raise TraceError(f"this is {kind}; save it as CSV or JSON Lines, plain or with gzip")
     # A legacy code page differs from UTF-8 only in text that a backtest has no use for.
-    return stack.enter_context(io.TextIOWrapper(data, _encoding(first), errors="replace"))
-
-
-def _encoding(first: bytes) -> str:
-    if first.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in first[:2]:
-        return "utf-16-le" if first[0] else "utf-16-be"
-    return "utf-8-sig"
+    return stack.enter_context(io.TextIOWrapper(data, json.detect_encoding(first), errors="replace"))

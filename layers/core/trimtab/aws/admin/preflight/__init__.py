@@ -1,6 +1,7 @@
 """What `apply` looks up and checks before it stores anything. Every call here only reads."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from trimtab.aws.admin.preflight import signals
@@ -14,10 +15,9 @@ from trimtab.aws.clients import Clients
 from trimtab.model.config.compute import Compute
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import RejectedError
-from trimtab.model.frozen import frozen
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Resolved:
     fleet: Fleet
     zones: Mapping[str, str]

@@ -9,7 +9,6 @@ from moto.core.models import DEFAULT_ACCOUNT_ID
 
 from trimtab.local.isolation import REGION
 from trimtab.model.config.task_sizes import Size
-from trimtab.model.frozen import frozen
 
 Json = dict[str, Any]
 
@@ -22,7 +21,7 @@ def moment(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Deployment:
     definition: Any  # moto's task definition
     created_at: float
@@ -50,7 +49,7 @@ class Service:
         return int(self.settings.get("desiredCount", 0))
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Place:
     address: str
     zone: str

@@ -3,12 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from operator import le
 from typing import NamedTuple
 
 from trimtab.model.config.demand import Bundle, Demand, Gang
-from trimtab.model.frozen import frozen
 from trimtab.policy.capacity.exact import exact
 from trimtab.policy.resources.packer.shapes import Amounts, Kind, Node
 
@@ -41,7 +41,7 @@ class Shape(NamedTuple):
     worth: float  # the least that its share of a node costs
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Problem:
     resources: tuple[str, ...]
     kinds: Sequence[Kind]

@@ -6,11 +6,11 @@ until it buys nothing.
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from operator import le
 from typing import NamedTuple
 
-from trimtab.model.frozen import frozen
 from trimtab.policy.resources.packer.buying import Stock
 from trimtab.policy.resources.packer.filling import worth
 from trimtab.policy.resources.packer.placing import Placed, cost, place, place_with_gangs, unplaced
@@ -23,7 +23,7 @@ EFFORT = 1500  # trials, times the square of the shapes
 FEW_KINDS = 8  # with more, nodes are exchanged one for one
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Scene:
     problem: Problem
     free: Counter[Blank]

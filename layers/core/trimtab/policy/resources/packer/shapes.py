@@ -1,11 +1,10 @@
 """What the packer is given, and what it answers."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trimtab.model.config.demand import Demand, Unmet
-from trimtab.model.frozen import frozen
 
 Amounts = Mapping[str, float]
 
@@ -34,7 +33,7 @@ class Limits(NamedTuple):
     budget: int | None = None
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Packing:
     launch: Mapping[str, int] = field(default_factory=dict)  # by kind
     assigned: Mapping[str, Amounts] = field(default_factory=dict)  # pending work, by node; new ones are key#n
