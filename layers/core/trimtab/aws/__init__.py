@@ -1,1 +1,1 @@
-"""Everything that calls AWS: the adapters behind the ports, and the calls that the command line makes."""
+"""The AWS adapters behind the ports, and the calls with which the command line administers an account."""
