@@ -1,4 +1,4 @@
-"""What a fleet that scales on demand remembers, and shows."""
+"""The extra state of a fleet that scales on resource demand: its resizes, and the totals that it reports."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,9 +10,11 @@ from trimtab.model.config.task_sizes import Size
 
 @dataclass(frozen=True, slots=True)
 class Resize:
-    replica: str
+    """The replacement of one ECS task by a task of another size."""
+
+    replica: str  # the ID of the task that is being replaced
     size: Size
-    offer: str  # the key of the pool at that size
+    offer: str  # the key of the pool's offer at the new size
     status: Literal["queued", "in_progress", "done", "timed_out", "failed"]
     since: float
     why: str = ""
@@ -24,9 +26,13 @@ class Resize:
 
 @dataclass(frozen=True, slots=True)
 class Cluster:
-    used: Mapping[str, float] = field(default_factory=dict)
-    total: Mapping[str, float] = field(default_factory=dict)  # of the serving nodes
-    asked: Mapping[str, int] = field(default_factory=dict)  # bundles, groups and floor bundles
+    """The fleet's resources and demand at the last tick. A node is a replica of such a fleet."""
+
+    used: Mapping[str, float] = field(default_factory=dict)  # by resource, over the serving nodes
+    total: Mapping[str, float] = field(default_factory=dict)  # what the serving nodes offer
+    # The size of the demand: how many "bundles", "groups" and "floor" bundles it has.
+    asked: Mapping[str, int] = field(default_factory=dict)
     unmet: tuple[Unmet, ...] = ()
     resizes: tuple[Resize, ...] = ()
-    refused_sizes: tuple[tuple[str, Size, float], ...] = ()  # pool, size and time; nothing as large is tried
+    # The (pool, size, time) of each recent resize that AWS refused. Nothing as large is tried in that pool.
+    refused_sizes: tuple[tuple[str, Size, float], ...] = ()

@@ -1,4 +1,4 @@
-"""Stored items as bytes: compressed JSON, kept beside the version of its format."""
+"""Encode and decode stored items. Each is compressed JSON, stored beside the version number of its format."""
 
 import zlib
 from functools import cache
@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 FORMAT = 1
-# Well above the JSON of the largest fleet, and well below the 400 MB that an item's bytes can expand to.
+# This limit is well above the JSON of the largest fleet, and well below the 400 MB that a compressed item could
+# expand to.
 MOST_JSON_BYTES = 32 * 2**20
 
 
@@ -16,7 +17,7 @@ class CorruptError(Exception):
 
 
 class NewerFormatError(Exception):
-    """A later version of trimtab wrote this. It must be neither guessed at nor overwritten."""
+    """A later version of trimtab wrote this item. Do not guess at its contents, and do not overwrite it."""
 
 
 @cache
@@ -25,7 +26,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def encode(kind: Any, value: object) -> bytes:
-    # Defaults are written too: a later release may change one, and must still read what was meant.
+    # Defaults are written too, so that the item keeps its meaning if a later release changes a default.
     return zlib.compress(_adapter(kind).dump_json(value), 3)
 
 

@@ -5,7 +5,10 @@ from trimtab.model.state import State
 
 
 def hourly_cost(state: State) -> tuple[float | None, int]:
-    """Of the machines with a known price, and how many have none."""
+    """Return the hourly cost of the machines whose price is known, and the number of machines without a price.
+
+    The cost is None if no machine has a price. A fleet with no machines costs 0 if any of its offers has a price.
+    """
     offers = {offer.key: offer for offer in state.rollout.offers}
     prices = []
     for replica in state.replicas:

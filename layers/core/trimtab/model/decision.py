@@ -1,4 +1,4 @@
-"""What a tick concluded, and why."""
+"""What a tick decided: its reasons, its actions, and its entry in the decision log."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from trimtab.model.state import State
 @dataclass(frozen=True, slots=True)
 class Reason:
     stage: str
-    code: str  # stable, for programs
+    code: str  # programs read `stage` and `code`, so do not change their values
     text: str
     numbers: Mapping[str, float] = field(default_factory=dict)
 
@@ -24,7 +24,7 @@ class Reason:
 
 @dataclass(frozen=True, slots=True)
 class DrainOrder:
-    """Names one execution of one drain. Everything else is read from the state."""
+    """Identifies one Step Functions execution of one drain. The execution reads everything else from the state."""
 
     fleet: str
     replica: str
@@ -52,6 +52,8 @@ class Deregister:
 
 @dataclass(frozen=True, slots=True)
 class Weigh:
+    """Set the listener's weight for each pool's target group."""
+
     weights: Mapping[str, int]  # by pool
     kind: Literal["weigh"] = "weigh"
 
@@ -64,7 +66,7 @@ class RunDrain:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """The tick itself finishes a drain that is overdue, or whose stop has not taken."""
+    """Stop a draining replica from the tick itself, because its drain is overdue or an earlier stop had no effect."""
 
     order: DrainOrder
     kind: Literal["stop"] = "stop"
@@ -72,19 +74,23 @@ class Stop:
 
 @dataclass(frozen=True, slots=True)
 class CallOff:
+    """Cancel a drain, unless its stop has already been decided."""
+
     order: DrainOrder
     kind: Literal["call_off"] = "call_off"
 
 
 @dataclass(frozen=True, slots=True)
 class Steer:
+    """Set a group's count, and choose which of its replicas leave."""
+
     steering: Steering
     kind: Literal["steer"] = "steer"
 
 
 @dataclass(frozen=True, slots=True)
 class Forget:
-    """The last replica of a retiring fleet has gone."""
+    """Remove a retiring fleet from the store, once it has no replica left that trimtab may drain."""
 
     kind: Literal["forget"] = "forget"
 
@@ -100,18 +106,18 @@ class Decision:
     state: State
     wanted: int
     target: int
-    summary: str  # the one reason that best explains the target
+    summary: str  # the text of the reasons that best explain the target
     reasons: tuple[Reason, ...]
     actions: tuple[Action, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """An entry in the decision log: enough to explain a tick, and to decide it again."""
+    """An entry in the decision log. It holds enough to explain a tick, and to replay its decision."""
 
     trigger: str
     revision: int
-    before: State | None  # None if the state had been lost
+    before: State | None  # the state that the tick started from; None if it was lost and could not be rebuilt
     observation: Observation
     wanted: int
     target: int

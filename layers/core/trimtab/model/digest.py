@@ -7,14 +7,18 @@ from trimtab.model.state import State
 
 
 class Digest(NamedTuple):
-    """The little that a reader of many ticks needs from each."""
+    """The few figures that a reader of many ticks needs from each one.
+
+    It is stored by position, so it must stay a NamedTuple with its fields in this order.
+    """
 
     at: float
     target: int
-    running: int  # machines, from boot to stop
+    running: int  # the number of machines, including those that are booting or draining
     target_cost: float | None  # dollars an hour, if known
     running_cost: float | None
-    eventful: bool  # the target, the spec, our right to act or some replica's phase changed
+    # True if the tick changed the target, the spec's revision, the fleet's read-only status or any replica's phase.
+    eventful: bool
 
 
 def digest_of(record: Record, after: State) -> Digest:
@@ -22,7 +26,7 @@ def digest_of(record: Record, after: State) -> Digest:
     prices = {offer.key: offer.price for offer in after.rollout.offers}
     paid = [prices.get(r.offer, 0.0) for r in after.replicas if r.phase.has_machine]
     listed = {offer.price for offer in after.rollout.usable}
-    # A count says nothing of the mix, so the target has a price only where the pools share one.
+    # The target does not say which pools its replicas come from, so it has a cost only if all pools have one price.
     price = max(listed) if len(listed) == 1 else 0.0
     old, new = (
         (each.count, each.revision, each.watching, {r.id: r.phase for r in each.replicas})

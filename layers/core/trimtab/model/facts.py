@@ -1,4 +1,4 @@
-"""What happens between commits. Each fact is stored beside the state until a tick folds it in."""
+"""Facts: events that are recorded between ticks. Each is stored beside the state until a tick applies it."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -29,16 +29,18 @@ class LaunchRefused:
 
 @dataclass(frozen=True, slots=True)
 class DrainEnded:
-    """The wait is over and the stop comes next."""
+    """A drain has finished waiting, and will stop its replica next."""
 
     at: float
     replica: str
-    cut: int | None  # None: the deadline passed with no reading
+    cut: int | None  # requests still in flight; None if the deadline passed with no reading
     kind: Literal["drain_ended"] = "drain_ended"
 
 
 @dataclass(frozen=True, slots=True)
 class DrainDied:
+    """A drain's execution has ended while the state still shows the replica as draining."""
+
     at: float
     replica: str
     attempt: int
@@ -56,24 +58,28 @@ class ActionFailed:
 
 @dataclass(frozen=True, slots=True)
 class CallOffSettled:
+    """The result of an attempt to cancel a drain."""
+
     at: float
     replica: str
     started_at: float  # of the drain
-    won: bool  # False: the stop came first
+    won: bool  # True if the drain was cancelled, False if its stop was decided first
     kind: Literal["call_off_settled"] = "call_off_settled"
 
 
 @dataclass(frozen=True, slots=True)
 class Steered:
+    """A group's count was set."""
+
     at: float
     count: int
-    protected: tuple[str, ...]  # members whose scale-in protection is ours to release
+    protected: tuple[str, ...]  # replicas whose scale-in protection trimtab set, and must release
     kind: Literal["steered"] = "steered"
 
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """Word that a replica is about to end, that EC2 thinks it may, or that an operator wants it drained."""
+    """A warning that a replica is about to end or, by EC2's advice, may end; or an operator's request to drain it."""
 
     at: float
     replica: str
@@ -84,6 +90,8 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class Woken:
+    """An alarm or a command asked for the fleet to be woken from zero."""
+
     at: float
     by: str
     kind: Literal["woken"] = "woken"
@@ -91,7 +99,7 @@ class Woken:
 
 @dataclass(frozen=True, slots=True)
 class TickFailed:
-    """Only a tick that succeeds folds these in, so those in the store are the failures in a row."""
+    """A tick failed. Only a successful tick applies these facts, so the unapplied ones count consecutive failures."""
 
     at: float
     message: str

@@ -1,4 +1,4 @@
-"""The phases of a replica: where each may lead, and how long it may last."""
+"""The phases of a replica: which phases may follow each one, and how long each may last."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trimtab.model.config.fleet import Fleet
 
-# How long AWS's listings may trail the truth. Absence for less than this proves nothing.
+# How far AWS's listings may lag. A machine that has been missing from them for less than this may still exist.
 LISTING_LAG_S = 300
 # How long past its own deadline a drain may run before the tick stops the replica itself.
 DRAIN_SLACK_S = 60
@@ -36,21 +36,22 @@ class Phase(StrEnum):
 class Rule(NamedTuple):
     leads_to: frozenset[Phase]
     deadline_s: Callable[[Fleet], float] | None = None
-    has_machine: bool = True  # a launch has given it a machine
-    is_checked: bool = False  # health checks can move it to another phase
+    has_machine: bool = True  # a launch has given the replica a machine
+    is_checked: bool = False  # health checks can move the replica to another phase
     is_booting: bool = False
 
 
+# The comment above a rule says what ends that phase.
 LIFECYCLE: dict[Phase, Rule] = {
-    # The launch made a machine; or it was refused, or never answered. A machine that shows up late is adopted.
+    # The launch made a machine, was refused, or was never answered. A machine that appears later is adopted.
     Phase.REQUESTED: Rule(
         frozenset({Phase.STARTING, Phase.GONE}),
         lambda _: 2 * LISTING_LAG_S,
         has_machine=False,
         is_booting=True,
     ),
-    # The health check passed; or it is late or no longer needed; or the machine died.
-    # An adopted one that is late may be carrying requests, so it is treated as unhealthy.
+    # The health check passed, the start-up timed out, the replica is no longer needed, or its machine died. An
+    # adopted replica that times out may be handling requests, so it is treated as unhealthy.
     Phase.STARTING: Rule(
         frozenset({Phase.SERVING, Phase.UNHEALTHY, Phase.DRAINING, Phase.GONE}),
         lambda fleet: fleet.startup_timeout,
@@ -58,13 +59,13 @@ LIFECYCLE: dict[Phase, Rule] = {
         is_booting=True,
     ),
     Phase.SERVING: Rule(frozenset({Phase.UNHEALTHY, Phase.DRAINING, Phase.GONE}), is_checked=True),
-    # It recovered; or it is replaced or no longer needed.
+    # The replica recovered, is being replaced, or is no longer needed.
     Phase.UNHEALTHY: Rule(
         frozenset({Phase.SERVING, Phase.DRAINING, Phase.GONE}),
         lambda fleet: fleet.health.replace_after,
         is_checked=True,
     ),
-    # It was stopped; or load returned, and the drain was called off before the stop.
+    # The replica was stopped, or load returned and its drain was called off before the stop.
     Phase.DRAINING: Rule(
         frozenset({Phase.GONE, Phase.SERVING}),
         lambda fleet: fleet.drain.timeout + fleet.drain.grace_period + DRAIN_SLACK_S,

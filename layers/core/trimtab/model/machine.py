@@ -11,12 +11,15 @@ from trimtab.model.config.endpoint import Endpoint
 class Power(StrEnum):
     PENDING = "pending"
     RUNNING = "running"
-    STOPPED = "stopped"  # switched off by someone else, and still there
-    TERMINATED = "terminated"  # or irreversibly on its way there
+    STOPPED = "stopped"  # switched off by someone else, but not terminated
+    TERMINATED = "terminated"  # terminated, or irreversibly shutting down
 
 
 class Target(NamedTuple):
-    """Where one replica is reached."""
+    """The address and port at which one replica is reached.
+
+    It is stored by position, so it must stay a NamedTuple with its fields in this order.
+    """
 
     id: str
     address: str
@@ -25,15 +28,21 @@ class Target(NamedTuple):
 
 
 class Machine(NamedTuple):
+    """An EC2 instance or ECS task, as AWS lists it.
+
+    It is stored by position, so it must stay a NamedTuple with its fields in this order.
+    """
+
     id: str
     power: Power
     address: str = ""
     zone: str = ""
-    token: str = ""  # of the launch that made it
-    port: int | None = None  # only where it differs from the fleet's
-    withdrawn: bool = False  # still up, but in standby or told to stop, and so outside any group's count
+    token: str = ""  # the idempotency token of the launch that created it
+    port: int | None = None  # set only if it differs from the fleet's port
+    # The machine is still up, but is in standby or has been told to stop, so no group counts it.
+    withdrawn: bool = False
     offer: str = ""  # its pool/version tag
-    protected: bool = False  # it carries the tag that says never to remove it
+    protected: bool = False  # it has the tag that forbids trimtab to remove it
 
     def target(self, endpoint: Endpoint) -> Target:
         return Target(self.id, self.address, self.port or endpoint.port, self.offer)
@@ -41,7 +50,7 @@ class Machine(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """One call to the cloud. Stored before it is made, so that a repeat is the very same call."""
+    """One launch call to AWS. It is stored before the call is made, so that a retry repeats the call exactly."""
 
     token: str
     count: int
@@ -49,19 +58,20 @@ class Launch:
     settings: Ec2 | EcsTasks
     requested_at: float
     attempt: int = 0
-    refusals: int = 0
-    refused_at: float | None = None  # an attempt was refused, and we wait to hear of the others
-    offer: str = ""  # to tag the machines with
+    refusals: int = 0  # how many attempts AWS has refused
+    # When an attempt was first refused. No more are made, and the launch waits for the results of the others.
+    refused_at: float | None = None
+    offer: str = ""  # the pool/version tag to put on the machines
 
 
 @dataclass(frozen=True, slots=True)
 class Steering:
-    """What a group should be. Every member that we know of is staying or leaving."""
+    """The desired state of a group. Each replica in the group is listed as either staying or leaving."""
 
-    count: int  # the desired count, which leaves out the leaving
+    count: int  # the desired count, which normally excludes the replicas that are leaving
     staying: tuple[str, ...] = ()
     leaving: tuple[str, ...] = ()
-    protected: tuple[str, ...] = ()  # those that an earlier call protected
+    protected: tuple[str, ...] = ()  # replicas to which an earlier call gave scale-in protection
 
 
 class Refusal(StrEnum):

@@ -12,9 +12,13 @@ from trimtab.model.machine import Machine
 
 
 class Reading(NamedTuple):
-    """One replica's answer to one scrape. Presets for requests in flight fill in the other parts they have."""
+    """One replica's answer to one scrape.
 
-    value: float | None  # None is missing, which is never zero
+    A preset for requests in flight also fills in `waiting`, `finished` and `progress`, where the server has them. A
+    reading is stored by position, so it must stay a NamedTuple with its fields in this order.
+    """
+
+    value: float | None  # None means missing, and must never be treated as zero
     problem: str = ""  # why it is missing
     waiting: float | None = None  # the queued part of the value
     finished: float | None = None  # a counter of requests that have ended
@@ -22,7 +26,7 @@ class Reading(NamedTuple):
 
 
 UNREAD = Reading(None, "not scraped")
-# No real reading is this large, and sums of those below it cannot overflow.
+# No real reading is this large, and a sum of smaller readings cannot overflow.
 LARGEST_READING = 1e18
 
 
@@ -32,16 +36,15 @@ def usable(value: float | None) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
-    """The probe's findings. A replica that it could not try is in neither mapping."""
+    """The results of the probe's health checks and scrapes. A replica that it could not try is in neither mapping."""
 
     healthy: Mapping[str, bool] = field(default_factory=dict)
-    readings: Mapping[str, Mapping[str, Reading]] = field(
-        default_factory=dict
-    )  # scrape key -> replica -> reading
+    # By scrape key, and then by replica ID.
+    readings: Mapping[str, Mapping[str, Reading]] = field(default_factory=dict)
     problem: str = ""  # why some replicas were not tried
 
     def in_flight(self, replica: str, scrapes: Sequence[Scrape]) -> float | None:
-        """The largest of these readings, or None if any is missing."""
+        """Return the largest of the replica's readings for `scrapes`, or None if any of them is missing."""
         values = [self.readings.get(scrape.key, {}).get(replica, UNREAD).value for scrape in scrapes]
         known = [value for value in values if value is not None]
         return max(known) if known and len(known) == len(values) else None
@@ -52,7 +55,7 @@ class Route(StrEnum):
 
     HEALTHY = "healthy"
     UNHEALTHY = "unhealthy"
-    UNCHECKED = "unchecked"  # the router has no opinion, or none yet
+    UNCHECKED = "unchecked"  # the router does not check health, or has no result yet
     LEAVING = "leaving"  # deregistered, and getting no new requests
 
 
@@ -61,8 +64,9 @@ class Group:
     """An ECS service or an Auto Scaling group."""
 
     desired: int
-    tagged: bool  # it carries the fleet's tag, without which we change nothing
-    keeps_leavers: bool  # a member taken out of the count runs on until we stop it, as in standby
+    tagged: bool  # the group has the fleet's tag; without it, trimtab changes nothing
+    # True if a replica that leaves the group's count runs on until trimtab stops it, as one in standby does.
+    keeps_leavers: bool
     min: int = 0
     max: int | None = None
     deploying: bool = False
@@ -78,11 +82,12 @@ class Listing:
 class Observation:
     now: float
     listing: Listing = Listing()
-    routes: Mapping[str, Route] | None = None  # None: no router, or it did not answer
+    routes: Mapping[str, Route] | None = None  # None if there is no router, or it did not answer
     survey: Survey = Survey()
     facts: Mapping[str, Fact] = field(default_factory=dict)  # by their IDs in the store
     routing_problem: str = ""  # why the router did not answer
-    totals: Mapping[str, Reading] = field(default_factory=dict)  # outside signals, by their sources' keys
-    weights: Mapping[str, int] | None = None  # by pool, if the router has them and answered
-    demand: Demand | None = None  # None is missing, which is never empty
+    # Fleet-wide readings from PromQL and CloudWatch, by the key of each source.
+    totals: Mapping[str, Reading] = field(default_factory=dict)
+    weights: Mapping[str, int] | None = None  # by pool; None if the router has no weights, or did not answer
+    demand: Demand | None = None  # None means unknown, and must never be treated as no demand
     demand_problem: str = ""

@@ -1,4 +1,4 @@
-"""What an operator has said outright, for a time. Overrides are kept with the spec, and `apply` leaves them."""
+"""An operator's temporary pins and pauses. They are stored with the spec, and `apply` leaves them in place."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,7 +26,7 @@ class Overrides:
     pause: Pause | None = None
 
     def at(self, now: float) -> "Overrides":
-        """Those that have not expired."""
+        """Return the overrides that have not expired by `now`."""
         if not self.pin and not self.pause:
             return self
         return Overrides(
@@ -36,4 +36,5 @@ class Overrides:
 
 
 def signed(override: Pin | Pause) -> str:
+    """Return " by WHO (WHY)" to append to a message, leaving out any part that is empty."""
     return (f" by {override.who}" if override.who else "") + (f" ({override.why})" if override.why else "")

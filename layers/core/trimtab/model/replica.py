@@ -1,4 +1,4 @@
-"""Our record of one replica."""
+"""trimtab's record of one server, and of its drain."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
@@ -9,19 +9,20 @@ from trimtab.model.machine import Target
 
 UNNEEDED = "no longer needed"  # the cause of a drain that may be called off if load returns
 
+# Why a replica is superseded. Such a replica keeps serving, outside the target, until its replacement takes over.
 Superseded = Literal["rollout", "swap", "upsize", "rebalance", "resize"]
 
 
 @dataclass(frozen=True, slots=True)
 class Drain:
-    started_at: float  # with the replica's ID, this names the drain
-    timeout_s: float  # fixed at the start, so that an edit cannot shorten it
-    postponed_s: float = 0.0  # how long it stayed in routing, which does not count
-    attempt: int = 0  # one more for each execution that died
-    stopping_since: float | None = None  # the wait is over, and the stop is certain
+    started_at: float  # together with the replica's ID, this identifies the drain
+    timeout_s: float  # fixed when the drain starts, so that editing the fleet cannot shorten it
+    postponed_s: float = 0.0  # time that the replica stayed in routing, which extends the deadline
+    attempt: int = 0  # goes up by one each time the drain's execution dies
+    stopping_since: float | None = None  # when the wait ended; the drain can no longer be called off
     cut: int | None = None  # requests in flight when the wait ended; None if unknown
     stop_error: str = ""
-    recalled: bool = False  # we are trying to call it off
+    recalled: bool = False  # trimtab is trying to call the drain off
 
     @property
     def deadline(self) -> float:
@@ -30,30 +31,33 @@ class Drain:
 
 @dataclass(frozen=True, slots=True)
 class Replica:
-    id: str  # the machine's; a placeholder while requested
+    id: str  # the machine's ID, or a placeholder while the replica is only requested
     phase: Phase
     since: float
     zone: str = ""
     address: str = ""
     port: int | None = None
-    token: str = ""  # of its launch, kept while requested
-    requested_at: float | None = None  # kept until it serves; None if adopted
+    token: str = ""  # its launch's token, kept until it has a machine
+    requested_at: float | None = None  # kept until it serves, to time its boot; None if unknown
     served: bool = False  # it may have been given requests
-    failing_since: float | None = None
-    flat_since: float | None = None  # it has had requests, and made no progress
-    at_risk: bool = False  # EC2 advised replacing it, and it leaves once it can be spared
+    failing_since: float | None = None  # when it began to fail health checks, or to hang
+    # When its progress counters stopped moving although it had requests in flight.
+    flat_since: float | None = None
+    # EC2 advised replacing it, so it leaves once it can be spared. Any notice during a drain also sets this, so that
+    # the drain is not called off.
+    at_risk: bool = False
     offer: str = ""  # the key of its pool and version
-    superseded: Superseded | None = None  # why it serves on, outside the target, until it can be spared
-    protected: bool = False
-    idle_since: float | None = None
-    roomy_since: float | None = None  # it was enlarged, and has had nothing to do
-    resizable: bool = True  # until a resize of it fails
-    replaces: str = ""  # the replica that it is a new size of
+    superseded: Superseded | None = None  # set while it serves outside the target, waiting to be replaced
+    protected: bool = False  # its tag or its pool says that it must never be drained
+    idle_since: float | None = None  # with a demand signal: since when it has had no work
+    roomy_since: float | None = None  # like `idle_since`, but set only for a task that was enlarged
+    resizable: bool = True  # False once an attempt to resize it has failed
+    replaces: str = ""  # during a resize: the ID of the replica that this one will replace
     held_back: bool = False  # healthy, but kept out of routing until a blue-green switch
     returning: bool = False  # its drain was called off, and its group has yet to take it back
-    missing_since: float | None = None
+    missing_since: float | None = None  # when AWS stopped listing its machine
     cause: str = ""  # why it is unhealthy, draining or gone
-    failed: bool = False  # it left for a fault, not for lack of load
+    failed: bool = False  # it left because of a fault, not for lack of load
     drain: Drain | None = None
 
     def to(self, phase: Phase, now: float, **changes: Any) -> Self:
@@ -62,7 +66,8 @@ class Replica:
         return replace(self, phase=phase, since=now, **changes)
 
     def to_draining(self, fleet: Fleet, now: float, cause: str, *, failed: bool = False) -> Self:
-        if self.protected:  # whatever the cause: every removal passes through here
+        # Every removal goes through this method, so a protected replica is never drained, whatever the cause.
+        if self.protected:
             return self
         drain = Drain(started_at=now, timeout_s=fleet.drain.timeout)
         return self.to(
@@ -70,24 +75,29 @@ class Replica:
         )
 
     def overdue(self, fleet: Fleet, now: float) -> bool:
+        """Whether the replica has been in its current phase for as long as that phase allows."""
         deadline_s = LIFECYCLE[self.phase].deadline_s
         return deadline_s is not None and now - self.since >= deadline_s(fleet)
 
     def drain_overdue(self, fleet: Fleet, now: float) -> bool:
-        """Whether its drain should have stopped it by now. Time that it stayed in routing does not count."""
+        """Whether the drain should have stopped the replica by now. Time spent still in routing does not count."""
         drain = self.drain
         return drain is not None and now >= drain.deadline and self.overdue(fleet, now - drain.postponed_s)
 
     def is_member(self, fleet: Fleet, now: float) -> bool:
-        """Whether it counts towards the target."""
+        """Whether the replica counts towards the target."""
         return not self.superseded and self.in_use(fleet, now)
 
     holds_place = is_member  # its name in the first release
 
     def in_use(self, fleet: Fleet, now: float) -> bool:
-        """Neither on its way out, nor unhealthy past its time to recover."""
+        """Whether the replica is staying: it is not draining, and has not been unhealthy for too long.
+
+        A replica whose drain is being called off counts as staying.
+        """
         if self.phase is Phase.UNHEALTHY:
-            return self.protected or not self.overdue(fleet, now)  # a second head could never be removed
+            # Do not replace a protected replica: its replacement would be protected too, and both would stay.
+            return self.protected or not self.overdue(fleet, now)
         return self.drain is None or self.drain.recalled
 
     def target(self, fleet: Fleet) -> Target:

@@ -1,4 +1,4 @@
-"""A fleet as applied: its file, with what `apply` looked up."""
+"""A fleet as it is stored: its file, together with what `apply` looked up in AWS."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,10 +14,11 @@ class Spec:
     applied_at: float = 0.0
     zones: Mapping[str, str] = field(default_factory=dict)  # subnet -> availability zone
     retiring: bool = False  # drain every replica, then forget the fleet
-    before_rollout: Fleet | None = None  # the file as it was before what it launches last changed
+    # the fleet before its launch settings last changed, for undoing a rollout
+    before_rollout: Fleet | None = None
     overrides: Overrides = field(default_factory=Overrides)
 
     def frozen_at(self, now: float) -> bool:
-        """Whether we may change nothing, by the user's word."""
+        """Whether the user has forbidden all changes, through shadow mode or a full pause."""
         pause = self.overrides.at(now).pause
         return self.fleet.mode == "shadow" or (pause is not None and pause.scope == "all")

@@ -13,44 +13,49 @@ from trimtab.model.replica import Replica
 
 Points = tuple[tuple[float, int], ...]  # (time, count), oldest first
 SetbackKind = Refusal | Literal["start", "interrupted"]
-Arrivals = tuple[tuple[float, float, float], ...]  # (time, requests, seconds that they came over)
+Arrivals = tuple[tuple[float, float, float], ...]  # (time, requests, seconds over which they arrived)
 
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """An hour of wanted counts, less those that no window could pick as its maximum or minimum."""
+    """The counts wanted in the last hour, for the scale-up and scale-down windows.
+
+    A count is dropped as soon as no window could pick it as its maximum or minimum.
+    """
 
     at: float
-    sighted_at: float  # the last tick at which every signal could be read
-    highs: Points = ()
-    lows: Points = ()
+    sighted_at: float  # the time of the last tick at which every signal could be read
+    highs: Points = ()  # candidates for the scale-down window's maximum
+    lows: Points = ()  # candidates for the scale-up window's minimum
 
 
 @dataclass(frozen=True, slots=True)
 class Sizing:
-    """The sizing stages' memory."""
+    """What the sizing stages remember from one tick to the next."""
 
     target: int | None = None  # None until the first tick
     wanted: int | None = None
     history: History | None = None
     changes: Points = ()  # signed changes of the target, for rate limits
-    silence_ceiling: int | None = None  # the one step that silence has been granted
-    blind_since: float | None = None
-    active_at: float | None = None  # the last sign of demand, for a fleet that may go to zero
-    arrivals: Mapping[str, Arrivals] = field(default_factory=dict)  # by signal key, for request rates
-    refusals: float | None = None  # the balancer's count of them at the last tick, while at zero
-    buffer: int = 0  # the one that is in the target, which an edit may since have changed
-    learned: Mapping[str, Learned] = field(default_factory=dict)  # by signal key, for objectives
-    unit: float = 0.0  # what one of these counts stands for, in the first signal's unit
-    mixed: bool = False  # replicas differ in size, so the counts are of capacity
+    # The highest count that guesses about silent replicas (those whose scrape fails) may ask for. It is fixed at the
+    # first such guess, so that silence grows the fleet by one step only.
+    silence_ceiling: int | None = None
+    blind_since: float | None = None  # since when a signal has been unreadable
+    active_at: float | None = None  # the time of the last sign of demand, if the fleet may go to zero
+    arrivals: Mapping[str, Arrivals] = field(default_factory=dict)  # by source key, for request rates
+    refusals: float | None = None  # the load balancer's 503 count at the last tick, while at zero
+    buffer: int = 0  # the buffer included in `target`; an edit may since have changed the fleet's
+    learned: Mapping[str, Learned] = field(default_factory=dict)  # by source key, for objectives
+    unit: float = 0.0  # the capacity that a count of 1 stands for, in the first signal's unit
+    mixed: bool = False  # replicas differ in size, so the counts here are units of capacity, not replicas
 
 
 @dataclass(frozen=True, slots=True)
 class Setback:
-    """A run of like failures, and the pause in launches that it has earned."""
+    """A run of launch or start failures of one kind, and the pause in launches that follows."""
 
     kind: SetbackKind
-    subnet: str  # empty if it holds for the whole pool
+    subnet: str  # empty if the setback applies to the whole pool
     code: str
     message: str
     first_at: float
@@ -63,27 +68,29 @@ class Setback:
 
 @dataclass(frozen=True, slots=True)
 class Helm:
-    """Our dealings with a group."""
+    """What trimtab has set on the fleet's ECS service or Auto Scaling group, and what others have set there."""
 
-    asked: int | None = None  # the count that we last decided on
-    confirmed: int | None = None  # the last count that we know took effect
-    protected: tuple[str, ...] = ()
+    asked: int | None = None  # the desired count that trimtab last decided on
+    confirmed: int | None = None  # the last desired count that is known to have taken effect
+    protected: tuple[str, ...] = ()  # replicas whose scale-in protection trimtab set, and must release
     overwritten: Points = ()  # counts that something else set in the last hour
 
 
 @dataclass(frozen=True, slots=True)
 class Rollout:
-    current: tuple[Offer, ...] = ()
-    previous: tuple[Offer, ...] = ()  # the last that worked, kept until the change from it is complete
-    older: tuple[Offer, ...] = ()  # any that still have replicas
+    """The offers that a fleet runs, and the progress of a change of version. An offer is a pool at one version."""
+
+    current: tuple[Offer, ...] = ()  # the offers in the current spec
+    previous: tuple[Offer, ...] = ()  # the last offers that worked, kept until the rollout is complete
+    older: tuple[Offer, ...] = ()  # any other offers that still have replicas
     started_at: float = 0.0
     proven: bool = True  # a replica of the new version has served
-    switched: bool = True  # the new version takes traffic and growth
-    halted: str = ""  # why
+    switched: bool = True  # the new version takes traffic, and is used when the fleet grows
+    halted: str = ""  # why the rollout was halted; empty if it was not
 
     @property
     def offers(self) -> tuple[Offer, ...]:
-        """Each once, oldest first."""
+        """Every known offer, once each, with the current offers last."""
         if not self.previous and not self.older:
             return self.current
         latest = {offer.key: offer for offer in (*self.older, *self.previous, *self.current)}
@@ -92,10 +99,12 @@ class Rollout:
 
     @property
     def usable(self) -> tuple[Offer, ...]:
+        """The offers to launch from: the previous ones if the rollout is halted, otherwise the current ones."""
         return self.previous if self.halted else self.current
 
     @property
     def fresh(self) -> set[str]:
+        """The keys of the offers that the rollout introduces."""
         return {offer.key for offer in self.current} - {offer.key for offer in self.previous}
 
 
@@ -104,25 +113,28 @@ class State:
     ticked_at: float | None = None
     revision: int = 0  # of the spec that the last tick used
     replicas: tuple[Replica, ...] = ()
-    gone: tuple[Replica, ...] = ()  # kept a while, so that a stale listing cannot bring one back
-    launches: tuple[Launch, ...] = ()  # those whose result is not yet known
+    gone: tuple[Replica, ...] = ()  # kept for a while, so that a stale listing cannot revive them
+    launches: tuple[Launch, ...] = ()  # launches whose result is not yet known
     setbacks: tuple[Setback, ...] = ()
-    launch_after: float = 0.0  # set when the records were lost, to let listings settle
+    launch_after: float = 0.0  # no launch before this time, so that listings can settle after a lost state
     boots_s: tuple[float, ...] = ()  # the latest measured times from request to serving
     sizing: Sizing = Sizing()
-    folded: tuple[str, ...] = ()  # facts already taken in, which may not have been deleted yet
-    meters: Mapping[str, Mapping[str, Reading]] = field(default_factory=dict)  # the last tick's counters
+    folded: tuple[str, ...] = ()  # the IDs of facts that have been applied, but may not have been deleted yet
+    # The last tick's readings of the scrapes that have counters, by scrape key and then by replica ID.
+    meters: Mapping[str, Mapping[str, Reading]] = field(default_factory=dict)
     helm: Helm = Helm()
     rollout: Rollout = Rollout()
     cluster: Cluster = field(default_factory=Cluster)
-    tally: Mapping[str, float] = field(default_factory=dict)  # running totals, by name
-    rebuilt: bool = False  # from the decision log, after it was lost
-    watching: bool = False  # the last tick could change nothing, so its target was only an opinion
-    count: int | None = None  # the target in replicas
+    # Running totals for the fleet's own metrics, by metric name.
+    tally: Mapping[str, float] = field(default_factory=dict)
+    rebuilt: bool = False  # this state was lost, and has just been rebuilt from the decision log
+    watching: bool = False  # the last tick was read-only, so it did not act on its target
+    count: int | None = None  # the target in replicas; `sizing.target` may be in units of capacity
 
     def with_replicas(self, change: Callable[[Replica], Replica]) -> Self:
         """The same state, with `change` applied to each replica that is not gone."""
         return replace(self, replicas=tuple(map(change, self.replicas)))
 
     def boot_s(self, guess_s: float) -> float:
+        """Return the median of the measured boot times, or `guess_s` if none has been measured."""
         return sorted(self.boots_s)[len(self.boots_s) // 2] if self.boots_s else guess_s

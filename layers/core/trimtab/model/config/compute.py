@@ -18,9 +18,11 @@ TemplateVersion = Annotated[str, Field(pattern=r"^(\$Default|\$Latest|\d+)$", co
 Market = Literal["on_demand", "spot"]
 
 
+# The names, order and defaults of these fields are hashed into each pool's version (see `offer_for`). Changing one
+# can replace every replica of every fleet.
 class Ec2(Section):
     most_per_call: ClassVar[int] = 100
-    found_by: ClassVar[tuple[str, ...]] = ()  # the settings that say where to look for replicas
+    found_by: ClassVar[tuple[str, ...]] = ()  # the settings that determine where replicas are listed
 
     launch_template: str = Field(min_length=3, max_length=128)
     """The template's ID or name."""
@@ -32,6 +34,7 @@ class Ec2(Section):
     market: Market = "on_demand"
 
 
+# Do not rename or reorder these fields, or change their defaults: as with `Ec2`, they are hashed into the version.
 class EcsTasks(Section):
     most_per_call: ClassVar[int] = 10
     found_by: ClassVar[tuple[str, ...]] = ("cluster",)
@@ -80,7 +83,7 @@ class Compute(Section):
 
     @property
     def owned(self) -> Ec2 | EcsTasks | None:
-        """What we launch from. None for a group, which launches its own members."""
+        """The settings that trimtab launches replicas from. None for a group, whose replicas AWS launches."""
         return self.ec2 or self.ecs_tasks
 
 
@@ -110,12 +113,15 @@ class Traffic(Section):
 
     @property
     def shares_evenly(self) -> bool:
+        """Whether the router gives every replica the same share of requests, whatever its capacity."""
         return bool(self.target_group or self.cloud_map)
 
     @property
     def group_routes(self) -> bool:
+        """Whether the ECS service or Auto Scaling group registers its replicas with the router itself."""
         return self.registered_by == "group"
 
     @property
     def we_route(self) -> bool:
+        """Whether trimtab registers and deregisters the replicas."""
         return self.routed and not self.group_routes

@@ -1,4 +1,4 @@
-"""Pending work with shapes, as a scheduler states it."""
+"""Resource demand: pending work, and the resources that each piece of it needs, as a scheduler reports it."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -12,7 +12,10 @@ MOST_SHAPES = 10_000
 
 
 def _parse_resources(value: object) -> object:
-    """CPU is in vCPUs and memory in MiB, and both take suffixes. Their names, and GPU's, take any case."""
+    """Normalise a mapping of resources. CPU becomes vCPUs and memory MiB, and both may have a unit suffix.
+
+    The names CPU, GPU and memory are accepted in upper or lower case.
+    """
     if not isinstance(value, dict):
         return value
     parsed = {}
@@ -78,11 +81,13 @@ class Posted:
 
     demand: Demand
     at: float
-    until: float | None  # None only for cleared demand, which stays true until more is set
+    until: float | None  # when it expires; None for cleared demand, which never expires
 
 
 @dataclass(frozen=True, slots=True)
 class Unmet:
+    """Demand that could not be placed on any node."""
+
     kind: Literal["bundle", "group", "floor"]
     what: str  # its shape or name, in words
     count: int

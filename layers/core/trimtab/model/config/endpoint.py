@@ -12,14 +12,18 @@ UrlPath = Annotated[str, Field(pattern=r"^/[!-~]*$")]
 
 
 def tls_context(ca: str | None) -> ssl.SSLContext:
-    """Trusts `ca` alone, or without one the system's authorities. Raises ValueError with the fix."""
-    # Not create_default_context: its rules differ by Python version, and a laptop must agree with Lambda.
+    """Return a TLS context that trusts only `ca`, or the system's authorities if `ca` is None.
+
+    Raises ValueError, with a message that gives the fix, if `ca` is not a PEM certificate.
+    """
+    # Avoid create_default_context: its rules differ between Python versions, and a laptop must accept the same
+    # certificates as Lambda.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca is None:
         context.load_default_certs()
         return context
     try:
-        # Bundles may carry comments in any script, and OpenSSL takes only ASCII as text.
+        # A CA bundle may have non-ASCII comments, but OpenSSL accepts only ASCII text.
         context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
     except (ssl.SSLError, ValueError):
         raise ValueError(

@@ -21,9 +21,11 @@ from trimtab.model.config.units import Amount, Count, Duration, Share
 LONGEST_WINDOW_S = 3600
 MOST_REPLICAS = 5000
 MOST_POOLS = 20
-# A state is one DynamoDB item of 400 kB. Launches, drains and departed replicas need the rest of it.
+# The state is one DynamoDB item, of at most 400 kB. This much is for replicas and their counters, and the rest is for
+# launches, drains and replicas that have gone.
 STATE_BUDGET_BYTES = 360_000
-# Compressed, for a replica and for each of its scrapes with counters. Each holds the ID, and a task's is longer.
+# Each pair is the compressed size of one replica's record, and of its reading for one scrape that has counters. Both
+# contain the replica's ID, which is longer for a task than for an instance.
 INSTANCE_BYTES, TASK_BYTES = (38, 32), (50, 42)
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$"
 
@@ -161,7 +163,10 @@ class Fleet(Section):
     @model_validator(mode="before")
     @classmethod
     def _objectives_hold_by_themselves(cls, data: Any) -> Any:
-        """An objective learns how long to hold capacity, so it gets a down window only if the file gives one."""
+        """Default the scale-down window to 0 if every signal has an objective.
+
+        An objective decides for itself how long to keep capacity, so it gets a window only if the file sets one.
+        """
         signals = data.get("signals") if isinstance(data, dict) else None
         if not isinstance(signals, list | tuple) or not signals:
             return data
@@ -229,7 +234,7 @@ class Fleet(Section):
 
     @cached_property
     def usage_scrapes(self) -> dict[str, Scrape]:
-        """By resource, and under "" for all of them together."""
+        """The scrapes of what each node has in use, by resource name. The key "" is for all resources together."""
         if not self.demand:
             return {}
         names, gauge = sorted({name for offer in self.offers for name in offer.resources}), self.demand.in_use
@@ -241,7 +246,7 @@ class Fleet(Section):
 
     @cached_property
     def offers(self) -> tuple[Offer, ...]:
-        """A fleet with no pools is the plain case of one."""
+        """One offer per pool. A fleet that lists no pools has a single default pool."""
         base, pools = self.compute.owned if self.compute else None, self.pools or {DEFAULT_POOL: Pool()}
         return tuple(offer_for(name, pool, base, self.capacities) for name, pool in pools.items())
 
@@ -253,7 +258,7 @@ class Fleet(Section):
 
     @cached_property
     def wake_metric(self) -> CloudWatch | None:
-        """Read only while the fleet is at zero."""
+        """The load balancer's 503 count, if it may wake the fleet. It is read only while the fleet is at zero."""
         wanted = "alb_503" in self.zero.wake_on and self.target_groups
         return CloudWatch(alb_503=self.target_groups[0]) if wanted else None
 
@@ -276,20 +281,20 @@ class Fleet(Section):
 
     @cached_property
     def counters(self) -> frozenset[str]:
-        """The scrapes whose values are themselves counts of requests."""
+        """The keys of the scrapes whose value is itself a counter of requests."""
         return frozenset(
             s.source.key for s in self.signals if s.scrape and s.target_rate and not find_preset(s.scrape)
         )
 
     @cached_property
     def metered(self) -> frozenset[str]:
-        """The scrapes that hold counters, whose last readings must be kept."""
+        """The keys of the scrapes that include a counter. The state keeps their last readings, to take differences."""
         presets = {s.key for s in self.scrapes if (preset := find_preset(s.scrape)) and preset.waiting}
         return self.counters | presets
 
     @cached_property
     def in_flight(self) -> tuple[Scrape, ...]:
-        """The readings that must all be zero before a replica counts as idle."""
+        """The scrapes that must all read zero before a replica counts as idle."""
         if self.drain.in_flight:
             return (Scrape(scrape=self.drain.in_flight),)
         for signal in self.signals:

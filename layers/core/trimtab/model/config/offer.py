@@ -1,4 +1,8 @@
-"""A pool at one version: the thing that gets launched."""
+"""Offers, which are what trimtab launches.
+
+A pool is one kind of replica in the fleet file. Its version is a hash of its launch settings, and an offer is a pool
+at one version.
+"""
 
 import hashlib
 import re
@@ -15,8 +19,8 @@ DEFAULT_POOL = "default"
 @dataclass(frozen=True, slots=True)
 class Offer:
     key: str  # pool/version, which each of its machines carries as a tag
-    settings: Ec2 | EcsTasks | None = None  # None if we cannot launch it
-    capacity: float | None = None  # None: the first signal's own figure
+    settings: Ec2 | EcsTasks | None = None  # None if trimtab cannot launch this offer
+    capacity: float | None = None  # None means the first signal's figure for one replica
     price: float = 0.0  # 0 if unknown
     spot: bool = False
     min: int = 0
@@ -46,9 +50,12 @@ def size_of(offer: Offer) -> Size:
 
 
 def at_size(base: Offer, size: Size) -> Offer:
-    """The same pool and version as a larger task. The key says so, since a tag must be enough to rebuild it."""
+    """Return the offer for the same pool and version at a larger task size.
+
+    The size is added to the key, because a machine's tag must be enough to rebuild its offer.
+    """
     settings = base.settings and base.settings.model_copy(update=size._asdict())
-    # The larger ratio, so that the cost cap errs on the safe side.
+    # Scale the price by the larger of the CPU and memory ratios, so that the cost cap errs on the safe side.
     ratio = max(new / old for new, old in zip(size, size_of(base), strict=True) if old)
     resources = base.resources | {"CPU": size.cpu, "memory": size.memory}
     key = f"{base.key}@{size.cpu:g}x{size.memory:.0f}"
@@ -56,6 +63,7 @@ def at_size(base: Offer, size: Size) -> Offer:
 
 
 def unsized(key: str) -> tuple[str, Size | None]:
+    """Split an offer's key into its pool/version and the size that `at_size` added, if any."""
     base, _, size = key.partition("@")
     match = re.fullmatch(r"(\d+(?:\.\d+)?)x(\d+)", size)
     return base, Size(float(match[1]), float(match[2])) if match else None
@@ -63,8 +71,9 @@ def unsized(key: str) -> tuple[str, Size | None]:
 
 def offer_for(name: str, pool: Pool, base: Ec2 | EcsTasks | None, capacities: Mapping[str, float]) -> Offer:
     settings = None if base is None else _settings(pool, base)
-    # Subnets say where a replica runs and not what it is. Defaults are left out, so that an upgrade of trimtab
-    # that adds a setting replaces nothing.
+    # Subnets are left out of the hash, because they change where a replica runs and not what it runs. Defaults are
+    # left out too, so that a trimtab upgrade that adds a setting replaces no replicas. Any change to how the hash is
+    # computed can replace every replica of every fleet.
     launched = settings.model_dump_json(exclude={"subnets"}, exclude_defaults=True) if settings else name
     version = hashlib.sha256(launched.encode()).hexdigest()[:8]
     capacity = pool.capacity
@@ -105,7 +114,10 @@ def _settings(pool: Pool, base: Ec2 | EcsTasks) -> Ec2 | EcsTasks:
 
 
 def capacity_of(accelerator: str, capacities: Mapping[str, float]) -> float | None:
-    """`A100:8` is eight of them, and `A100` one. A count with no entry of its own is so many single ones."""
+    """Look up the capacity of an accelerator, or return None if it is unknown.
+
+    `A100:8` means eight A100s, and `A100` means one. If `A100:8` has no entry, it gets eight times that of `A100`.
+    """
     table = {_split(name): capacity for name, capacity in capacities.items()}
     kind, count = _split(accelerator)
     return table.get((kind, count)) or (table[kind, 1] * count if (kind, 1) in table else None)

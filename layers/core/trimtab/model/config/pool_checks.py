@@ -1,4 +1,4 @@
-"""Whether a fleet's pools fit the rest of its file."""
+"""Checks that a fleet's pools are consistent with the rest of its file."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from trimtab.model.config.task_sizes import Size
 if TYPE_CHECKING:
     from trimtab.model.config.fleet import Fleet
 
-# That one forward action of an ALB takes.
+# The most target groups that one forward action of an ALB accepts.
 MOST_WEIGHTED_GROUPS = 5
 
 

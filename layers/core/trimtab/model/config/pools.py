@@ -1,4 +1,4 @@
-"""Kinds of replica that one fleet may mix, and the rules for spot and for changing versions."""
+"""Pools, which are the kinds of replica that one fleet may mix, and the rules for Spot, rollouts and swaps."""
 
 from typing import Annotated, Literal
 
@@ -41,7 +41,8 @@ class Pool(Section):
     """Its nodes are never removed, as a head node must not be."""
     resize: ResizeRules | None = None
 
-    # Each of these overrides the setting of the same name under `compute`.
+    # Each field from here on overrides the setting of the same name under `compute`. The order matters: OVERRIDES is
+    # `instance_type` and every field after it, so put any other new field above this comment.
     instance_type: str | None = None
     launch_template: str | None = None
     version: TemplateVersion | None = None

@@ -9,7 +9,7 @@ from trimtab.model.config.selector import Selector, parse_selector
 
 
 class Term(NamedTuple):
-    """One quantity, under each name that it goes by. The largest counts: they are never added."""
+    """One quantity, with a selector for each name it may have. If several match, the largest is used, not the sum."""
 
     selectors: tuple[Selector, ...]
     required: bool = True
@@ -17,14 +17,16 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Preset:
-    """Either requests in flight or KV-cache use. The terms of each part are added."""
+    """The metrics that give a server's requests in flight, or its KV-cache use. The terms of each field are summed."""
 
     running: tuple[Term, ...] = ()
     waiting: tuple[Term, ...] = ()
     finished: tuple[Term, ...] = ()
     progress: tuple[Term, ...] = ()
     kv_use: tuple[Term, ...] = ()
-    ranked: bool = False  # parallel ranks repeat one count, and priorities come with their total
+    # The series overlap and cannot simply be summed: parallel ranks repeat the same count, and the series for each
+    # priority come with another for their total.
+    ranked: bool = False
     hint: str = ""  # the usual reason why the metrics are absent
 
     @cached_property
@@ -43,8 +45,8 @@ def _optional(*names: str) -> tuple[Term, ...]:
     return tuple(_term(name, required=False) for name in names)
 
 
-# SGLang, TGI and llama.cpp add to their token counters only as a request ends. Each also gets a counter
-# that moves with every step, or one long generation would look like a hung engine.
+# SGLang, TGI and llama.cpp add to their token counters only when a request ends. So their `progress` also includes a
+# counter that moves with every step. Without it, one long generation would look like a hung engine.
 PRESETS = {
     "vllm": Preset(
         running=(_term("vllm:num_requests_running"),),
@@ -123,7 +125,7 @@ def near_presets(text: str) -> list[str]:
 
 
 def check_scrape(text: str) -> str:
-    """Return a preset name or a selector unchanged, or raise ValueError with the fix."""
+    """Return `text` unchanged if it is a preset's name or a selector. Otherwise raise ValueError, giving the fix."""
     if find_preset(text):
         return text
     server = _canonical(text).removesuffix("-kv")
@@ -150,6 +152,6 @@ def in_flight_preset(scrape: str) -> str | None:
     """The preset that counts requests in flight on the server that `scrape` reads, if it is a known one."""
     name = _canonical(scrape)
     if name in PRESETS:
-        # As the user spelled it, so that a signal and the drain share one reading.
+        # Keep the user's spelling, so that the signal and the drain have the same key and share one reading.
         return scrape if PRESETS[name].waiting else name.removesuffix("-kv")
     return next((server for server, prefixes in _METRIC_PREFIXES.items() if name.startswith(prefixes)), None)

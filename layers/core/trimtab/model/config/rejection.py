@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+# The path of keys and list indexes that leads to a value in a file.
 Place = tuple[str | int, ...]
 
 
@@ -10,7 +11,7 @@ def field_name(place: Place) -> str:
 
 
 class RejectedError(ValueError):
-    """A well-formed fleet that does not fit the account, or the fleet as it now runs."""
+    """The fleet file is valid, but conflicts with the AWS account or with the fleet that is already running."""
 
     def __init__(self, problems: Iterable[tuple[Place, str]]) -> None:
         self.problems = tuple(problems)

@@ -11,20 +11,20 @@ from trimtab.cold_start import IN_LAMBDA
 class Section(BaseModel):
     """Frozen, and strict about unknown keys: a typo must not fall back to a default."""
 
-    # Only the command line shows a field's docstring, and reading them from source is slow.
+    # Only the command line shows fields' docstrings. Reading them from source is slow, so Lambda skips it.
     model_config = ConfigDict(
         frozen=True, extra="forbid", use_attribute_docstrings=not IN_LAMBDA, defer_build=True
     )
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Without the cached properties, which were worked out from the old values."""
+        """Copy the section, dropping its cached properties, which were computed from the old values."""
         copy = super().model_copy(update=update, deep=deep)
         for name in copy.__dict__.keys() - type(self).model_fields.keys():
             del copy.__dict__[name]
         return copy
 
     def one_of(self, *keys: str, required: bool = True) -> None:
-        """For validators: refuse more than one of these keys, or none."""
+        """Raise ValueError if more than one of `keys` is set, or if none is set and one is required."""
         given = [key for key in keys if getattr(self, key) is not None]
         if len(given) > 1:
             raise ValueError(f"{' and '.join(given)} cannot go together; keep one")

@@ -41,7 +41,7 @@ class Selector:
 
 @lru_cache(maxsize=256)
 def parse_selector(text: str) -> Selector:
-    """Raises ValueError with the fix."""
+    """Parse a selector, or raise ValueError with a message that gives the fix."""
     whole = _SELECTOR.fullmatch(text)
     if not whole:
         raise ValueError(f'{text!r} is not a selector; write one metric, like jobs or jobs{{state="busy"}}')
@@ -66,7 +66,8 @@ def _unquote(quoted: str) -> str:
 
 def _checked(matcher: Matcher) -> Matcher:
     if matcher.operator.endswith("~"):
-        # `re` recurses into groups. Catching that would pass a pattern here that fails on a deeper stack.
+        # `re` compiles nested groups recursively. Limit the groups rather than catch RecursionError, because a
+        # pattern that compiles here could still fail when it is compiled deeper in the call stack.
         if matcher.value.count("(") > MOST_GROUPS:
             raise ValueError(f"the pattern for {matcher.label} has over {MOST_GROUPS} groups; use fewer")
         try:

@@ -1,4 +1,4 @@
-"""What a fleet is sized on."""
+"""Signals: the sources of load that a fleet is sized on, and how much one replica should carry."""
 
 from functools import cached_property
 from typing import Literal, Self
@@ -24,7 +24,7 @@ class Scrape(Section):
 
     @cached_property
     def key(self) -> str:
-        """Names this reading in surveys and in state."""
+        """The name under which this scrape's readings are kept, in surveys and in the state."""
         return f"{self.aggregate}({self.scrape})" if self.aggregate else self.scrape
 
 
@@ -108,7 +108,8 @@ class Signal(Section):
     @cached_property
     def source(self) -> Scrape | Total:
         if self.promql and self.prometheus:
-            # Prometheus takes each series' rate apart, so resets and churn cannot distort the sum.
+            # Prometheus computes each series' rate separately, so counter resets and replicas that come and go cannot
+            # distort the sum.
             rate = f"sum(rate({self.promql}[{round(self.window)}s]))"
             return PromQl(query=rate if self.target_rate else self.promql, server=self.prometheus)
         if self.demand:
@@ -117,7 +118,11 @@ class Signal(Section):
 
     @cached_property
     def key(self) -> str:
-        """Names what is measured. It leaves out the threshold, so that an edit keeps what was learned."""
+        """A name for what is measured.
+
+        Like `source.key`, under which the state is kept, it omits the target. So editing the target keeps what was
+        learned.
+        """
         return f"rate({self.source.key})" if self.scrape and self.target_rate else self.source.key
 
     @cached_property
@@ -126,5 +131,8 @@ class Signal(Section):
 
     @property
     def can_wake(self) -> bool:
-        """Whether it can show demand with no replica running. A balancer with no targets counts no requests."""
+        """Whether this signal can show demand while no replica is running.
+
+        `alb_requests` cannot, because a load balancer with no targets counts no requests.
+        """
         return not self.scrape and not (self.cloudwatch and self.cloudwatch.alb_requests)

@@ -1,4 +1,4 @@
-"""Signals that come from outside the fleet, as one total for all of it."""
+"""Signal sources outside the fleet: PromQL and CloudWatch. Each gives one total for the whole fleet."""
 
 import re
 from functools import cached_property
@@ -80,7 +80,7 @@ class Prometheus(Section):
 
     @property
     def managed_region(self) -> str | None:
-        """Set only for Amazon Managed Prometheus."""
+        """The Region in the URL if the server is Amazon Managed Prometheus, otherwise None."""
         match = _MANAGED.match(self.url)
         return match[1] if match else None
 

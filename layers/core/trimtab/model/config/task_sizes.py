@@ -1,4 +1,4 @@
-"""The sizes that a task may have."""
+"""The CPU and memory sizes that an ECS task may have."""
 
 import math
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ from trimtab.model.config.compute import EcsTasks
 
 
 class Size(NamedTuple):
+    """A task's vCPUs and memory. It is stored by position, so it must stay a NamedTuple with its fields in order."""
+
     cpu: float
     memory: float  # MiB
 
@@ -19,7 +21,7 @@ class Size(NamedTuple):
 
 
 _GIB = 1024
-# vCPUs, then the least, the most and the step of memory in GiB.
+# Each row is (vCPUs, least memory, most memory, memory step), with memory in GiB.
 _FARGATE = ((0.5, 1, 4, 1), (1, 2, 8, 1), (2, 4, 16, 1), (4, 8, 30, 1), (8, 16, 60, 4), (16, 32, 120, 8))
 FARGATE_SIZES = (
     *(Size(0.25, gib * _GIB) for gib in (0.5, 1, 2)),

@@ -22,12 +22,12 @@ _DURATION_PART = re.compile(rf"({_NUMBER})\s*(ms|w|d|h|m|s)\s*")
 
 
 def _is_number(value: object) -> TypeGuard[float]:
-    """One that a float can hold. An int may be too large for that."""
+    """Whether `value` is a number that a float can hold. An int may be too large."""
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= sys.float_info.max
 
 
 def _text(value: object) -> str:
-    """Bounded, so that no arithmetic on its digits can overflow."""
+    """Return `value` as text. Its length is limited, so that arithmetic on its digits cannot overflow."""
     if len(text := str(value).strip()) > LONGEST_QUANTITY:
         raise ValueError(f"{text[:20]}... is too long for a quantity; write a shorter number")
     return text
@@ -46,7 +46,7 @@ def parse_duration(value: object) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The inverse of `parse_duration`, to the second from one minute up."""
+    """The inverse of `parse_duration`. A duration of a minute or more is rounded to the second."""
     if seconds < 60:
         return f"{round(seconds, 3):g}s"
     rest, parts = round(seconds), []
