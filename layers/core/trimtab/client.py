@@ -15,12 +15,12 @@ from trimtab.ports import PortError
 
 
 class WrongFleetError(ValueError):
-    """There is no such fleet, or its demand is not set in this way."""
+    """There is no such fleet, it does not scale on demand, or it reads its demand from a URL."""
 
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """The demand is stored, whatever became of the tick."""
+    """The result of setting or clearing demand. The demand has been stored, even if the tick that followed failed."""
 
     posted: Posted
     tick: Mapping[str, Any] | None = None  # None if the demand was only renewed, or the tick failed
@@ -83,21 +83,21 @@ def set_demand(
     stack: str = "trimtab",
     session: boto3.Session | None = None,
 ) -> Receipt:
-    """Replace the fleet's demand until its `expires_in` has passed, and tick if it has changed.
+    """Replace the fleet's demand until its `expires_in` has passed, and run a tick if the demand has changed.
 
-    Raises ValueError for bad demand or the wrong fleet, and PortError if AWS fails.
+    Raises ValueError for invalid demand or the wrong fleet, and PortError if a call to AWS fails.
     """
     checked = Demand.model_validate(demand)
     return _find(fleet, stack, session).set(checked)
 
 
 def get_demand(fleet: str, *, stack: str = "trimtab", session: boto3.Session | None = None) -> Posted | None:
-    """What was last set or cleared, expired or not."""
+    """Return the demand that was last set or cleared, even if it has expired. None if there has been none."""
     return _find(fleet, stack, session).get()
 
 
 def clear_demand(fleet: str, *, stack: str = "trimtab", session: boto3.Session | None = None) -> Receipt:
-    """Say that no work is waiting. Unlike demand that is set, this never expires."""
+    """Record that no work is waiting. Unlike demand from `set_demand`, this never expires."""
     return _find(fleet, stack, session).clear()
 
 

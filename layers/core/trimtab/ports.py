@@ -1,4 +1,7 @@
-"""What the control loop needs from the world. Adapters and fakes pass one contract suite."""
+"""The ports: the interfaces through which the control loop reaches the outside world.
+
+The AWS adapters and the simulator's fakes implement them, and both pass the same contract tests.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,11 +24,14 @@ from trimtab.model.state import State
 
 
 class PortError(Exception):
-    """A call failed, and may or may not have taken effect. Its text is fit to show to a user."""
+    """A call failed, and may or may not have taken effect. The message is suitable to show to a user.
+
+    Do not rename this class: `infra/drain.asl.json` matches the error by its name.
+    """
 
 
 class LaunchRefusedError(PortError):
-    """The cloud said no, and this call made nothing. Throttling and time-outs are plain PortErrors."""
+    """AWS refused the launch, so this call created nothing. Throttling and time-outs are plain PortErrors."""
 
     def __init__(self, refusal: Refusal, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
@@ -34,6 +40,8 @@ class LaunchRefusedError(PortError):
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """One consistent read of what is stored for a fleet."""
+
     spec: Spec
     state: State | None  # None if missing or corrupt
     version: int  # of the state item; 0 if there is none
@@ -41,30 +49,40 @@ class Snapshot:
     demand: Posted | None = None
 
     def unread_facts(self) -> list[Fact]:
-        """Those that no committed tick has taken in."""
+        """Return the facts that no committed tick has applied yet."""
         folded = self.state.folded if self.state else ()
         return [fact for name, fact in self.facts.items() if name not in folded]
 
 
 class Revision(NamedTuple):
     spec: Spec
-    until: float  # when it was replaced, or its fleet last ticked before removal; infinite while current
+    # When this spec was replaced or, if its fleet was removed, when the fleet last ticked. Infinite for the current
+    # spec.
+    until: float
 
 
 class Verdict(StrEnum):
+    """How a drain ends: its replica is stopped, or the drain is called off."""
+
     STOP = "stop"
     CALL_OFF = "call_off"
 
 
 class Store(Protocol):
     def fleets(self) -> Mapping[str, float]:
-        """Every fleet's name, and its interval."""
+        """Return each fleet's tick interval, by the fleet's name."""
 
     def load(self, fleet: str) -> Snapshot | None:
-        """A consistent read; None if there is no such fleet. Raises NewerFormatError rather than guess."""
+        """Read a fleet consistently, or return None if there is no such fleet.
+
+        Raises NewerFormatError if a later version of trimtab wrote the data.
+        """
 
     def put_spec(self, spec: Spec) -> bool:
-        """Store it only if it is the next revision. Revision 1 comes with an empty State, in one write."""
+        """Store the spec only if it is the next revision, and return whether it was stored.
+
+        Revision 1 is stored together with an empty State, in one write.
+        """
 
     def remove(self, fleet: str, revision: int | None = None) -> None:
         """Forget the spec, state and facts. The decision log is left to expire.
@@ -73,18 +91,21 @@ class Store(Protocol):
         """
 
     def commit(self, fleet: str, version: int, state: State, record: Record) -> bool:
-        """Write both or neither, only if the fleet exists and its state is still at `version`."""
+        """Write the state and the record together, and return whether they were written.
+
+        Neither is written unless the fleet exists and its state is still at `version`.
+        """
 
     def records(self, fleet: str, since: float, until: float, limit: int | None = None) -> Sequence[Record]:
         """The decision log between two times, both included, newest first."""
 
     def digests(self, fleet: str, since: float, until: float) -> Iterator[Digest]:
-        """The same log in brief, oldest first, and read only as far as it is consumed."""
+        """Yield a summary of each record between two times, oldest first. The log is read lazily."""
 
     def revisions(self, fleet: str, revision: int) -> Sequence[Revision]:
-        """Each spec that had this number, kept for as long as the decisions that name it.
+        """Return each spec that had this revision number. A spec is kept as long as the decisions that used it.
 
-        There are several if the fleet was removed and made again.
+        There are several if the fleet was removed and created again.
         """
 
     def put_demand(self, fleet: str, posted: Posted) -> None:
@@ -95,50 +116,53 @@ class Store(Protocol):
     def drop_facts(self, fleet: str, ids: Collection[str]) -> None: ...
 
     def settle(self, order: DrainOrder, verdict: Verdict) -> Verdict:
-        """The first verdict on a drain, over all its attempts, stands and is returned."""
+        """Propose a verdict on a drain, and return the verdict that applies.
+
+        The first verdict proposed is final, across all attempts of the drain.
+        """
 
 
 class Compute(Protocol):
     """One fleet's machines."""
 
     def listing(self) -> Listing:
-        """All that belong to the fleet, the lately terminated included. It may lag, but is never partial."""
+        """List the fleet's machines, including recently terminated ones. The list may lag, but is never partial."""
 
     def find(self, machine_id: str) -> Machine | None:
-        """None if it is not listed, or not the fleet's."""
+        """Return the machine, or None if AWS does not list it or it does not belong to the fleet."""
 
     def stop(self, machine_id: str) -> None:
-        """Terminate it. Safe to repeat; raises for a machine that is unknown or not the fleet's.
+        """Terminate the machine. This is safe to repeat, and raises if the machine is unknown or not the fleet's.
 
-        For a group that does not keep its leavers this does nothing: steering is what stops them.
+        For a group whose `keeps_leavers` is False this does nothing, because `steer` is what stops its machines.
         """
 
 
 @runtime_checkable
 class OwnedCompute(Compute, Protocol):
-    """We launch and stop each replica."""
+    """Compute where trimtab launches and stops each replica: EC2 instances, or standalone ECS tasks."""
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
-        """Between one and `count` tagged machines. The same token gives the same machines."""
+        """Launch between one and `launch.count` tagged machines. Repeating a token returns the same machines."""
 
 
 @runtime_checkable
 class GroupCompute(Compute, Protocol):
-    """AWS launches. We set the count, and steer which members go."""
+    """An ECS service or Auto Scaling group. AWS launches; trimtab sets the count and chooses which replicas go."""
 
     def steer(self, steering: Steering) -> Sequence[str]:
-        """Set the count so that the leaving go and no other member does, or raise. Safe to repeat.
+        """Set the count so that the replicas in `steering.leaving` go and no others do, or raise. Safe to repeat.
 
-        Staying members that were withdrawn come back, where the group allows it. Returns the members whose
-        scale-in protection is now ours; with none leaving, all of ours is released.
+        Replicas in `steering.staying` that were withdrawn are brought back, where the group allows it. Returns the
+        replicas whose scale-in protection trimtab now holds. If none is leaving, trimtab releases all that it holds.
         """
 
 
 class Traffic(Protocol):
-    """One fleet's router. Both changes are safe to repeat."""
+    """One fleet's router. `register` and `deregister` are safe to repeat."""
 
     def routes(self, targets: Sequence[Target]) -> Mapping[str, Route]:
-        """By replica ID, for those of `targets` that the router knows."""
+        """Return the status of each of `targets` that the router knows, by replica ID."""
 
     def register(self, targets: Sequence[Target]) -> None: ...
 
@@ -147,30 +171,32 @@ class Traffic(Protocol):
 
 @runtime_checkable
 class WeightedTraffic(Traffic, Protocol):
-    """A target group per pool, behind one listener."""
+    """A router that has one target group per pool, behind one listener."""
 
     def weights(self) -> Mapping[str, int]:
-        """By pool."""
+        """Return the listener's weights, by pool."""
 
     def weigh(self, weights: Mapping[str, int]) -> None: ...
 
 
 class Metrics(Protocol):
     def survey(self, endpoint: Endpoint, targets: Sequence[Target], scrapes: Sequence[Scrape]) -> Survey:
-        """Check each target's health and take each reading. One bad replica spoils only its own answers."""
+        """Check each target's health and take each reading. A faulty replica affects only its own results."""
 
 
 class Outside(Protocol):
+    """The sources of load and demand that are not the fleet's own replicas."""
+
     def total(self, source: Total) -> Reading:
-        """An empty, stale or ambiguous answer is a Reading with no value, and says why."""
+        """Read a fleet-wide total. An empty, stale or ambiguous answer gives a Reading with a problem and no value."""
 
     def demand(self, url: str) -> Demand:
-        """What a scheduler serves. Raises PortError if it cannot be had or read."""
+        """Fetch demand from a scheduler's URL. Raises PortError if it cannot be fetched or parsed."""
 
 
 class Drainer(Protocol):
     def ensure(self, order: DrainOrder) -> bool:
-        """Start this execution unless it exists. False if it exists and has ended."""
+        """Start the drain's execution unless it already exists. Return False if it exists and has ended."""
 
 
 @dataclass(frozen=True, slots=True)

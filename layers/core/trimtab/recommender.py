@@ -1,4 +1,4 @@
-"""The tick's sizing stages for use from Python, with their memory kept in the object."""
+"""The tick's sizing stages, for use from Python. Their state is kept in memory, in the Recommender."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -45,11 +45,14 @@ class Recommender:
         finished: float | None = None,
         signals: Mapping[str, Readings | float | None] | None = None,
     ) -> Answer:
-        """Take one tick's readings of the first signal: a value per serving replica, None if it was silent.
+        """Take one tick's readings, and return the number of replicas to run.
 
-        `waiting` is the queued part of their sum, and `finished` the requests that ended since the last call.
-        `signals` has further signals by their keys: a list for a scrape, or one total for an outside signal.
-        One that is left out has failed.
+        `readings` is for the fleet's first signal. It has one value per serving replica, or None where the scrape
+        failed. `waiting` is the queued part of their sum, and `finished` is the number of requests that ended since
+        the last call.
+
+        `signals` gives the other signals by their keys: a list for a scrape, or one total for a PromQL or CloudWatch
+        signal. A signal that is left out is treated as unreadable.
         """
         if not math.isfinite(time) or starting < 0:
             raise ValueError(f"time must be finite and starting at least 0, not {time} and {starting}")
@@ -72,12 +75,13 @@ class Recommender:
         return Answer(sized.wanted, sized.target, tuple(trail.reasons))
 
     def wake(self, time: float) -> None:
-        """Have the next call bring a fleet back from zero."""
+        """Make the next call to `observe` bring the fleet back from zero."""
         self._memory = replace(self._memory, active_at=time)
 
     def _sort(
         self, readings: Readings, waiting: float | None, signals: Mapping[str, Readings | float | None]
     ) -> tuple[dict[str, dict[str, Reading]], dict[str, Reading]]:
+        """Split the caller's values into per-replica readings and fleet-wide totals, each by its source's key."""
         sources = {signal.key: signal.source for signal in self.fleet.signals}
         if unknown := signals.keys() - sources.keys():
             raise ValueError(
@@ -103,7 +107,7 @@ class Recommender:
             return None
         elapsed_s = time - self._memory.history.at
         if finished is not None and scrape == self.fleet.signals[0].source:
-            # The caller has counted for the whole fleet, so it is compared as one replica.
+            # `finished` is a count for the whole fleet, so treat the fleet as a single replica.
             before = {"all": Reading(_sum([each.value for each in before.values()]), finished=0.0)}
             after = {"all": Reading(_sum([each.value for each in after.values()]), finished=finished)}
             return measure_flow(before, after, ["all"], elapsed_s)
@@ -113,7 +117,7 @@ class Recommender:
 
 
 def _named(readings: Readings, waiting: float | None = None) -> dict[str, Reading]:
-    """The fleet's queue is shared out in proportion to load."""
+    """Turn values into Readings under placeholder replica IDs, dividing `waiting` in proportion to their load."""
     total = sum(value for value in readings if value is not None and usable(value))
     share = None if waiting is None else waiting / total if total else 0.0
     return {
@@ -125,6 +129,6 @@ def _named(readings: Readings, waiting: float | None = None) -> dict[str, Readin
 
 
 def _sum(values: Readings) -> float | None:
-    """With the silent counted as average, if at least half were heard."""
+    """Sum the values, counting each missing one as the average of the rest. None if more than half are missing."""
     known = [value for value in values if value is not None and usable(value)]
     return math.fsum(known) * len(values) / len(known) if known and 2 * len(known) >= len(values) else None

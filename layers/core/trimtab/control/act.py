@@ -1,4 +1,4 @@
-"""Carry out a committed decision's actions, each on its own."""
+"""Carry out the actions of a committed decision, independently of each other."""
 
 from contextlib import suppress
 
@@ -30,12 +30,12 @@ from trimtab.ports import (
     WeightedTraffic,
 )
 
-# A tick stops acting this long after it began, well within the function's timeout. The next one goes on.
+# A tick stops acting this long after it began, well within the Lambda timeout. The next tick does what is left.
 ACT_BUDGET_S = 45
 
 
 def act(ports: Ports, spec: Spec, decision: Decision) -> tuple[str, ...]:
-    """Returns what failed. No failure stops the other actions."""
+    """Perform the decision's actions, and return a message for each failure. A failure does not stop the others."""
     failures, began = [], decision.state.ticked_at or ports.clock()
     for done, action in enumerate(decision.actions):
         if done and ports.clock() - began > ACT_BUDGET_S:
@@ -46,7 +46,7 @@ def act(ports: Ports, spec: Spec, decision: Decision) -> tuple[str, ...]:
         except PortError as error:
             failures.append(f"{action.kind}: {error}")
             if not isinstance(error, LaunchRefusedError):
-                with suppress(PortError):  # the caller still logs it
+                with suppress(PortError):  # the failure is still returned, and the caller logs it
                     ports.store.add_fact(
                         spec.fleet.name, ActionFailed(ports.clock(), action.kind, str(error))
                     )

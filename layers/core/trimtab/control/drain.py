@@ -1,4 +1,7 @@
-"""The steps of a drain. The state machine calls one at a time, and waits between them as it is told."""
+"""The steps of a drain: deregister a replica, poll until it is idle, stop it, and confirm the stop.
+
+The Step Functions state machine runs one step at a time. Each step returns the next one, and how long to wait first.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,11 +15,11 @@ from trimtab.model.replica import Drain, Replica
 from trimtab.model.spec import Spec
 from trimtab.ports import PortError, Ports, Verdict
 
-# An execution fails at 25,000 history events, and a poll takes about ten.
+# Step Functions fails an execution at 25,000 history events, and a poll takes about ten.
 MOST_POLLS = 1500
-# Each poll describes the machine, and a throttled listing would end every fleet's ticks.
+# Each poll makes a describe call to AWS. If those calls got listings throttled, every fleet's ticks would fail.
 MOST_POLLS_PER_S = 4
-# After this many tries at the stop, the execution ends and ticks go on trying.
+# After this many attempts to stop the replica, the execution ends, and later ticks keep trying.
 MOST_STOPS = 5
 
 
@@ -30,12 +33,15 @@ class Step(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """The execution's input and output at every step."""
+    """The input and output of every step of an execution.
+
+    Executions keep running across an upgrade, so the next release must be able to read these fields.
+    """
 
     order: DrainOrder
     step: Step = Step.DEREGISTER
-    wait_s: int = 0  # before `step`; whole seconds, as a Wait state needs
-    cut: int | None = 0  # in flight at the last poll
+    wait_s: int = 0  # the wait before `step`, in whole seconds as a Wait state requires
+    cut: int | None = 0  # requests in flight at the last poll, which a stop would cut off; None if unknown
     stops: int = 0
     outcome: str = ""
 
@@ -47,17 +53,18 @@ class Progress:
 
 
 def advance(ports: Ports, progress: Progress) -> Progress:
-    """Run the step that is due. Each is safe to repeat."""
+    """Run the step that is due, and return what comes next. Every step is safe to repeat."""
     order = progress.order
     snapshot = ports.store.load(order.fleet)
     replicas = snapshot.state.replicas if snapshot and snapshot.state else ()
     replica = next((each for each in replicas if each.id == order.replica), None)
-    # The state is the authority. If it was lost, the replica has been adopted and may be serving again.
+    # Continue only if the state still records this drain. If the state was lost, the replica may have been adopted
+    # again and be serving.
     if not (snapshot and replica and replica.drain and replica.drain.started_at == order.started_at):
         return progress.end("no longer draining")
     if replica.drain.recalled:
         return progress.end("called off")
-    if snapshot.spec.frozen_at(ports.clock()):  # a tick starts it again when we may act
+    if snapshot.spec.frozen_at(ports.clock()):  # a tick restarts the drain once changes are allowed
         return progress.end("paused")
     run = _Run(ports, snapshot.spec, replica, replica.drain, sum(each.drain is not None for each in replicas))
     steps = {
@@ -70,7 +77,7 @@ def advance(ports: Ports, progress: Progress) -> Progress:
 
 
 def finish(ports: Ports, spec: Spec, replica: Replica, order: DrainOrder) -> None:
-    """The stop step alone, for a tick that takes over from an execution."""
+    """Run only the stop step. A tick calls this when it takes over a drain from its execution."""
     if replica.drain:
         _Run(ports, spec, replica, replica.drain).stop(
             Progress(order, Step.STOP, cut=None if replica.served else 0)
@@ -83,7 +90,7 @@ class _Run:
     spec: Spec
     replica: Replica
     drain: Drain
-    drains: int = 1  # under way in this fleet
+    drains: int = 1  # how many drains are under way in this fleet
 
     def deregister(self, progress: Progress) -> Progress:
         fleet = self.spec.fleet
@@ -97,14 +104,16 @@ class _Run:
         if alive and left_s > 0 and in_flight != 0:
             wait_s = max(rules.poll, rules.timeout / MOST_POLLS, self.drains / MOST_POLLS_PER_S)
             return replace(progress, cut=in_flight).then(Step.POLL, min(wait_s, left_s))
-        # The balancer or AWS may have just closed what was open, so a late zero leaves the last count standing.
+        # If the deadline has passed or the machine is down, a zero may only mean that the load balancer or AWS has
+        # just closed the connections. Keep the previous poll's count in that case.
         cut = progress.cut if in_flight == 0 and (left_s <= 0 or not alive) else in_flight
         return replace(progress, cut=cut).then(Step.STOP, rules.grace_period if self.replica.served else 0)
 
     def stop(self, progress: Progress) -> Progress:
         store, order = self.ports.store, progress.order
         if self.drain.stopping_since is None and not progress.stops:
-            # Look again: a late tick may have registered it since, or a request arrived in the grace period.
+            # Check again before stopping: a late tick may have registered the replica again, or a request may have
+            # arrived during the grace period.
             was_routed, (in_flight, alive) = self._unroute(), self._in_flight()
             if alive and self._time_left() > 0 and (was_routed or in_flight != 0):
                 return progress.then(Step.DEREGISTER)
@@ -129,7 +138,10 @@ class _Run:
         return progress.then(Step.STOP) if progress.stops < MOST_STOPS else progress.end("left to the tick")
 
     def _service_is_deploying(self) -> bool:
-        """It cannot shrink until that is over, and meanwhile the replica can still be called back."""
+        """Whether the drain should wait for an ECS service's deployment to end.
+
+        A service cannot shrink while it deploys, and waiting means that the drain can still be called off.
+        """
         compute = self.spec.fleet.compute
         if not (compute and compute.ecs_service) or self._time_left() <= 0:
             return False
@@ -140,26 +152,29 @@ class _Run:
         return self.drain.deadline - self.ports.clock()
 
     def _unroute(self) -> bool:
-        """Take it out of routing, and say whether it was still in."""
+        """Take the replica out of routing, and return whether it was still routed, or may have been."""
         traffic = self.ports.traffic(self.spec.fleet)
         target = self.replica.target(self.spec.fleet)
         try:
             if traffic is None or traffic.routes([target]).get(target.id, Route.LEAVING) is Route.LEAVING:
                 return False
-            if not self.spec.fleet.traffic.group_routes:  # such a group does it as the member is withdrawn
+            # A group that registers its own replicas also deregisters them, when they are withdrawn.
+            if not self.spec.fleet.traffic.group_routes:
                 traffic.deregister([target])
         except PortError:
-            if (
-                self._time_left() > 0
-            ):  # after that, a router that was deleted must not keep the machine for ever
+            # Past the deadline, ignore the error, or a deleted router would keep the machine running for ever.
+            if self._time_left() > 0:
                 raise
         return True
 
     def _in_flight(self) -> tuple[int | None, bool]:
-        """Requests running or waiting, and whether it may be up. Unknown is idle only if it never served."""
+        """Return the number of running or waiting requests, and whether the machine may still be up.
+
+        If the number cannot be read it is None, or 0 for a replica that has never served.
+        """
         fleet, unknown = self.spec.fleet, None if self.replica.served else 0
         try:
-            # Addresses get reused, so ask only one that AWS still reports for this machine.
+            # Addresses get reused, so scrape only the address that AWS reports for this machine now.
             machine = self.ports.compute(self.spec).find(self.replica.id)
             if machine is None or machine.power is not Power.RUNNING:
                 return (unknown, True) if machine is None else (0, False)

@@ -1,4 +1,4 @@
-"""A fleet whose ticks keep failing says so, and backs off."""
+"""Detect that a fleet's ticks keep failing, and work out how long to back off."""
 
 from typing import NamedTuple
 
@@ -16,12 +16,13 @@ class Failing(NamedTuple):
 
 
 def failing(snapshot: Snapshot) -> Failing | None:
+    """Describe the fleet's consecutive failed ticks, or return None if they are fewer than `max_tick_failures`."""
     fleet = snapshot.spec.fleet
     failures = [fact for fact in snapshot.unread_facts() if isinstance(fact, TickFailed)]
     if (beyond := len(failures) - fleet.health.max_tick_failures) < 0:
         return None
     first, last = min(failures, key=lambda fact: fact.at), max(failures, key=lambda fact: fact.at)
-    # An edit may be the fix, so it gets a try at once.
+    # A spec that was edited after the last failure may contain the fix, so retry at once.
     pause_s = (
         0
         if snapshot.spec.applied_at > last.at

@@ -9,15 +9,18 @@ from trimtab.model.observation import Observation, Reading, Route, Survey
 from trimtab.model.state import State
 from trimtab.ports import PortError, Ports, Snapshot, WeightedTraffic
 
-# Slow sources must leave the tick time to commit and act.
+# No further PromQL or CloudWatch query starts after this long, so that the tick has time to commit and act.
 TOTALS_BUDGET_S = 20
 
 
 def observe(ports: Ports, snapshot: Snapshot) -> Observation:
-    """A failed listing ends the tick. Anything else that fails is recorded as unknown."""
+    """Read the fleet's machines, routes, metrics and demand.
+
+    If the machines cannot be listed, this raises and the tick ends. Anything else that fails is recorded as unknown.
+    """
     fleet, now = snapshot.spec.fleet, ports.clock()
     listing = ports.compute(snapshot.spec).listing()
-    # Only addresses that AWS reports now: a remembered one may have passed to someone else's machine.
+    # Use only the addresses that AWS reports now. A stored address may have passed to someone else's machine.
     running = [m.target(fleet.endpoint) for m in listing.machines if m.power is Power.RUNNING and m.address]
     routes, routing_problem = _routes(ports, fleet, running, snapshot.state or State())
     survey, totals = _survey(ports, fleet, running), _totals(ports, fleet, snapshot.state or State())
@@ -66,7 +69,7 @@ def _weights(ports: Ports, fleet: Fleet) -> Mapping[str, int] | None:
     try:
         return traffic.weights() if traffic and isinstance(traffic, WeightedTraffic) else None
     except PortError:
-        return None  # they are then set again, and that failure is reported
+        return None  # the tick then sets the weights again, and reports it if that fails
 
 
 def _survey(ports: Ports, fleet: Fleet, targets: list[Target]) -> Survey:
@@ -82,7 +85,7 @@ def _routes(
     traffic = ports.traffic(fleet)
     if traffic is None:
         return None, ""
-    # Departed replicas are asked after too, since a router keeps a dead address until it is told.
+    # Also ask about replicas that are no longer running, since a router keeps an address until it is deregistered.
     targets = {(target.address, target.port): target for target in running}
     asked = {target.id for target in running}
     for replica in (*state.replicas, *state.gone):

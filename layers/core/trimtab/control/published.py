@@ -11,7 +11,8 @@ from trimtab.model.state import State
 from trimtab.ports import Snapshot, Store
 
 PER_FLEET = frozenset({"target", "serving"})
-# Sent for the stack, so that one alarm covers every fleet, and only while above zero, so that health is free.
+# These are sent for the whole stack, so that one alarm covers every fleet. They are sent only while above zero, so
+# that the ones that report trouble cost nothing while all is well.
 PER_STACK = frozenset(
     {
         "ticks",
@@ -29,7 +30,7 @@ BACKING_OFF = (Sample("failing", 1), Sample("blind", 1))
 
 
 def of_completed(before: Snapshot, state: State, record: Record) -> Iterator[Sample]:
-    """Counters become this tick's increase."""
+    """Yield the samples for a completed tick. Each counter is given as its increase during that tick."""
     yield Sample("ticks", 1)
     earlier = totals(before)
     for sample in vitals(replace(before, state=state), record):
@@ -40,6 +41,7 @@ def of_completed(before: Snapshot, state: State, record: Record) -> Iterator[Sam
 
 
 def of_failed(store: Store, fleet: str) -> Sequence[Sample]:
+    """Return the samples for a tick that failed."""
     with suppress(Exception):  # the store may be what failed
         if (snapshot := store.load(fleet)) and failing(snapshot):
             return (*FAILED, Sample("failing", 1))
@@ -47,7 +49,7 @@ def of_failed(store: Store, fleet: str) -> Sequence[Sample]:
 
 
 def series(samples: Sequence[Sample], fleet: str, *, full: bool) -> Iterator[Sample]:
-    """Those to send, each labelled with its dimensions other than the stack."""
+    """Yield the samples to send, each labelled with its CloudWatch dimensions other than the stack."""
     for sample in samples:
         if sample.name in PER_STACK and sample.value:
             yield sample

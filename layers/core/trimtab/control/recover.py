@@ -1,4 +1,4 @@
-"""Rebuild a lost state from the decision log, which was written with it."""
+"""Rebuild a lost state from the decision log, whose last record was written together with that state."""
 
 from dataclasses import replace
 
@@ -13,9 +13,12 @@ LOOK_BACK_S = 86400
 
 
 def recovered(store: Store, spec: Spec, now: float) -> State | None:
-    """Only what tags cannot tell: drains under way, protection that we set, and addresses to take out of routing.
+    """Return a partial state built from the last record, or None if there is no recent record.
 
-    History and open launches are left out, so the rules for a lost state still hold.
+    It restores what the machines' tags cannot show: drains under way, scale-in protection that trimtab set, and
+    addresses that must be taken out of routing. The sizing history and unfinished launches are left out, so the
+    precautions for a lost state still apply: launches wait for listings to settle, and nothing shrinks for one
+    scale-down window.
     """
     record = next(iter(store.records(spec.fleet.name, now - LOOK_BACK_S, now + LOOK_BACK_S, 1)), None)
     if record is None:

@@ -14,14 +14,14 @@ from trimtab.policy.decide import decide
 from trimtab.ports import PortError, Ports, Snapshot
 
 LONGEST_MESSAGE = 500
-MOST_TRIES = 3  # for a tick with news
+MOST_TRIES = 3  # for a tick that a fact triggered, and that keeps losing the race to commit
 
 
 class Outcome(StrEnum):
     DECIDED = "decided"
     UNKNOWN_FLEET = "unknown_fleet"
     SUPERSEDED = "superseded"  # another tick got there first
-    BACKING_OFF = "backing_off"  # its ticks keep failing
+    BACKING_OFF = "backing_off"  # skipped, because the fleet's ticks keep failing
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,18 +29,23 @@ class TickResult:
     outcome: Outcome
     decision: Decision | None = None
     failures: tuple[str, ...] = ()  # actions that failed; the next tick repeats them
-    before: Snapshot | None = None  # what it read and what it logged, if it decided
+    # `before` is what the tick read, and `record` is what it logged. Both are set only if the outcome is DECIDED.
+    before: Snapshot | None = None
     record: Record | None = None
 
 
 def tick(
     ports: Ports, fleet: str, trigger: str = "direct", due: float | None = None, news: Fact | None = None
 ) -> TickResult:
-    """Run one tick. `due` is a scheduled tick's slot: once a tick has run at or after it, it has no use.
+    """Run one tick.
 
-    `news` is what set it off, such as a Spot notice. It is stored first, so that it outlives a lost race,
-    and the tick starts again if the winner had not read it.
-    Raises PortError, with nothing else changed, if the store or the listing fails.
+    `due` is the time for which the tick was scheduled. The tick is skipped if another has run at or after that time.
+
+    `news` is the fact that triggered the tick, such as a Spot notice. It is stored first, so that it is not lost if
+    another tick commits before this one. If that other tick had not read the fact, this one starts again.
+
+    Raises PortError if the store or the listing fails. Nothing has then changed, except that `news` and the failure
+    itself may have been stored as facts.
     """
     if news:
         ports.store.add_fact(fleet, news)
@@ -95,6 +100,7 @@ def _run(ports: Ports, fleet: str, trigger: str, snapshot: Snapshot) -> TickResu
         return TickResult(Outcome.SUPERSEDED)
     failures = act(ports, spec, decision)
     if snapshot.facts:
-        with suppress(PortError):  # the state names them as folded, so they do no harm if they stay
+        # The state lists these facts as applied, so no harm is done if they cannot be deleted.
+        with suppress(PortError):
             ports.store.drop_facts(fleet, snapshot.facts.keys())
     return TickResult(Outcome.DECIDED, decision, failures, snapshot, record)

@@ -1,4 +1,4 @@
-"""A fleet's own metrics. CloudWatch, Prometheus and `status` all read them from here."""
+"""The metrics that trimtab reports about a fleet. CloudWatch, Prometheus and `status` all get them from here."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -34,7 +34,7 @@ GAUGES = {
     "failing": "1 while ticks keep failing, and back off.",
     "second_writer": "1 while something else keeps setting the group's count.",
 }
-# By their names in State.tally.
+# These names are also the keys of State.tally, which stores the running totals.
 COUNTERS = {
     "launches": "Replicas requested.",
     "launch_failures": "Replicas whose launch was refused or never answered.",
@@ -49,6 +49,7 @@ COUNTERS = {
     "action_errors": "Actions that failed.",
     "tick_errors": "Ticks that failed.",
 }
+# The reason codes that set `held_at_max`.
 HELD = frozenset({Code.MAX, Code.COST_CAP, Code.NO_ROOM})
 is_overdue = Replica.drain_overdue  # the name in the first release
 
@@ -60,15 +61,16 @@ class Sample(NamedTuple):
 
 
 def last_record(store: Store, snapshot: Snapshot) -> Record | None:
+    """Return the decision log's record of the tick that wrote the current state, if there is one."""
     if snapshot.state is None or (at := snapshot.state.ticked_at) is None:
         return None
-    # Asked for by the state's own time: this machine's clock may differ from Lambda's.
+    # Search around the time in the state, because this computer's clock may differ from Lambda's.
     near = store.records(snapshot.spec.fleet.name, at - 1, at + 1)
     return min(near, key=lambda record: abs(record.observation.now - at), default=None)
 
 
 def vitals(snapshot: Snapshot, record: Record | None) -> list[Sample]:
-    """As of the last completed tick. What is unknown is left out, never given as zero."""
+    """Return the fleet's metrics as of its last completed tick. An unknown value is left out, never given as zero."""
     samples = list(_troubles(snapshot, record))
     if state := snapshot.state:
         samples += [*_sizes(snapshot.spec.fleet, state), *_cluster(state)]
@@ -83,7 +85,8 @@ def vitals(snapshot: Snapshot, record: Record | None) -> list[Sample]:
 def totals(snapshot: Snapshot) -> Mapping[str, float]:
     state = snapshot.state or State()
     counts = {name: state.tally.get(name, 0) for name in COUNTERS}
-    # Only a good tick adds failed ones to the tally, and they must show before then.
+    # Failed ticks are added to State.tally only by the next successful tick. Count them here so that they show
+    # sooner.
     counts["tick_errors"] += sum(isinstance(fact, TickFailed) for fact in snapshot.unread_facts())
     return counts
 
@@ -121,7 +124,8 @@ def _troubles(snapshot: Snapshot, record: Record | None) -> Iterator[Sample]:
         yield Sample("held_at_max", int(bool(codes & HELD)))
         yield Sample("second_writer", int(Code.SECOND_WRITER in codes))
     if (now := state.ticked_at) is not None:
-        # A setback is remembered long after it matters. A retry in flight bridges the gap between two pauses.
+        # A setback (a run of failed launches) stays in the state long after its pause ends, so count it only while it
+        # is paused or being retried. Counting the retry keeps the gauge from dropping between two pauses.
         trying = {each.offer for each in state.replicas if each.phase is Phase.REQUESTED}
         paused = (s.until > now or s.offer in trying for s in state.setbacks if s.kind != "interrupted")
         yield Sample("launches_failing", int(any(paused)))
