@@ -1,4 +1,4 @@
-"""A fleet as a person would write it."""
+"""Turn a parsed fleet back into the data that a person would write in its file."""
 
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -10,7 +10,7 @@ from trimtab.model.config.units import format_duration, parse_duration
 
 
 def as_written(section: BaseModel) -> dict[str, Any]:
-    """Plain data that parses back to `section`, with durations such as 5m and no unset keys."""
+    """Return plain data that parses back to `section`, with durations written like 5m and unset keys left out."""
     dumped = section.model_dump(mode="json", by_alias=True)
     written = {}
     for name, field in type(section).model_fields.items():

@@ -1,4 +1,4 @@
-"""Reading demand as JSON or YAML. Problems are raised as a FleetFileError, in that file's style."""
+"""Reading a demand file, in JSON or YAML. Problems are raised as a FleetFileError, just as for a fleet file."""
 
 from os import PathLike
 
@@ -6,7 +6,7 @@ from trimtab.files.document import Bounds
 from trimtab.files.fleet_file import Form
 from trimtab.model.config.demand import Demand
 
-# Room for 10,000 shapes with labels, as indented JSON.
+# These bounds leave room for 10,000 bundles with labels, written as indented JSON.
 DEMAND_BOUNDS = Bounds(most_bytes=8 * 1024 * 1024, most_values=300_000)
 
 _DEMAND = Form(Demand, "demand", "the keys bundles, groups or floor, or {} for no demand", DEMAND_BOUNDS)

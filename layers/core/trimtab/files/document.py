@@ -1,7 +1,7 @@
-"""YAML or JSON as plain data that remembers its lines.
+"""Parse YAML or JSON into plain data, keeping the line number of each value.
 
-A library's loader would read `08:00` as 480, `no` as false and `010` as 8, and keep the last of two
-equal keys. So the values are built here, from the parser's events.
+A library's loader would read `08:00` as 480, `no` as false and `010` as 8, and would silently keep the last of two
+duplicate keys. So this module builds the values itself, from the parser's events.
 """
 
 import json
@@ -22,7 +22,8 @@ MOST_VALUES = 20_000
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _PASTED_SPACE = re.compile("[\u00a0\u2007\u202f\u3000]")
-# JSON escapes an emoji as two halves, which YAML refuses. An escaped backslash is matched so as to skip it.
+# JSON escapes an emoji as a surrogate pair, which YAML rejects. The pattern also matches an escaped backslash, so
+# that the text after one is not mistaken for an escape.
 _HALVES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
 
@@ -41,7 +42,7 @@ class Problem(NamedTuple):
 
 
 class UnreadableError(Exception):
-    """A problem that hides whatever follows it."""
+    """A problem that stops parsing, so that any later problems in the file go unreported."""
 
     def __init__(self, line: int | None, text: str) -> None:
         super().__init__(text)
@@ -53,11 +54,11 @@ class Node:
     value: Any
     line: int
     children: dict[str | int, "Node"] = field(default_factory=dict)
-    size: int = 1  # values within, with aliases expanded
-    depth: int = 0  # levels within, likewise
+    size: int = 1  # the number of values in this subtree, with aliases expanded
+    depth: int = 0  # the levels of nesting below this node, with aliases expanded
 
     def line_of(self, place: Sequence[str | int]) -> int:
-        """The line of `place`, or of the nearest thing around it that was written."""
+        """Return the line of `place` or, if it is not in the file, of the nearest enclosing value that is."""
         node = self
         for part in place:
             node = node.children.get(part, node)
@@ -75,11 +76,14 @@ def decode(data: bytes, bounds: Bounds = HANDWRITTEN) -> str:
 
 
 def read_document(text: str, bounds: Bounds = HANDWRITTEN) -> tuple[Node, list[Problem]]:
-    """The one document in `text`, and its repeated keys. Raises UnreadableError."""
+    """Parse the single document in `text`. Return its root, and a problem for each duplicate key.
+
+    Raises UnreadableError if it cannot be parsed.
+    """
     if len(text) > bounds.most_bytes:
         raise _too_large(bounds)
     text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
-    text = _PASTED_SPACE.sub(" ", text)  # web pages indent their examples with these
+    text = _PASTED_SPACE.sub(" ", text)  # examples pasted from web pages may be indented with these
     text = re.sub(r"(?m)^[ \t]+(?=#|$)", "", text) if "\t" in text else text
     if text.lstrip().startswith("{"):
         text = text.replace("\t", " ")  # JSON may be indented with tabs
@@ -110,7 +114,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> UnreadableEr
         return UnreadableError(line, "is indented with a tab; indent with spaces")
     if lines[line - 1].startswith("```"):
         return UnreadableError(line, "is a Markdown fence; remove the ``` lines")
-    for number in range(max(1, line - 3), line + 1):  # the parser may stumble only some lines later
+    for number in range(max(1, line - 3), line + 1):  # the parser may fail a few lines after the comment
         if lines[number - 1].lstrip().startswith(("//", "/*")):
             return UnreadableError(number, "is a comment that JSON and YAML do not allow; start it with #")
     if "nesting depth" in (error.problem or ""):  # newer parsers have a limit of their own
@@ -128,7 +132,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, lines: list[str]) -> UnreadableEr
 
 
 def _scalar(event: yaml.ScalarEvent) -> object:
-    """A number only if nothing is lost by it. `010` and `1.10` stay text, which numeric keys read."""
+    """Convert a scalar to its value. Text becomes a number only if the number prints as the same text.
+
+    So `010` and `1.10` stay text. A field that expects a number converts them during validation.
+    """
     text = event.value
     if event.style or event.tag == "tag:yaml.org,2002:str":
         return text

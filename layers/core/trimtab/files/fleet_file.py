@@ -19,7 +19,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class FleetFileError(ValueError):
-    """Its text has a line per problem: `file:line: field: what is wrong; the fix`."""
+    """A file is not valid. The message has one line per problem: `file:line: field: what is wrong; the fix`."""
 
     def __init__(self, source: str, problems: Iterable[Problem]) -> None:
         self.source = source
@@ -32,11 +32,11 @@ class FleetFileError(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class Form(Generic[Model]):
-    """A kind of file that is read as a fleet file is."""
+    """A kind of user file, such as a fleet or demand file, with what is needed to read it and report its problems."""
 
     model: type[Model]
     noun: str
-    keys: str  # what to write in an empty one
+    keys: str  # what to tell the user to write, if the file is empty or is not a mapping
     bounds: Bounds = HANDWRITTEN
 
     def read_text(self, path: str | PathLike[str]) -> str:
@@ -84,7 +84,7 @@ def parse_fleet(text: str, source: str = "<text>") -> Fleet:
 
 
 def locate(text: str, source: str, problems: Iterable[tuple[Place, str]]) -> FleetFileError:
-    """Give lines to problems that were found later, in a file that parsed."""
+    """Build a FleetFileError, with line numbers, from problems that were found after the file had parsed."""
     root, _ = read_document(text)
     return FleetFileError(source, [Problem(root.line_of(place), place, what) for place, what in problems])
 

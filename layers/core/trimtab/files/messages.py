@@ -1,4 +1,4 @@
-"""Validation errors, in the words of someone who edits a file."""
+"""Reword pydantic's validation errors for the person who is editing the file."""
 
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
@@ -13,7 +13,7 @@ from trimtab.files.document import Node, Problem
 from trimtab.model.config.rejection import Place
 from trimtab.model.config.units import format_duration, parse_share
 
-# What a key with a pattern looks like. A field may say so itself, with `Field(examples=[...])`.
+# How to describe the valid values of each key that has a pattern. A field's `Field(examples=[...])` takes precedence.
 _SHAPES = {
     "name": "1 to 40 letters, digits, - or _, starting with a letter or digit",
     "subnets": "a subnet ID, such as subnet-0a1b2c3d",
@@ -43,7 +43,7 @@ _KINDS = {
 
 def explain(model: type[BaseModel], root: Node, failure: ValidationError) -> list[Problem]:
     errors = failure.errors(include_url=False)
-    # A misspelt key is one mistake, although it also leaves the right key missing.
+    # A misspelt key gives two errors, one for the unknown key and one for the missing key. Report only the first.
     meant = {
         (*error["loc"][:-1], _near_key(model, error["loc"]))
         for error in errors
@@ -59,12 +59,12 @@ def explain(model: type[BaseModel], root: Node, failure: ValidationError) -> lis
 
 
 def _follows_from_entries(error: ErrorDetails) -> bool:
-    """A list whose entries are all wrong is also reported as too short."""
+    """Whether this is a "too short" error that pydantic raised only because the list's entries are invalid."""
     return error["type"] == "too_short" and len(error["input"]) >= error["ctx"]["min_length"]
 
 
 def _written_place(root: Node, error: ErrorDetails) -> Place:
-    """The location without the names of union members, which are not in the file."""
+    """Return the error's location without the union member names that pydantic adds, which are not in the file."""
     node, place = root, []
     for part in error["loc"]:
         if part in node.children:
@@ -145,11 +145,11 @@ def _unknown_key(model: type[BaseModel], place: Place) -> str:
     key = str(place[-1])
     if ":" in key:
         return "is not a known key; put a space after the colon"
-    homes = [".".join(home) or "the top level" for home in _homes(model, key)]
+    sections = [".".join(path) or "the top level" for path in _sections_with(model, key)]
     near = _near_key(model, place)
     fixes = [f"did you mean `{near}`?"] if near else []
-    if homes:
-        fixes.append(f"`{key}` belongs in {' or '.join(homes)}")
+    if sections:
+        fixes.append(f"`{key}` belongs in {' or '.join(sections)}")
     return "is not a known key; " + (
         " ".join(fixes) or f"use one of: {', '.join(_fields(model, place[:-1]))}"
     )
@@ -161,17 +161,18 @@ def _near_key(model: type[BaseModel], place: Place) -> str | None:
     return near[0] if near else None
 
 
-def _homes(model: type[BaseModel], key: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+def _sections_with(model: type[BaseModel], key: str, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """Yield the path of each section in which `key` would be valid."""
     fields = _fields(model, path)
     if key in fields:
         yield path
     for name, field in fields.items():
         if name not in path and any(_sections(field.annotation)):
-            yield from _homes(model, key, (*path, name))
+            yield from _sections_with(model, key, (*path, name))
 
 
 def _fields(model: type[BaseModel], place: Sequence[str | int]) -> dict[str, FieldInfo]:
-    """The keys allowed at `place`. List indexes and the names in a mapping lead to the same section."""
+    """Return the keys allowed at `place`. All entries of a list or a mapping allow the same keys."""
     fields, named = _fields_of(model), False
     for part in place:
         if not named and part in fields:

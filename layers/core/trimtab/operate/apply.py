@@ -1,4 +1,4 @@
-"""Storing a new revision of a fleet, going back on a rollout, and retiring a fleet."""
+"""Storing a new revision of a fleet, undoing a rollout, overriding a fleet, and retiring it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -31,7 +31,7 @@ class Applied:
     spec: Spec
     created: bool = False
     changes: tuple[Change, ...] = ()
-    rolls_out: bool = False  # it launches something else than the last revision did
+    rolls_out: bool = False  # the launch settings differ from those of the previous revision
 
     @property
     def outcome(self) -> str:
@@ -39,7 +39,10 @@ class Applied:
 
 
 def apply(store: Store, fleet: Fleet, zones: Mapping[str, str], now: float) -> Applied:
-    """Store `fleet` as the next revision, unless it is the current one. RejectedError changes nothing."""
+    """Store `fleet` as the next revision, unless it equals the current one.
+
+    Raises RejectedError, and stores nothing, if the change is not allowed.
+    """
     for _ in range(MOST_TRIES):
         snapshot = store.load(fleet.name)
         spec = Spec(fleet, snapshot.spec.revision + 1 if snapshot else 1, now, dict(zones))
@@ -49,7 +52,7 @@ def apply(store: Store, fleet: Fleet, zones: Mapping[str, str], now: float) -> A
             changes = tuple(_differences(_comparable(snapshot.spec), _comparable(spec)))
             if not changes:
                 return Applied(snapshot.spec)
-            if problems := [*_stranding(snapshot, fleet), *_cutting_pin(snapshot.spec, fleet, now)]:
+            if problems := [*_stranding(snapshot, fleet), *_pin_problems(snapshot.spec, fleet, now)]:
                 raise RejectedError(problems)
             rolls_out = versions(snapshot.spec.fleet) != versions(fleet)
             before = snapshot.spec.fleet if rolls_out and _has_worked(snapshot) else None
@@ -69,7 +72,7 @@ def can_undo(spec: Spec) -> bool:
 
 
 def undone(spec: Spec) -> Fleet:
-    """Today's fleet, launching what it launched before its last rollout. Raises RejectedError."""
+    """Return the current fleet with the launch settings that it had before its last rollout. Raises RejectedError."""
     today, before = spec.fleet, spec.before_rollout
     if spec.retiring:
         raise RejectedError([(("rollout",), "the fleet is being deleted; apply its file to keep it")])
@@ -89,7 +92,10 @@ def undone(spec: Spec) -> Fleet:
 
 
 def _pool_undone(offer: Offer, before: Fleet, today: Fleet) -> Pool:
-    """Capacity and price describe the hardware, so they go back only if it does."""
+    """Return the pool as it was before the rollout, but with its current bounds, subnets and target group.
+
+    Capacity and price describe the hardware, so they are reverted only if the hardware is.
+    """
     old, now = before.pools[offer.pool], next((o for o in today.offers if o.pool == offer.pool), None)
     if now is None or not today.pools:
         return old
@@ -104,7 +110,7 @@ def _hardware(offer: Offer) -> tuple[object, ...]:
 
 
 def retire(store: Store, name: str, now: float) -> Spec | None:
-    """Have ticks drain every replica and then forget the fleet. None if there is no such fleet."""
+    """Mark the fleet so that ticks drain every replica and then remove it. Returns None if there is no such fleet."""
     edit = edit_spec(store, name, now, lambda spec: replace(spec, retiring=True))
     return edit[1] if edit else None
 
@@ -112,7 +118,10 @@ def retire(store: Store, name: str, now: float) -> Spec | None:
 def override(
     store: Store, name: str, now: float, change: Callable[[Spec, Overrides], Overrides]
 ) -> Overrides | None:
-    """Store what `change` makes of the overrides in force, and return those. None if there is no such fleet."""
+    """Call `change` on the overrides in force, and store its result.
+
+    Returns the overrides that were in force before the change, or None if there is no such fleet.
+    """
 
     def changed(spec: Spec) -> Spec:
         old = spec.overrides.at(now)
@@ -123,7 +132,8 @@ def override(
     return edit[0].overrides.at(now) if edit else None
 
 
-def _cutting_pin(spec: Spec, fleet: Fleet, now: float) -> Iterator[tuple[Place, str]]:
+def _pin_problems(spec: Spec, fleet: Fleet, now: float) -> Iterator[tuple[Place, str]]:
+    """Yield a problem if the new fleet's limits would not allow the pin that is in force."""
     if (pin := spec.overrides.at(now).pin) and (conflict := pin_conflict(fleet, pin.count)):
         place, text = conflict
         yield (
@@ -137,7 +147,10 @@ def versions(fleet: Fleet) -> set[str]:
 
 
 def _has_worked(snapshot: Snapshot) -> bool:
-    """Whether the stored version is one to come back to. One that no tick has taken up is not."""
+    """Whether the stored version has worked, and so is one that a later undo may return to.
+
+    A version that no tick has yet started to roll out does not count.
+    """
     if snapshot.state is None:
         return True
     rollout = snapshot.state.rollout
@@ -146,7 +159,10 @@ def _has_worked(snapshot: Snapshot) -> bool:
 
 
 def _stranding(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, str]]:
-    """Ticks and drains go by the current settings, so they would miss a replica made under others."""
+    """Yield a problem for each changed setting that would strand existing replicas.
+
+    Ticks and drains use the current settings, so they would lose track of replicas created under the old ones.
+    """
     if snapshot.state is not None and not snapshot.state.replicas:  # a lost state may hide replicas
         return
     old = snapshot.spec.fleet

@@ -1,11 +1,11 @@
-"""What we would have run against what ran, added up one tick at a time."""
+"""Compare the replicas that trimtab would have run with those that did run, adding up one tick at a time."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from trimtab.model.digest import Digest
 
-# Three of the longest interval. A tick says nothing about a silence longer than this.
+# This is three times the longest tick interval. A longer time between ticks is reported as a gap, and not counted.
 LONGEST_STEP_S = 180
 MOST_GAPS_KEPT = 20
 
@@ -15,7 +15,7 @@ class Usage:
     replica_hours: float = 0.0
     peak: int = 0
     dollars: float | None = None
-    priced_s: float = 0.0  # the time that the dollars cover
+    priced_s: float = 0.0  # the time for which a price was known, and which `dollars` covers
 
     def add(self, count: int, hourly_cost: float | None, seconds: float) -> None:
         self.replica_hours += count * seconds / 3600
@@ -33,11 +33,11 @@ class Comparison:
     counted_s: float = 0.0
     target: Usage = field(default_factory=Usage)
     ran: Usage = field(default_factory=Usage)
-    over_s: float = 0.0  # more ran than the target
+    over_s: float = 0.0  # the time for which more replicas ran than the target
     under_s: float = 0.0
     gap_count: int = 0
     gap_s: float = 0.0
-    gaps: list[tuple[float, float]] = field(default_factory=list)  # the longest
+    gaps: list[tuple[float, float]] = field(default_factory=list)  # (start, end) of the longest gaps
 
     def add(self, tick: Digest, end: float) -> None:
         """Count the time from `tick` to `end`."""
@@ -55,7 +55,7 @@ class Comparison:
 
 
 def compare(digests: Iterable[Digest], since: float, until: float) -> Comparison:
-    """It begins at the first tick, since the fleet may be younger than the period."""
+    """Add up the ticks of a period. The result starts at the first tick, since the fleet may be newer than `since`."""
     comparison, last = Comparison(since, until), None
     for digest in digests:
         if last:

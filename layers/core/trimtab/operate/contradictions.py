@@ -16,7 +16,7 @@ class Contradiction(NamedTuple):
 
 
 def compare(ports: Ports, snapshot: Snapshot) -> tuple[list[Contradiction], str]:
-    """What disagrees now, and a note of whatever could not be asked."""
+    """Return where the state and AWS disagree now, and a note of anything that could not be checked."""
     fleet, state, now = snapshot.spec.fleet, snapshot.state or State(), ports.clock()
     try:
         listing = ports.compute(snapshot.spec).listing()
@@ -37,7 +37,7 @@ def _of_machines(state: State, listing: Listing, now: float) -> Iterator[Contrad
     for replica in state.replicas:
         machine, recorded = unmatched.pop(replica.id, None), f"recorded as {replica.phase}"
         if not replica.phase.is_checked:
-            continue  # either may be there or not
+            continue  # a requested or draining replica may or may not have a live machine
         if machine is None and (replica.phase is not Phase.STARTING or now - replica.since > LISTING_LAG_S):
             yield Contradiction(replica.id, f"{recorded}, but not listed by AWS")
         elif machine and machine.power in (Power.STOPPED, Power.TERMINATED):

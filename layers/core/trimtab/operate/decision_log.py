@@ -12,7 +12,7 @@ from trimtab.ports import Store
 
 
 def record_at(store: Store, fleet: str, at: float) -> Record | None:
-    """The last at or before `at`."""
+    """Return the last record at or before `at`."""
     return next(iter(store.records(fleet, 0, at, limit=1)), None)
 
 
@@ -24,13 +24,20 @@ def nearest(store: Store, fleet: str, at: float) -> Record | None:
 
 
 def spec_of(store: Store, fleet: str, record: Record) -> Spec | None:
-    """Of those with its number, the nearest in time: the clock of whoever applied it was not the tick's."""
+    """Return the spec that the record's tick used, or None if it is no longer stored.
+
+    A fleet that was created again reuses revision numbers. The spec nearest in time is chosen, rather than an exact
+    match, because `applied_at` comes from the operator's clock and not from the tick's.
+    """
     at, kept = record.observation.now, store.revisions(fleet, record.revision)
     return min(kept, key=lambda each: max(each.spec.applied_at - at, at - each.until)).spec if kept else None
 
 
 def states_from(store: Store, fleet: str, record: Record) -> Iterator[State]:
-    """What this tick left, and then what each later one that changed anything left."""
+    """Yield the state that this record's tick left, then the state after each later tick that was `eventful`.
+
+    The last is the current state, unless the log shows that the state was lost or the fleet was created again.
+    """
     at, wanted = record.observation.now, True
     for digest in store.digests(fleet, at, math.inf):
         if digest.at <= at:
@@ -45,7 +52,10 @@ def states_from(store: Store, fleet: str, record: Record) -> Iterator[State]:
 
 
 def fates(leaving: Iterable[Replica], later: Iterator[State]) -> list[Replica]:
-    """Each as it was when its drain ended or was called off, or else as it was last seen."""
+    """Follow each leaving replica through the `later` states, and return what became of it.
+
+    Each replica is returned as it was when its drain ended or was called off, or else as it was last seen.
+    """
     seen = {replica.id: replica for replica in leaving}
     waiting = {name for name, replica in seen.items() if replica.phase is Phase.DRAINING}
     while waiting and (state := next(later, None)):

@@ -1,4 +1,4 @@
-"""One tick with all that it was decided from, and deciding it again."""
+"""Incident files, which hold one tick's record and spec, so that its decision can be replayed."""
 
 import json
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ def dump(incident: Incident) -> bytes:
 
 
 def parse(data: bytes) -> Incident:
-    """Raises pydantic's ValidationError."""
+    """Read an incident file. Raises pydantic's ValidationError if it is not valid."""
     return _INCIDENT.validate_json(data)
 
 
@@ -41,6 +41,6 @@ def decide_again(incident: Incident, fleet: Fleet | None = None) -> Record:
 
 
 def conclusions(record: Record) -> dict[str, Any]:
-    """As they would be stored, which is the form in which two decisions can be compared."""
+    """Return what the tick decided, in its stored JSON form, so that two decisions can be compared."""
     stored: dict[str, Any] = json.loads(_RECORD.dump_json(record, include=set(CONCLUSIONS)))
     return stored

@@ -9,7 +9,7 @@ from trimtab.ports import Store
 
 
 def set_mode(store: Store, name: str, mode: Literal["active", "shadow"], now: float) -> None:
-    """Everything else in the spec stays as it is."""
+    """Store a new revision of the spec in which only the mode differs, unless the fleet is already in that mode."""
 
     def changed(spec: Spec) -> Spec:
         fleet = spec.fleet

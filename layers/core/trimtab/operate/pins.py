@@ -7,7 +7,7 @@ from trimtab.policy.capacity.catalog import MICRO, micros
 
 
 def pin_conflict(fleet: Fleet, count: int, group: Group | None = None) -> tuple[Place, str] | None:
-    """The setting that would keep the fleet from exactly `count` replicas, and how."""
+    """Return the setting that prevents running exactly `count` replicas, and an explanation. None if nothing does."""
     most = fleet.replicas.max
     if count > most:
         return ("replicas", "max"), f"replicas.max is {most}"
@@ -27,6 +27,7 @@ def pin_conflict(fleet: Fleet, count: int, group: Group | None = None) -> tuple[
 
 
 def _least_cost(fleet: Fleet, count: int) -> int:
+    """Return the lowest hourly cost of `count` replicas within the pools' bounds, in millionths of a dollar."""
     left, cost = count - sum(offer.min for offer in fleet.offers), 0
     for offer in sorted(fleet.offers, key=lambda offer: offer.price):
         extra = left if offer.max is None else min(left, offer.max - offer.min)
