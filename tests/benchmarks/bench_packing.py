@@ -4,7 +4,7 @@ import random
 import time
 from statistics import mean, median
 
-from tests.policy.test_packing_cost import draw_kinds, draw_shape, holds, optimum, packed_cost, small_case
+from tests.policy.packing_cases import draw_kinds, draw_shape, holds, optimum, packed_cost, small_case
 from trimtab.model.config.demand import Bundle, Demand
 
 LARGE_CASES, SMALL_CASES = 10, 300

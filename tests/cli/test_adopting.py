@@ -10,12 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 from botocore.client import BaseClient
-from click.testing import CliRunner
 from moto.applicationautoscaling.models import ApplicationAutoscalingBackend
 
+from tests.cli.driving import run
 from trimtab.aws.admin.takeover import SUSPENDED_TAG, hand_back
 from trimtab.aws.clients import Clients
-from trimtab.cli.main import main
 from trimtab.control.tick import tick
 from trimtab.files.fleet_file import load_fleet
 from trimtab.local import workloads
@@ -43,12 +42,6 @@ def cloud():
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def run(*arguments, exits=0):
-    result = CliRunner().invoke(main, arguments)
-    assert result.exit_code == exits, result.output
-    return result
 
 
 def data(*arguments, exits=0):

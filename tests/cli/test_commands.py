@@ -1,88 +1,18 @@
 """The commands that talk to a stack, against moto and the real tick handler."""
 
-import io
 import json
-import runpy
-from contextlib import redirect_stdout
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
+from tests.cli.driving import break_the_tick, rewrite_state, run
 from tests.contract.backends import record, spec
 from trimtab import wiring
-from trimtab.cli.main import main
-from trimtab.local.aws import LocalAws
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Refusal
 from trimtab.model.observation import Group, Listing, Observation
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.state import Helm, Setback, State
-
-TICK = Path(__file__).parents[2] / "functions/tick"
-
-
-@pytest.fixture(scope="module")
-def aws():
-    with LocalAws() as aws, pytest.MonkeyPatch.context() as patch:
-        outputs = {
-            "TableName": aws.table,
-            "TickFunctionName": "tick",
-            "ProbeFunctionName": "probe",
-            "DrainStateMachineArn": "unused",
-            "TickQueueUrl": "unused",
-            "VpcId": aws.vpc,
-            "ProbeSecurityGroupId": "sg-0probe",
-        }
-        for name, values in (("trimtab", outputs), ("other", {})):
-            body = {"Resources": {}, "Outputs": {key: {"Value": value} for key, value in values.items()}}
-            aws.client("cloudformation").create_stack(StackName=name, TemplateBody=json.dumps(body))
-        for name, value in (("STACK", "trimtab"), ("TABLE", aws.table), ("PROBE_FUNCTION", "probe")):
-            patch.setenv(f"TRIMTAB_{name}", value)
-        yield aws
-
-
-@pytest.fixture
-def store(aws):
-    handler = runpy.run_path(str(TICK / "handler.py"))["handler"]
-
-    def quiet(event, context):  # here the function shares the command's stdout, and would log to it
-        with redirect_stdout(io.StringIO()):
-            return handler(event, context)
-
-    aws.functions.add("tick", quiet)
-    store = wiring.build_ports(wiring.Settings.from_env(), aws.session).store
-    yield store
-    for name in store.fleets():
-        store.remove(name)
-
-
-@pytest.fixture
-def file(aws, store, tmp_path):
-    file = tmp_path / "chat.yaml"
-    file.write_text(
-        f"name: chat\nreplicas: {{min: 2, max: 5}}\nsignals: [{{scrape: vllm, target: 25}}]\n"
-        f"compute: {{ec2: {{launch_template: {aws.launch_template}, subnets: [{aws.subnets[0]}]}}}}\n"
-        f"traffic: {{target_group: '{aws.target_group}'}}\n"
-    )
-    return file
-
-
-def run(*arguments, exits=0):
-    result = CliRunner().invoke(main, [str(each) for each in arguments])
-    assert result.exit_code == exits, result.output
-    return result
-
-
-def break_the_tick(aws):
-    aws.functions.add("tick", lambda event, context: 1 / 0)
-
-
-def rewrite_state(store, **changes):
-    snapshot = store.load("chat")
-    (last,) = store.records("chat", 0, wiring.now() + 1, limit=1)
-    assert store.commit("chat", snapshot.version, replace(snapshot.state, **changes), last)
 
 
 def test_a_fleet_is_applied_edited_and_shown(file):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from tests.faults.test_guards import take_silence_for_zero
+from tests.faults.guard_removals import take_silence_for_zero
 from trimtab.cli.commands.drill import command
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "infra").glob("examples/*/fleet.yaml"))

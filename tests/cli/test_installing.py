@@ -7,11 +7,10 @@ from pathlib import Path
 
 import pytest
 import yaml
-from click.testing import CliRunner
 from jsonschema import Draft202012Validator
 
+from tests.cli.driving import run
 from trimtab import assets
-from trimtab.cli.main import main
 from trimtab.files.fleet_file import parse_fleet
 
 SAM = """#!/bin/sh
@@ -31,12 +30,6 @@ drain: {timeout: 1h30m, settle: 30}
 compute: {ecs_tasks: {cluster: a, task_definition: b, cpu: 1500m, memory: 8Gi}}
 schedules: [{min: 2, days: mon-fri, start: 08:00, end: 22:30, time_zone: UTC}]
 """
-
-
-def run(*arguments, exits=0):
-    result = CliRunner().invoke(main, arguments)
-    assert result.exit_code == exits, result.output
-    return result
 
 
 @pytest.fixture

@@ -7,13 +7,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.cli import test_commands
-from tests.cli.test_commands import break_the_tick, rewrite_state, run
+from tests.cli.driving import break_the_tick, rewrite_state, run
 from tests.scenarios.story import Story
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Reading
-
-aws, store, file = test_commands.aws, test_commands.store, test_commands.file
 
 
 def data(*arguments, exits=0):

@@ -6,14 +6,12 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from tests.cli.test_commands import aws, rewrite_state, run, store  # noqa: F401
+from tests.cli.driving import rewrite_state, run
 from trimtab.aws.adapters import compute_for, traffic_for
 from trimtab.aws.admin.preflight import pools as preflight_pools
 from trimtab.aws.clients import Clients
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
-
-# ruff: noqa: F811
 
 POOLS = {
     "large": {"instance_type": "p4d.24xlarge", "price": 30, "min": 1},

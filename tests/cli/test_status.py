@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from prometheus_client import CollectorRegistry, generate_latest
 
 from tests.contract.backends import SIM_TARGET_GROUP, spec
-from tests.metrics.test_prometheus import PROMTOOL
+from tests.metrics.prometheus import PROMTOOL
 from trimtab.cli.commands import status
 from trimtab.cli.commands.metrics import FleetCollector
 from trimtab.control.tick import tick

@@ -1,9 +1,7 @@
 import pytest
 
+from tests.scenarios.fleets import GROUP_KINDS, Cluster, mixed
 from tests.scenarios.story import Story
-from tests.scenarios.test_demand import Cluster
-from tests.scenarios.test_groups import KINDS
-from tests.scenarios.test_pools import mixed
 from trimtab.model.codec import decode, encode
 from trimtab.model.decision import Record
 from trimtab.model.spec import Spec
@@ -16,7 +14,7 @@ STORIES = {
     "objective": lambda: Story(serving=2, load=130, boot_s=60, signals=OBJECTIVE),
     "pools": lambda: mixed(136),
     "demand": Cluster,
-    "group": lambda: Story(serving=2, load=130, boot_s=60, **KINDS["asg"]),
+    "group": lambda: Story(serving=2, load=130, boot_s=60, **GROUP_KINDS["asg"]),
 }
 
 

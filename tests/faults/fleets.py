@@ -1,6 +1,6 @@
 """A fleet of every kind, with short waits so that a history covers much."""
 
-from tests.scenarios import test_demand, test_groups, test_pools, test_spot
+from tests.scenarios.fleets import DEMAND_POOLS, GROUP_KINDS, LARGE, LISTENER, SMALL, SPOT_POOLS, TASKS
 from tests.scenarios.story import TARGET_GROUP, fleet
 
 BRISK = {
@@ -12,16 +12,16 @@ BRISK = {
     "drain": {"timeout": "4m", "settle": "10s"},
 }
 WEIGHTED = {
-    "large": test_pools.LARGE | {"target_group": f"{TARGET_GROUP}a"},
-    "small": test_pools.SMALL | {"target_group": f"{TARGET_GROUP}b"},
+    "large": LARGE | {"target_group": f"{TARGET_GROUP}a"},
+    "small": SMALL | {"target_group": f"{TARGET_GROUP}b"},
 }
 KINDS = {
     "ec2": {},
-    "ecs-tasks": {"compute": test_demand.TASKS, "rollout": {"strategy": "blue_green"}},
-    **test_groups.KINDS,
-    "mixed": {"pools": WEIGHTED, "traffic": test_pools.LISTENER, "max_hourly_cost": 9},
-    "spot": {"pools": test_spot.POOLS, "spot": {"on_demand_base": 1}},
-    "demand": {"pools": test_demand.POOLS, "traffic": {}, "signals": [{"demand": {}}], "idle_timeout": "1m"},
+    "ecs-tasks": {"compute": TASKS, "rollout": {"strategy": "blue_green"}},
+    **GROUP_KINDS,
+    "mixed": {"pools": WEIGHTED, "traffic": LISTENER, "max_hourly_cost": 9},
+    "spot": {"pools": SPOT_POOLS, "spot": {"on_demand_base": 1}},
+    "demand": {"pools": DEMAND_POOLS, "traffic": {}, "signals": [{"demand": {}}], "idle_timeout": "1m"},
     "zero": {"replicas": {"min": 0, "max": 8}, "zero": {"idle": "2m", "wake_on": ["alb_503"]}},
 }
 FLEETS = {name: fleet(**BRISK | settings) for name, settings in KINDS.items()}

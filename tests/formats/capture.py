@@ -6,9 +6,8 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
-from tests.scenarios import test_demand, test_groups, test_rollouts, test_spot
+from tests.scenarios.fleets import GROUP_KINDS, OFFICE, interrupt, one_task, spot_fleet, started
 from tests.scenarios.story import Story
-from tests.scenarios.test_time import OFFICE
 from trimtab.model.codec import FORMAT, encode
 from trimtab.model.config.demand import Posted
 from trimtab.model.decision import Record
@@ -47,11 +46,11 @@ FACTS = [
 
 def stories():
     """Each is caught in the middle of something."""
-    rolling = test_rollouts.started(replicas={"max": 3}, schedules=[OFFICE])
+    rolling = started(replicas={"max": 3}, schedules=[OFFICE])
     rolling.run(105)
-    spot = test_spot.spot_fleet(load=75)
-    test_spot.interrupt(spot)
-    service = Story(serving=3, load=25, scale_down={"window": 0}, **test_groups.KINDS["service"])
+    spot = spot_fleet(load=75)
+    interrupt(spot)
+    service = Story(serving=3, load=25, scale_down={"window": 0}, **GROUP_KINDS["service"])
     service.run(45)
     signals = [{"scrape": "vllm", "objective": {"slots": 32}}, {"scrape": "requests_total", "target_rate": 5}]
     objective = Story(serving=2, load=40, signals=signals)
@@ -59,7 +58,7 @@ def stories():
     spec = objective.entry.spec
     overrides = Overrides(Pin(2, 2e6, "ops", "a launch"), Pause("scale_in", 2e6, "ops", "an incident"))
     objective.store.put_spec(replace(spec, revision=2, overrides=overrides, before_rollout=spec.fleet))
-    resizing = test_demand.one_task()
+    resizing = one_task()
     resizing.ask((1, {"CPU": 2}), (1, {"GPU": 1}))
     resizing.run(30)
     return [rolling, spot, service, objective, resizing]

@@ -1,50 +1,7 @@
-from tests.scenarios.story import Story
+from tests.scenarios.fleets import DEMAND_POOLS, ELASTIC, TASKS, Cluster, one_task
 from trimtab.model.config.demand import Demand, Posted
 from trimtab.model.machine import Refusal
-from trimtab.model.observation import Reading
 from trimtab.ports import LaunchRefusedError
-
-POOLS = {
-    "cpu": {"instance_type": "c7i.xlarge", "price": 0.2, "resources": {"CPU": 4}},
-    "gpu": {"instance_type": "g6.xlarge", "price": 1.0, "resources": {"CPU": 4, "GPU": 1}},
-}
-TASKS = {"ecs_tasks": {"cluster": "main", "task_definition": "work:1"}}
-ELASTIC = {
-    "cpu": 1,
-    "memory": "2Gi",
-    "price": 0.05,
-    "resize": {"max_cpu": 8, "max_memory": "32Gi", "timeout": "3m"},
-}
-
-
-class Cluster(Story):
-    def __init__(self, **settings):
-        defaults = {
-            "pools": POOLS,
-            "replicas": {"min": 0, "max": 10},
-            "traffic": {},
-            "signals": [{"demand": {}}],
-        }
-        super().__init__(load=None, boot_s=60, **defaults | settings)
-        self.using = {}
-        self.world.metrics.read = self._read
-        self.ask()
-
-    def _read(self, server, scrape):
-        used = self.using.get(server.id, {})
-        resource = scrape.scrape.partition('"')[2].partition('"')[0]
-        return Reading(None if used is None else used.get(resource, 0) if resource else sum(used.values()))
-
-    def ask(self, *bundles, lasting=10**6):
-        demand = Demand(bundles=[{"resources": resources, "count": count} for count, resources in bundles])
-        self.store.put_demand("chat", Posted(demand, self.world.now, self.world.now + lasting))
-
-    def sizes(self):
-        offers = {offer.key: offer for offer in self.state.rollout.offers}
-        return [offers[server.machine.offer].resources["CPU"] for server in self.alive]
-
-    def resizes(self):
-        return [resize.status for resize in self.state.cluster.resizes]
 
 
 def test_pending_work_buys_nodes_once_and_they_go_when_idle():
@@ -128,7 +85,7 @@ def test_a_draining_node_stays_if_work_arrives():
 
 
 def test_a_head_or_protected_node_is_never_removed():
-    story = Cluster(pools=POOLS | {"head": {"price": 0.1, "min": 1, "max": 1, "protected": True}})
+    story = Cluster(pools=DEMAND_POOLS | {"head": {"price": 0.1, "min": 1, "max": 1, "protected": True}})
     story.ask((2, {"CPU": 4}))
     story.run(120)
     head, tagged, _ = story.alive
@@ -137,12 +94,6 @@ def test_a_head_or_protected_node_is_never_removed():
     story.ask()
     story.run(1800)
     assert story.alive == [head, tagged]
-
-
-def one_task(**pool):
-    story = Cluster(compute=TASKS, pools={"work": ELASTIC | pool}, replicas={"min": 1, "max": 3})
-    story.run(120)
-    return story
 
 
 def test_a_task_grows_to_the_smallest_size_that_is_enough_and_later_shrinks_back():
@@ -234,7 +185,7 @@ def test_a_node_that_is_protected_in_mid_drain_comes_back():
 
 
 def test_a_group_that_one_pool_refuses_does_not_buy_the_rest_again_and_again():
-    story = Cluster(pools=POOLS | {"gpu": POOLS["gpu"] | {"resources": {"GPU": 1}}})
+    story = Cluster(pools=DEMAND_POOLS | {"gpu": DEMAND_POOLS["gpu"] | {"resources": {"GPU": 1}}})
     story.cloud.room["gpu"] = 0
     group = {"bundles": [{"resources": {"CPU": 4}, "count": 3}, {"resources": {"GPU": 1}}]}
     story.store.put_demand("chat", Posted(Demand(groups=[group]), 0, None))

@@ -2,20 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from tests.scenarios.story import TARGET_GROUP, Story
+from tests.scenarios.fleets import GROUP_KINDS
+from tests.scenarios.story import Story
 from trimtab.model.observation import Reading
 
-SERVICE = {"ecs_service": {"cluster": "main", "service": "chat"}}
-ASG = {"asg": {"name": "chat"}}
-ATTACHED = {"target_group": TARGET_GROUP, "registered_by": "group"}
-OURS = {"target_group": TARGET_GROUP}
-KINDS = {
-    "service": {"compute": SERVICE, "traffic": ATTACHED},
-    "service-we-route": {"compute": SERVICE, "traffic": OURS},
-    "asg": {"compute": ASG, "traffic": ATTACHED},
-    "asg-we-route": {"compute": ASG, "traffic": OURS},
-}
-every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+every_kind = pytest.mark.parametrize("kind", GROUP_KINDS.values(), ids=GROUP_KINDS)
 
 
 @every_kind
@@ -48,7 +39,7 @@ def test_the_starting_and_the_idle_go_and_are_not_replaced_and_protection_is_rel
 
 @pytest.mark.parametrize("kind", ["service-we-route", "asg", "asg-we-route"])
 def test_a_busy_victim_is_not_let_go_and_can_be_called_back(kind):
-    story = Story(serving=3, load=None, scale_down={"window": 0}, **KINDS[kind])
+    story = Story(serving=3, load=None, scale_down={"window": 0}, **GROUP_KINDS[kind])
     for server in story.servers:
         server.reading = Reading(5)
     story.run(300)
@@ -84,7 +75,7 @@ def test_a_count_that_something_else_set_is_restored_and_repeats_are_reported(ki
 
 
 def test_members_that_another_writer_added_are_drained_not_dropped():
-    story = Story(serving=2, load=50, **KINDS["asg"])
+    story = Story(serving=2, load=50, **GROUP_KINDS["asg"])
     story.run()
     story.group.set(desired=5)
     story.wait(5)
@@ -103,7 +94,7 @@ def test_an_untagged_group_is_left_alone(kind):
 
 
 def test_nothing_shrinks_during_a_deployment_but_the_service_may_grow():
-    story = Story(serving=4, load=25, **KINDS["service"])
+    story = Story(serving=4, load=25, **GROUP_KINDS["service"])
     story.group.set(deploying=True)
     for _ in range(4):
         story.cloud.add("chat", "zone-a", boot_s=0)
@@ -115,7 +106,7 @@ def test_nothing_shrinks_during_a_deployment_but_the_service_may_grow():
 
 
 def test_the_groups_own_bounds_hold():
-    story = Story(serving=4, load=500, boot_s=15, **KINDS["asg"])
+    story = Story(serving=4, load=500, boot_s=15, **GROUP_KINDS["asg"])
     story.group.set(min=3, max=6)
     assert max(story.run(300)) == 6
     story.load = 0
@@ -123,7 +114,7 @@ def test_the_groups_own_bounds_hold():
 
 
 def test_an_instance_that_someone_put_in_standby_is_not_ours_to_stop():
-    story = Story(serving=3, load=75, **KINDS["asg"])
+    story = Story(serving=3, load=75, **GROUP_KINDS["asg"])
     story.run()
     story.group.withdraw(story.servers[0], True)
     story.run(1800)
@@ -142,7 +133,7 @@ def test_a_retiring_group_is_emptied_and_forgotten(kind):
 
 
 def test_instances_that_are_slow_to_leave_standby_keep_their_places(monkeypatch):
-    story = Story(serving=3, load=None, scale_down={"window": 0}, **KINDS["asg"])
+    story = Story(serving=3, load=None, scale_down={"window": 0}, **GROUP_KINDS["asg"])
     for server in story.servers:
         server.reading = Reading(5)
     story.run(60)
@@ -156,7 +147,7 @@ def test_instances_that_are_slow_to_leave_standby_keep_their_places(monkeypatch)
 
 
 def test_a_drain_that_a_deployment_interrupts_can_still_be_called_off():
-    story = Story(serving=4, load=25, scale_down={"window": 0}, **KINDS["service-we-route"])
+    story = Story(serving=4, load=25, scale_down={"window": 0}, **GROUP_KINDS["service-we-route"])
     story.run(30)
     story.group.set(deploying=True)
     story.run(300)
@@ -168,7 +159,7 @@ def test_a_drain_that_a_deployment_interrupts_can_still_be_called_off():
 
 @pytest.mark.parametrize("kind", ["asg", "asg-we-route"])
 def test_a_leaver_that_one_listing_leaves_out_is_still_stopped(kind):
-    story = Story(serving=4, load=25, scale_down={"window": 0}, **KINDS[kind])
+    story = Story(serving=4, load=25, scale_down={"window": 0}, **GROUP_KINDS[kind])
     while not story.ids("draining"):
         story.run()
     story.cloud.listing_lag_s = 240

@@ -2,10 +2,8 @@ from dataclasses import replace
 
 import pytest
 
+from tests.scenarios.fleets import GROUP_KINDS, Cluster, mixed
 from tests.scenarios.story import Story
-from tests.scenarios.test_demand import Cluster
-from tests.scenarios.test_groups import KINDS
-from tests.scenarios.test_pools import mixed
 from trimtab.model.facts import Notice
 from trimtab.model.machine import Steering
 from trimtab.model.observation import Reading
@@ -30,7 +28,7 @@ def test_a_pin_beats_tolerance_windows_and_blindness_and_expires(count):
 
 
 def test_a_pin_that_another_limit_cuts_says_so():
-    story = Story(serving=2, load=50, **KINDS["asg"])
+    story = Story(serving=2, load=50, **GROUP_KINDS["asg"])
     story.group.set(max=4)
     override(story, pin=Pin(9, story.world.now + 60))
     assert story.run() == [4]
@@ -67,7 +65,7 @@ def test_pausing_everything_halts_even_a_drain_until_it_ends():
     assert len(story.alive) == 1
 
 
-@pytest.mark.parametrize("kind", [{}, *KINDS.values()], ids=["ec2", *KINDS])
+@pytest.mark.parametrize("kind", [{}, *GROUP_KINDS.values()], ids=["ec2", *GROUP_KINDS])
 def test_shadow_mode_decides_and_changes_nothing_and_then_starts_from_the_live_count(kind):
     story = Story(serving=6, load=250, mode="shadow", **kind)
     assert story.run(300)[-1] == 10
@@ -91,7 +89,7 @@ def test_an_operator_drains_one_replica_and_it_is_replaced():
 
 
 def test_members_that_are_handed_back_in_mid_drain_count_again_and_outlast_the_next_takeover():
-    story = Story(serving=3, load=75, **KINDS["asg"])
+    story = Story(serving=3, load=75, **GROUP_KINDS["asg"])
     story.run()
     override(story, pin=Pin(1, story.world.now + 20))
     story.tick()

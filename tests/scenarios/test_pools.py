@@ -1,20 +1,8 @@
 import pytest
 
-from tests.scenarios.story import TARGET_GROUP, Story, fleet
+from tests.scenarios.fleets import LARGE, LISTENER, QUICK, SMALL, mixed
+from tests.scenarios.story import Story, fleet
 from trimtab.ports import PortError
-
-LARGE = {"instance_type": "g6e.xlarge", "capacity": 40, "price": 1.9}
-SMALL = {"instance_type": "g6.xlarge", "capacity": 16, "price": 1.0}
-LISTENER = {"listener_rule": "arn:aws:elasticloadbalancing:us-east-1:123456789012:listener/app/chat/1/2"}
-QUICK = {"scale_up": {"limits": []}, "boot_s": 60}
-
-
-def mixed(load, large=None, small=None, **settings):
-    pools = {
-        "large": LARGE | {"target_group": f"{TARGET_GROUP}a"} | (large or {}),
-        "small": SMALL | {"target_group": f"{TARGET_GROUP}b"} | (small or {}),
-    }
-    return Story(load=load, **{"pools": pools, "traffic": LISTENER} | QUICK | settings)
 
 
 def hourly(story):

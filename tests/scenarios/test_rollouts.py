@@ -1,24 +1,12 @@
 import pytest
 
-from tests.scenarios.story import CHAT, Story
+from tests.scenarios.fleets import compute, started
+from tests.scenarios.story import Story
 from trimtab.model.codec import decode, encode
 from trimtab.model.machine import Refusal
 from trimtab.model.observation import Reading
 from trimtab.model.state import State
 from trimtab.ports import LaunchRefusedError
-
-
-def compute(version):
-    return {"ec2": CHAT["compute"]["ec2"] | {"version": version}}
-
-
-def started(**settings):
-    """Eight replicas of version 1, and version 2 just applied."""
-    story = Story(load=200, boot_s=60, startup_timeout="3m", scale_up={"limits": []}, **settings)
-    story.run(600)
-    story.old = list(story.alive)
-    story.edit(compute=compute(2))
-    return story
 
 
 def of_version(story, version):

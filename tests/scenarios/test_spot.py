@@ -1,24 +1,4 @@
-from tests.scenarios.story import Story
-from trimtab.model.facts import Notice
-
-POOLS = {"steady": {"price": 2.0}, "spot": {"market": "spot", "price": 0.7}}
-
-
-def spot_fleet(load=150, **settings):
-    story = Story(
-        load=load, **{"pools": POOLS, "spot": {"on_demand_base": 2}, "scale_up": {"limits": []}} | settings
-    )
-    story.run(900)
-    return story
-
-
-def interrupt(story, pool="spot"):
-    victims = [server for server in story.alive if server.machine.offer.startswith(pool)]
-    for server in victims:
-        story.store.add_fact("chat", Notice(story.world.now, server.id, "interruption"))
-    story.run()
-    for server in victims:
-        story.cloud.terminate(server)
+from tests.scenarios.fleets import SPOT_POOLS, interrupt, spot_fleet
 
 
 def test_the_base_is_on_demand_and_growth_buys_no_cover():
@@ -64,7 +44,7 @@ def test_without_cover_the_fleet_waits_for_spot():
 
 
 def test_spot_is_spread_over_pools_and_zones():
-    pools = POOLS | {"other": {"market": "spot", "price": 0.8, "instance_type": "g5.xlarge"}}
+    pools = SPOT_POOLS | {"other": {"market": "spot", "price": 0.8, "instance_type": "g5.xlarge"}}
     story = spot_fleet(load=200, pools=pools, spot={})
     assert story.mix() == {"spot": 4, "other": 4}
     assert len({(r.offer, r.zone) for r in story.state.replicas}) == 4

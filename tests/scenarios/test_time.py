@@ -2,6 +2,7 @@ from datetime import datetime
 
 import pytest
 
+from tests.scenarios.fleets import OFFICE
 from tests.scenarios.story import Story, fleet
 from trimtab.model.config.schedule import Schedule
 from trimtab.model.facts import Woken
@@ -9,7 +10,6 @@ from trimtab.model.observation import Reading
 from trimtab.policy.sizing.schedules import highest_in_force
 
 ZERO = {"replicas": {"min": 0, "max": 50}, "zero": {"idle": "10m", "wake_on": ["alb_503"]}}
-OFFICE = {"min": 3, "days": "mon-fri", "start": "08:00", "end": "22:00", "time_zone": "Europe/Berlin"}
 
 
 def utc(text):

@@ -1,0 +1,79 @@
+"""Each function takes one guard out of the control loop, through the MonkeyPatch that it is given."""
+
+from dataclasses import replace
+from itertools import count
+
+from trimtab.control import act, drain
+from trimtab.policy.capacity import catalog
+from trimtab.policy.lifecycle import facts, reconcile
+from trimtab.policy.lifecycle import stage as lifecycle
+from trimtab.policy.sizing import need as demand
+from trimtab.policy.sizing import stage as sizing
+from trimtab.sim.fakes.cloud import SimCompute
+
+
+def forget_tokens(patch):
+    launch, tokens = act._launch, count()
+    patch.setattr(act, "_launch", lambda p, s, each: launch(p, s, replace(each, token=str(next(tokens)))))
+
+
+def never_adopt(patch):
+    patch.setattr(reconcile, "_adopt", lambda turn, state, machines: state)
+
+
+def launch_while_listings_lag(patch):
+    start_over = lifecycle._start_over
+    patch.setattr(lifecycle, "_start_over", lambda *given: replace(start_over(*given), launch_after=0))
+
+
+def ignore_max(patch):
+    bound = sizing.bound
+
+    def unbounded(fleet, *rest):
+        replicas = fleet.replicas.model_copy(update={"max": 500})
+        return bound(fleet.model_copy(update={"replicas": replicas}), *rest)
+
+    patch.setattr(sizing, "bound", unbounded)
+
+
+def ignore_what_drains_cost(patch):
+    cost = catalog.Catalog.cost
+    patch.setattr(
+        catalog.Catalog, "cost", lambda self, replicas: cost(self, [r for r in replicas if not r.drain])
+    )
+
+
+def list_strangers(patch):
+    listing = SimCompute.listing
+
+    def everyone(self):
+        strangers = [server.machine for server in self.cloud.servers.values() if server.fleet is None]
+        return replace(listing(self), machines=(*listing(self).machines, *strangers))
+
+    patch.setattr(SimCompute, "listing", everyone)
+
+
+def take_silence_for_idleness(patch):
+    in_flight = drain._Run._in_flight
+    patch.setattr(drain._Run, "_in_flight", lambda self: (in_flight(self)[0] or 0, True))
+
+
+def take_silence_for_zero(patch):
+    def need(*given):
+        found = demand.need_from_replicas(*given)
+        return demand.Need(1, 1) if found.failed else found
+
+    patch.setattr(sizing, "need_from_replicas", need)
+
+
+def bench_for_ever(patch):
+    failure = facts.with_failure
+    patch.setattr(
+        facts,
+        "with_failure",
+        lambda *given: tuple(replace(s, until=s.until + 10**6) for s in failure(*given)),
+    )
+
+
+def never_shrink(patch):
+    patch.setattr(sizing, "_wait_out_windows", lambda fleet, view, past, count, held, trail: max(count, held))
