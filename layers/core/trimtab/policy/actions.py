@@ -1,4 +1,4 @@
-"""The actions that a state calls for. They repeat at every tick until they are seen done."""
+"""Stage 4: the calls that follow from a state. Each is repeated at every tick until a tick sees that it is done."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -25,20 +25,20 @@ from trimtab.model.state import State
 from trimtab.policy.context import Turn
 from trimtab.policy.listener_weights import awaiting_zero
 
-# Time for a stop to show in the listing before the tick repeats it.
+# How long a stop is given to show in AWS's listing before the tick repeats the call.
 STOP_PATIENCE_S = 30
 
 
 def actions_for(
     turn: Turn, state: State, steering: Steering | None, weights: Mapping[str, int] | None
 ) -> tuple[Action, ...]:
-    # A group cannot go below its own minimum, so those members are left running.
+    # A group cannot go below its own minimum, so deleting the fleet leaves that many replicas running.
     emptied = (
         sum(not replica.protected for replica in state.replicas) <= (turn.group.min if turn.group else 0)
         and steering is None
     )
     done = [Forget()] if turn.spec.retiring and emptied and turn.now >= state.launch_after else []
-    if turn.read_only:  # a fleet that we may not change is forgotten as it stands
+    if turn.read_only:  # a read-only fleet is deleted without touching its replicas
         return (Forget(),) if turn.spec.retiring and not turn.overrides.pause else ()
     if waiting := awaiting_zero(turn, weights):
         state = replace(state, replicas=tuple(r for r in state.replicas if not _waits(turn, r, waiting)))
@@ -53,6 +53,7 @@ def actions_for(
 
 
 def _waits(turn: Turn, replica: Replica, pools: Collection[str]) -> bool:
+    """Whether this replica's drain must wait until the listener's weight for its pool is zero."""
     drain = replica.drain
     if drain is None or drain.recalled or pool_of(replica.offer) not in pools:
         return False
@@ -74,7 +75,8 @@ def _routing(turn: Turn, state: State) -> Iterator[Action]:
     if joining := [r for r in serving if r.id not in routed and r.missing_since is None is r.failing_since]:
         yield Register(tuple(replica.target(turn.fleet) for replica in joining))
     if wrongly_routed := routed.difference([replica.id for replica in serving]):
-        # With none serving, an unhealthy replica is a better chance than a certain 503.
+        # When no replica is serving, unhealthy ones stay registered: they may answer, and an empty target group always
+        # returns 503.
         phases = (Phase.DRAINING, Phase.GONE, Phase.UNHEALTHY) if serving else (Phase.DRAINING, Phase.GONE)
         if leaving := [
             r for r in (*state.replicas, *state.gone) if r.id in wrongly_routed and r.phase in phases

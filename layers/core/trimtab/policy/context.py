@@ -1,4 +1,4 @@
-"""What every stage of one decision may look at."""
+"""The context of one decision, which every stage receives."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,8 @@ from trimtab.policy.reasons import Trail
 
 @dataclass(frozen=True, slots=True)
 class Turn:
+    """The spec, the time and the observation for one decision, with the trail that collects its reasons."""
+
     spec: Spec
     fleet: Fleet
     now: float
@@ -25,7 +27,7 @@ class Turn:
 
     @property
     def read_only(self) -> bool:
-        """We may watch and size, but change nothing."""
+        """Whether trimtab may only observe and size the fleet: it is in shadow mode, paused, or an untagged group."""
         return self.spec.frozen_at(self.now) or (self.group is not None and not self.group.tagged)
 
     def members(self, state: State) -> list[Replica]:

@@ -19,7 +19,7 @@ from trimtab.policy.sizing.stage import Sized, size_fleet
 from trimtab.policy.supply.group_count import steer
 from trimtab.policy.supply.stage import meet
 
-# The reasons that make up a decision's summary. The rest are detail.
+# A decision's summary is made of the reasons with these stages or codes. The other reasons are detail.
 SUMMARY_STAGES = ("demand", "stabilise", "bounds")
 SUMMARY_CODES = (
     Code.BACKING_OFF,
@@ -40,7 +40,7 @@ SUMMARY_CODES = (
 
 
 def decide(spec: Spec, state: State | None, observation: Observation) -> Decision:
-    """`state` is None if it was lost."""
+    """Compute the fleet's next state and the actions to take. `state` is None if the stored state was lost."""
     turn = Turn(spec, spec.fleet, observation.now, observation, Trail())
     before = starting_state(turn, state)
     state = follow_replicas(turn, before)  # 1. lifecycle/: what is running
@@ -72,6 +72,7 @@ def _for_next_tick(turn: Turn, before: State, state: State, sized: Sized, count:
 
 
 def _count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> int:
+    """The target as a number of replicas. When replicas differ in size, `sized.target` is a capacity instead."""
     if sized.memory.mixed and turn.read_only:
         return -(-sized.target // catalog.scale.spare)
     if sized.memory.mixed:
@@ -80,6 +81,7 @@ def _count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> int:
 
 
 def _meters(turn: Turn) -> Mapping[str, Mapping[str, Reading]]:
+    """The counter readings to store, so that the next tick can tell how far each counter has moved."""
     return {
         key: {name: reading for name, reading in found.items() if usable(reading.value)}
         for key, found in turn.observation.survey.readings.items()

@@ -1,4 +1,4 @@
-"""The reasons that the stages of one decision leave behind."""
+"""The reasons that the stages record to explain a decision."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -49,6 +49,8 @@ def launch_refused(refusal: Refusal) -> str:
 
 
 class Trail:
+    """The list of reasons for one decision, in the order in which the stages added them."""
+
     def __init__(self) -> None:
         self.reasons: list[Reason] = []
 
@@ -56,13 +58,13 @@ class Trail:
         self.reasons.append(Reason(stage, str(code), text, numbers))
 
     def note_replicas(self, stage: str, code: str, text: str, ids: Sequence[str]) -> None:
-        """One reason for all the replicas that the same thing happened to, if there are any."""
+        """Add one reason that names the replicas in `ids`. Add nothing if `ids` is empty."""
         if ids:
             self.note(stage, code, f"{text}: {some(ids)}", count=len(ids))
 
 
 def some(names: Sequence[str]) -> str:
-    """A list short enough to store at every tick, however large the fleet."""
+    """Join the first few names and count the rest, so that the text stays small however large the fleet is."""
     rest = len(names) - MOST_NAMED
     return ", ".join(names[:MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 

@@ -1,4 +1,7 @@
-"""Backing off from launches that fail."""
+"""Back off from launches that fail.
+
+A *setback* records a run of failures of one kind for one offer, and the pause in launches that follows.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -8,11 +11,12 @@ from trimtab.model.machine import Launch, Refusal
 from trimtab.model.replica import Replica
 from trimtab.model.state import Setback, SetbackKind
 
-ANYWHERE = ""  # in place of a subnet: for a whole pool, or for tasks that use their host's network
-PAUSES_S = (60, 600)  # the first and the longest
+# Used in place of a subnet: in a setback that covers a whole offer, and for tasks that use their host's network.
+ANYWHERE = ""
+PAUSES_S = (60, 600)  # the first pause and the longest
 INTERRUPTED_PAUSES_S = (300, 3600)
 REMEMBERED_S = 3600
-# One or two bad machines are chance, and are replaced at once.
+# One or two failed starts may be chance, so those replicas are replaced with no pause.
 START_FAILURES_ALLOWED = 2
 
 Setbacks = tuple[Setback, ...]
@@ -21,7 +25,10 @@ Setbacks = tuple[Setback, ...]
 def with_failure(
     setbacks: Setbacks, kind: SetbackKind, offer: str, subnet: str, code: str, message: str, at: float
 ) -> Setbacks:
-    """Only a lack of capacity is particular to the subnet. The pause doubles with each fresh try that fails."""
+    """Add a failure to its setback. The pause doubles each time that a new try fails after the last pause has ended.
+
+    A lack of capacity or a Spot interruption pauses only its subnet. Any other failure pauses the whole offer.
+    """
     subnet = subnet if kind in (Refusal.CAPACITY, "interrupted") else ""
     last = next((s for s in setbacks if (s.kind, s.offer, s.subnet) == (kind, offer, subnet)), None)
     run = last or Setback(kind, subnet, code, message, at, at, count=0, pause_s=0, until=at, offer=offer)
@@ -38,7 +45,10 @@ def with_start_failure(setbacks: Setbacks, replica: Replica, code: str, at: floa
 
 
 def after_launch(setbacks: Setbacks, launch: Launch, at: float) -> Setbacks:
-    """A launch granted in full ends the runs of refusals whose pause it followed."""
+    """Drop the setbacks for refusals that a fully granted launch has shown to be over.
+
+    These are the setbacks for the launch's offer and subnet whose pause had ended by the time `at`.
+    """
     return tuple(
         s
         for s in setbacks
@@ -48,6 +58,7 @@ def after_launch(setbacks: Setbacks, launch: Launch, at: float) -> Setbacks:
 
 
 def after_boot(setbacks: Setbacks, offers: Collection[str]) -> Setbacks:
+    """Drop the start-failure setbacks of `offers`, each of which has just had a replica boot successfully."""
     return tuple(s for s in setbacks if s.kind != "start" or s.offer not in offers)
 
 
@@ -56,6 +67,7 @@ def subnets_of(offer: Offer) -> Sequence[str]:
 
 
 def closed_subnets(setbacks: Setbacks, offer: Offer, now: float) -> set[str]:
+    """The subnets in which launches of this offer are paused."""
     closed = {s.subnet for s in setbacks if s.offer == offer.key and s.until > now}
     return set(subnets_of(offer)) if ANYWHERE in closed else closed
 
@@ -65,7 +77,7 @@ def is_paused(setbacks: Setbacks, offer: Offer, now: float) -> bool:
 
 
 def still_relevant(setbacks: Setbacks, now: float, startup_timeout_s: float) -> Setbacks:
-    # The next start failure cannot come sooner than one start-up timeout after the pause.
+    # After a pause, the next start failure can take a whole start-up timeout to show. The setback must outlast that.
     return tuple(s for s in setbacks if now < s.until + startup_timeout_s + REMEMBERED_S)
 
 

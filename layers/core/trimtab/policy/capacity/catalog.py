@@ -1,7 +1,10 @@
-"""The offers that are in play, with their capacities as whole numbers of one unit.
+"""The *catalog*: every offer that is running or can be launched, with its capacity as a whole number of units.
 
-Where all are alike the unit is one replica, so a fleet with one pool is sized in plain counts. Otherwise it is the
-signal's own unit, or a decimal fraction of it.
+If all offers have the same capacity, the unit is one replica, so a fleet with one pool is sized in plain counts.
+Otherwise the unit is the signal's own unit, or a decimal fraction of it. An offer's *size* is its capacity in units.
+
+A router that shares load evenly gives a strong replica no more than a weak one. Behind such a router, sizes are capped
+at a *level*, which is normally the capacity of the weakest replica.
 """
 
 import math
@@ -27,15 +30,15 @@ FINEST_UNIT = Fraction(1, MICRO)
 @dataclass(frozen=True, slots=True)
 class Catalog:
     offers: Mapping[str, Offer]  # by key, oldest version first
-    sizes: Mapping[str, int]  # what each counts for
-    true_sizes: Mapping[str, int]  # what each could carry, if the router knew
+    sizes: Mapping[str, int]  # the units that one replica counts for, capped at the level
+    true_sizes: Mapping[str, int]  # the units that it could carry if the router weighted by capacity
     scale: Scale
 
     def capacity(self, replicas: Iterable[Replica]) -> int:
         return sum([self.sizes[replica.offer] for replica in replicas])
 
     def cost(self, replicas: Iterable[Replica]) -> int:
-        """In millionths of a dollar an hour, so that sums are exact."""
+        """The replicas' total price, in millionths of a dollar an hour so that sums are exact."""
         return sum([micros(self.offers[replica.offer].price) for replica in replicas])
 
     def budget_left(self, fleet: Fleet, replicas: Iterable[Replica]) -> int | None:
@@ -43,7 +46,10 @@ class Catalog:
         return None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost) - self.cost(replicas)
 
     def strong_enough(self, fleet: Fleet, offers: Iterable[Offer]) -> list[Offer]:
-        """Behind a router that shares evenly, a weaker replica would lower what all the others count for."""
+        """The offers that can be launched without lowering the level.
+
+        Behind a router that shares load evenly, one weaker replica would lower what every other replica counts for.
+        """
         level = max(self.sizes.values()) if fleet.traffic.shares_evenly else 0
         return [offer for offer in offers if self.sizes[offer.key] >= level]
 
@@ -62,7 +68,10 @@ def capacity_of(fleet: Fleet, offer: Offer) -> float:
 def catalog_of(
     fleet: Fleet, known: Sequence[Offer], usable: Sequence[Offer], level: float | None = None
 ) -> Catalog:
-    """`usable` can be launched. With a `level`, no replica counts for more than that capacity."""
+    """Build a catalog of the `known` offers, of which the `usable` ones can be launched.
+
+    If `level` is given, no replica counts for more than that capacity.
+    """
     offers = {offer.key: offer for offer in known}
     if len(offers) == 1 and known[0].capacity is None and known[0].max is None and not fleet.max_hourly_cost:
         return Catalog(offers, {known[0].key: 1}, {known[0].key: 1}, PLAIN)
@@ -74,7 +83,8 @@ def catalog_of(
 
     most = fleet.replicas.max
     options = tuple(Option(sizes[o.key], micros(o.price), o.most(most)) for o in usable)
-    # What runs of an older version counts too, or a change to a smaller type would cut the target.
+    # The largest possible target counts older versions too. Otherwise a rollout to a smaller type would cut the target
+    # while the old replicas are still running.
     everything = tuple(Option(sizes[o.key], micros(o.price), o.most(most)) for o in known)
     cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
     spare = min([o for o in usable if o.spot] or usable, key=lambda o: (o.price / sizes[o.key], sizes[o.key]))
@@ -93,6 +103,7 @@ def catalog_of(
 
 @lru_cache(maxsize=64)
 def _unit(capacities: tuple[float, ...]) -> tuple[Fraction, bool]:
+    """The unit to count capacity in, and whether the capacities differ."""
     if len(set(capacities)) == 1:
         return exact(capacities[0]), False
     unit = Fraction(1)
@@ -103,6 +114,7 @@ def _unit(capacities: tuple[float, ...]) -> tuple[Fraction, bool]:
 
 @lru_cache(maxsize=64)
 def _reach(options: tuple[Option, ...], most: int, budget: int | None) -> int:
+    """The most capacity that `most` replicas can provide, within each option's own limit and the budget."""
     reach, room = 0, most
     for option in sorted(options, reverse=True):
         reach, room = reach + min(room, option.most) * option.size, max(0, room - option.most)
@@ -127,7 +139,10 @@ def build_catalog(turn: Turn, state: State) -> Catalog:
 
 
 def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
-    """The weakest member's capacity; or less, once nothing as strong can be launched."""
+    """The capacity that each replica counts for behind a router that shares load evenly.
+
+    This is the weakest member's capacity, or less if no offer that strong can be launched.
+    """
     fleet, offers = turn.fleet, {offer.key: offer for offer in state.rollout.offers}
     members = [offers[replica.offer] for replica in state.replicas if replica.drain is None]
     ready = [
@@ -142,6 +157,6 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
 
 
 def _short(state: State, members: Sequence[Offer]) -> bool:
-    """Whether the last tick wanted more than the members could carry as equals."""
+    """Whether the last tick wanted more capacity than the members have if each counts as the weakest."""
     weakest = min((offer.capacity or 0 for offer in members), default=0)
     return (state.sizing.wanted or 0) * state.sizing.unit > weakest * len(members)

@@ -1,8 +1,11 @@
-"""The cheapest mix of replicas that covers a need, by branch and bound in whole numbers.
+"""Find the cheapest mix of replicas that covers a need, by branch and bound in whole numbers.
 
-The relaxation, in which replicas may be split, puts a price on capacity and on a place under the count's limits.
-An option's reduced price is what it costs beyond those. Options are fixed from the largest reduced price down, so
-the search stays near the relaxed answer, and its work depends little on the need.
+The search starts from the *relaxation*: the same problem with fractions of a replica allowed. Solving that gives two
+shadow prices, one for a unit of capacity and one for a *place*, which is one replica's share of the limits on the total
+count. An option's *reduced price* is its price less the shadow prices of its capacity and its place.
+
+The search fixes the options' counts one by one, starting with the reduced price that is furthest from zero. It
+therefore stays near the relaxed answer, and its running time depends little on how large the need is.
 """
 
 import math
@@ -12,15 +15,18 @@ from functools import lru_cache
 from operator import mul
 from typing import NamedTuple
 
-# The problem is NP-hard and a tick must end. Steps are counted, not timed, so the answer is the same everywhere.
+# The problem is NP-hard, and a tick must finish. The search is limited by steps and not by time, so that it gives the
+# same answer on every machine.
 MOST_STEPS = 60_000
-RESERVE_STEPS = 3_000  # for each search that begins after those are spent
-FINE = 1 << 20  # a place under the count's limits is priced to this fraction of a unit
+RESERVE_STEPS = 3_000  # granted to each further search once MOST_STEPS are used up
+FINE = 1 << 20  # a place is priced in steps of 1/FINE of a unit of price
 
 Counts = tuple[int, ...]
 
 
 class Option(NamedTuple):
+    """One kind of replica that the mix may use: its capacity, its price, and the most that may be used."""
+
     size: int
     price: int
     most: int
@@ -28,21 +34,27 @@ class Option(NamedTuple):
 
 class Mix(NamedTuple):
     counts: Counts
-    proven: bool  # False if the steps ran out: it keeps to every limit, but a better one may exist
+    # False if the steps ran out. The mix still keeps to every limit, but a better one may exist.
+    proven: bool
 
 
 class _Goal(NamedTuple):
+    """The capacity to cover, and the least and the most replicas to do it with."""
+
     need: int
     least: int
     most: int
 
 
 class _Dual(NamedTuple):
-    """Weights that add the constraints up to one inequality. Any weights give a true bound."""
+    """Weights that sum the constraints on cost, capacity and count into one inequality.
 
-    price: int  # 0 for a bound on what is possible at any price
+    Every valid mix satisfies the inequality, whichever weights are chosen, so each `_Dual` gives a safe bound.
+    """
+
+    price: int  # 0 ignores cost, and so bounds what is possible at any price
     size: int
-    place: int  # above 0 it weighs `least`, and below 0 `most`
+    place: int  # a positive weight applies to the goal's `least`, and a negative one to its `most`
 
     def reduced(self, option: Option) -> int:
         return self.price * option.price - self.size * option.size - self.place
@@ -55,16 +67,17 @@ class _Effort:
 
 
 def best_mix(options: tuple[Option, ...], need: int, least: int, most: int, budget: int | None) -> Counts:
-    """How many of each option: `least` to `most` in all, within `budget`.
+    """The count of each option in the cheapest mix that covers `need` with `least` to `most` replicas, in `budget`.
 
-    If the need cannot be covered, as much of it as can be. Ties lean to larger options, then to earlier ones.
+    If the need cannot be covered, the mix covers as much as it can. Ties tend to go to larger options, and then to
+    earlier ones.
     """
     return search_mix(options, need, least, most, budget).counts
 
 
 @lru_cache(maxsize=256)
 def search_mix(options: tuple[Option, ...], need: int, least: int, most: int, budget: int | None) -> Mix:
-    """`best_mix`, and whether it is known to be the best."""
+    """Like `best_mix`, but also says whether the mix is proven to be the best."""
     most, effort = max(0, most), _Effort()
     options = tuple(Option(size, price, max(0, min(limit, most))) for size, price, limit in options)
     fullest = _largest_first(options, most)
@@ -92,7 +105,7 @@ def _largest_first(options: Sequence[Option], room: int) -> Counts:
 
 
 def _trimmed(options: Sequence[Option], counts: Counts, goal: _Goal) -> Counts:
-    """Without the replicas that nothing calls for, which a price of 0 would let in."""
+    """Remove the replicas that the goal does not need. Minimising cost alone would keep any whose price is 0."""
     kept, spare, extra = list(counts), _covered(options, counts) - goal.need, sum(counts) - goal.least
     for at, (size, _, _) in reversed(list(enumerate(options))):
         drop = min(kept[at], extra, spare // size if size else extra)
@@ -101,7 +114,10 @@ def _trimmed(options: Sequence[Option], counts: Counts, goal: _Goal) -> Counts:
 
 
 def _most_for(options: Sequence[Option], goal: _Goal, budget: int, effort: _Effort) -> Counts:
-    """The most capacity that the budget buys; then as near to `least` as it allows; then the cheapest."""
+    """The best mix when the budget cannot meet the goal.
+
+    It has the most capacity that the budget buys, then a count as near to `least` as possible, then the lowest cost.
+    """
     # Choosing what to leave out is the same problem, with size and price exchanged.
     everything = tuple(option.most for option in options)
     mirror = [Option(price, size, most) for size, price, most in options]
@@ -120,7 +136,7 @@ def _most_for(options: Sequence[Option], goal: _Goal, budget: int, effort: _Effo
 
 
 def _cheapest(options: Sequence[Option], goal: _Goal, budget: int | None, effort: _Effort) -> Counts | None:
-    """None if it is over the budget. The goal must be within reach."""
+    """The cheapest mix that meets the goal, or None if that exceeds the budget. The goal must be achievable."""
     best = _trimmed(options, _largest_first(options, goal.most), goal)
     cost = _cost(options, best)
     if cost and sum(option.most > 0 for option in options) > 1:
@@ -131,7 +147,10 @@ def _cheapest(options: Sequence[Option], goal: _Goal, budget: int | None, effort
 
 
 def _relaxed(options: Sequence[Option], need: int, place: int) -> tuple[_Dual, float]:
-    """Fill the need by best value, with `place` off each price: the dual, and the count that it takes."""
+    """Solve the relaxation with `place` taken off each price. Returns its dual, and the replicas that it uses.
+
+    The need is filled greedily, starting with the lowest price per unit of capacity.
+    """
     dual, count = _Dual(FINE, 0, place), 0.0
     priced = [(price * FINE - place, size, most) for size, price, most in options]
     for price, size, most in sorted(priced, key=lambda o: o[0] / o[1] if o[1] else math.inf):
@@ -143,7 +162,7 @@ def _relaxed(options: Sequence[Option], need: int, place: int) -> tuple[_Dual, f
 
 
 def _place_price(options: Sequence[Option], goal: _Goal) -> int:
-    """The price of a place at which the relaxation keeps to the count's limits."""
+    """The shadow price of a place: the one at which the relaxed answer has from `least` to `most` replicas."""
     count = _relaxed(options, goal.need, 0)[1]
     if goal.least <= count <= goal.most:
         return 0
@@ -160,7 +179,10 @@ def _place_price(options: Sequence[Option], goal: _Goal) -> int:
 
 
 class _Search:
-    """Depth first, one option to a level. `limit` is the most that a mix may cost and still be an improvement."""
+    """A depth-first search, in which each level fixes the count of one option.
+
+    `limit` is the most that a mix may cost and still improve on the best one so far.
+    """
 
     def __init__(self, options: Sequence[Option], goal: _Goal, limit: int, effort: _Effort) -> None:
         self.goal, self.effort, self.width = goal, effort, len(options)
@@ -189,13 +211,18 @@ class _Search:
         return tuple(found.get(at, 0) for at in range(self.width)) if found else None
 
     def _rebate(self, dual: _Dual, level: int) -> int:
+        """How far the options from `level` on can lower a bound, if all with a negative reduced price are used."""
         return sum([reduced * o.most for o in self.options[level:] if (reduced := dual.reduced(o)) < 0])
 
     def _level(self, level: int) -> tuple[int, int, list[tuple[int, int, int, int, int]]]:
-        """The common divisors of the sizes and prices from here on, and the bounds on this option's count."""
+        """Compute and cache what `_range` needs at this level.
+
+        That is the greatest common divisors of the remaining sizes and of the remaining prices, and the inequalities
+        that bound this option's count.
+        """
         rest = self.options[level + 1 :]
         duals = {self.root, _Dual(0, 1, 0), _Dual(0, 0, 1), _Dual(0, 0, -1), _Dual(1, 0, 0)}
-        # Those nearest the margin give the tightest bounds.
+        # The last options have the reduced prices nearest zero, and give the tightest bounds.
         for size, price, _ in rest[-4:]:
             duals |= {_Dual(0, 1, -size)} | ({_Dual(1, 0, price)} if self.goal.least else set())
             for place in {0, self.place}:
@@ -208,7 +235,7 @@ class _Search:
         return self.levels[level]
 
     def _range(self, level: int, need: int, count: int, cost: int) -> tuple[int, int]:
-        """The counts of this option that no bound rules out."""
+        """The lowest and highest count of this level's option that no bound rules out."""
         size_step, price_step, cuts = self.levels.get(level) or self._level(level)
         self.effort.steps -= len(cuts)
         need, money = need + -need % size_step, (self.limit - cost) // price_step * price_step
@@ -225,9 +252,13 @@ class _Search:
         return low, high
 
     def _visit(self, level: int, need: int, count: int, cost: int, floor: int) -> None:
-        """`floor` bounds the cost of whatever follows from here, in the root dual's unit."""
+        """Try each possible count of this level's option, and search the levels below it.
+
+        `floor` is a lower bound on the cost of any mix found from here, multiplied by the root dual's price weight.
+        """
         gap, last = self.limit * self.root.price - floor, len(self.options) - 2
-        while level < last and abs(self.reduced[level]) > gap:  # it cannot leave its relaxed count
+        # These options keep their counts from the relaxation, because any other count would exceed the cost limit.
+        while level < last and abs(self.reduced[level]) > gap:
             size, price, most = self.options[level]
             self.counts[level] = 0 if self.reduced[level] > 0 else most
             if self.counts[level]:
@@ -242,7 +273,8 @@ class _Search:
             self._finish(low, high, need, count, cost)
             return
         (size, price, most), reduced = self.options[level], self.reduced[level]
-        # Among equals, the fewest of this one would leave all the rest full, with no room for an exact fit.
+        # When options are equally good value, starting from the lowest count of this one would put all the others at
+        # their maximum, which leaves no freedom to fit the need exactly. So start from the highest.
         downward = reduced < 0 or (reduced == 0 and low > 0 and high == most)
         while low <= high:
             if self.effort.steps <= 0:
@@ -257,7 +289,7 @@ class _Search:
                 low, high = max(low, lowest), min(high, highest)
 
     def _finish(self, low: int, high: int, need: int, count: int, cost: int) -> None:
-        """The last option's count follows from the one before it."""
+        """Try each count of the second-to-last option. Each one determines the count of the last option."""
         (size, price, _), (last_size, last_price, last_most) = self.options[-2:]
         lacking, room = self.goal.least - count, self.goal.most - count
         if high - low > MOST_STEPS:

@@ -1,4 +1,4 @@
-"""Arithmetic on numbers as they were written."""
+"""Exact arithmetic on floats, treating them as the decimal numbers that were written."""
 
 from decimal import Decimal
 from fractions import Fraction
@@ -7,5 +7,8 @@ from functools import lru_cache
 
 @lru_cache(maxsize=256)
 def exact(value: float) -> Fraction:
-    """The value to 12 digits, which drops binary noise: ten readings of 9.9 are 99, not 99.00000000000001."""
+    """The value to 12 significant digits, as a fraction.
+
+    This drops binary rounding error: ten readings of 9.9 add up to 99, not 99.00000000000001.
+    """
     return Fraction(Decimal(f"{value:.12g}"))

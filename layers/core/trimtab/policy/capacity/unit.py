@@ -12,14 +12,16 @@ from trimtab.policy.reasons import figure
 
 @dataclass(frozen=True, slots=True)
 class Scale:
-    share: Fraction = Fraction(1)  # of what a signal gives as one replica's figure
-    unit: float = 0.0  # in the first signal's own unit; 0 if no pool has a capacity
+    """The unit of capacity, and the fleet's sizes and limits in that unit. By default a unit is one replica."""
+
+    share: Fraction = Fraction(1)  # one unit, as a share of a signal's per-replica target
+    unit: float = 0.0  # one unit, in the first signal's terms; 0 if no pool has a capacity
     mixed: bool = False  # replicas differ in size, so a unit is not a replica
-    smallest: int = 1  # the sizes of what can be launched
+    smallest: int = 1  # the smallest and largest size among the offers that can be launched
     largest: int = 1
     spare: int = 1  # the size of a replica in the buffer
-    reach: int | None = None  # the most that `max` and the pools' own bounds allow
-    affordable: int | None = None  # the most that the cost cap allows
+    reach: int | None = None  # the most capacity that `max` and the pools' own bounds allow
+    affordable: int | None = None  # the most capacity that the cost cap allows
 
     def per_unit(self, signal: Signal) -> Fraction:
         return exact(signal.per_replica) if self is PLAIN else exact(signal.per_replica) * self.share
@@ -36,7 +38,10 @@ PLAIN = Scale()
 
 
 def rescaled(memory: Sizing, scale: Scale, plain_unit: float) -> Sizing:
-    """Restate the memory after an edit or a rollout changed the unit. Counts of like replicas stay counts."""
+    """Convert the stored sizing counts to the new unit, after an edit or a rollout changed it.
+
+    If replicas are all one size both before and after, the counts are numbers of replicas and stay as they are.
+    """
     if not (memory.mixed or scale.mixed) or memory.unit == (scale.unit or plain_unit):
         return memory
     ratio = exact(memory.unit or plain_unit) / exact(scale.unit or plain_unit)

@@ -8,7 +8,7 @@ from trimtab.model.state import State
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code, launch_refused
 
-# The totals that a reason adds its `count` to, or 1.
+# Maps a reason's code to the total that it increases. The increase is the reason's `count`, or 1 if it has none.
 COUNTED: dict[str, str] = {
     Code.LAUNCH: "launches",
     **dict.fromkeys(map(launch_refused, Refusal), "launch_failures"),

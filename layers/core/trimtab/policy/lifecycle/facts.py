@@ -1,4 +1,4 @@
-"""Fold in the facts that arrived since the last commit."""
+"""Apply facts to the state. A *fact* is something recorded between ticks, such as the result of a launch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,6 +28,7 @@ from trimtab.policy.reasons import Code, launch_refused
 
 
 def fold_facts(turn: Turn, state: State) -> State:
+    """Apply the facts that have not been applied yet, oldest first."""
     facts = turn.observation.facts
     if not facts and not state.folded:
         return state
@@ -115,7 +116,8 @@ def _refused(turn: Turn, state: State, fact: LaunchRefused) -> State:
     state = replace(state, setbacks=setbacks)
     if launch.refusals >= launch.attempt:
         return close_launch(state, launch)
-    # Another attempt may yet succeed. Moving to another zone before it is settled could launch twice.
+    # Another attempt with the same token is still unanswered, and may succeed. Trying another zone before its result is
+    # known could launch twice.
     waiting = replace(launch, refusals=launch.refusals + 1, refused_at=launch.refused_at or turn.now)
     return replace(state, launches=tuple(waiting if each is launch else each for each in state.launches))
 
@@ -145,7 +147,7 @@ def _drain_died(turn: Turn, state: State, fact: DrainDied) -> State:
 
 
 def bind_machines(turn: Turn, state: State, machines: Sequence[Machine]) -> State:
-    """Give each new machine the place of a requested replica from the same launch."""
+    """Match each new machine to a requested replica with the same launch token, and mark that replica as starting."""
     known = {replica.id for replica in (*state.replicas, *state.gone)}
     unbound: dict[str, list[Machine]] = {}
     for machine in machines:
@@ -165,7 +167,7 @@ def bind_machines(turn: Turn, state: State, machines: Sequence[Machine]) -> Stat
 
 
 def close_launch(state: State, launch: Launch) -> State:
-    """Forget a launch, and those of its replicas that never got a machine."""
+    """Remove a launch from the state, along with any of its requested replicas that never got a machine."""
     return replace(
         state,
         launches=tuple(other for other in state.launches if other.token != launch.token),

@@ -1,4 +1,4 @@
-"""Find engines that hold requests and do no work on them. A hung engine still passes its health check."""
+"""Detect hung model servers, which have requests in flight but make no progress and still pass health checks."""
 
 from dataclasses import replace
 
@@ -8,11 +8,12 @@ from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.context import Turn
 
-# Between two ticks closer than this, a working engine may well have counted nothing.
+# If two ticks are closer than this, even a working server's progress counter may not have moved.
 SHORTEST_SPAN_S = 5
 
 
 def watch_progress(turn: Turn, state: State) -> State:
+    """Set `flat_since` on replicas that have requests but whose progress counter has not moved since the last tick."""
     key = turn.fleet.in_flight[0].key if turn.fleet.in_flight else ""
     before, after = state.meters.get(key), turn.observation.survey.readings.get(key)
     if not before or not after or turn.now - (state.ticked_at or 0) < SHORTEST_SPAN_S:
@@ -26,13 +27,16 @@ def watch_progress(turn: Turn, state: State) -> State:
 
 
 def _watched(turn: Turn, replica: Replica, old: Reading, new: Reading) -> Replica:
-    if new.progress is None or old.progress is None:  # unheard is not hung, and not recovered either
+    # A missing reading shows neither a hang nor a recovery. A serving replica stops being suspected, but an unhealthy
+    # one is not cleared.
+    if new.progress is None or old.progress is None:
         return (
             replace(replica, flat_since=None)
             if replica.flat_since and replica.phase is Phase.SERVING
             else replica
         )
-    # Once it is out of routing its callers give up, so being empty is no sign of recovery.
+    # Once a hung replica is out of routing, its callers give up. So having no requests does not show that it has
+    # recovered.
     suspect = bool(new.value) or (replica.phase is Phase.UNHEALTHY and replica.flat_since is not None)
     flat = suspect and new.progress == old.progress and turn.fleet.health.hung_after > 0
     if flat == (replica.flat_since is not None):

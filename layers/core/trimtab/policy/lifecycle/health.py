@@ -1,4 +1,4 @@
-"""Move replicas along on their health checks."""
+"""Move replicas between phases according to their health checks."""
 
 from dataclasses import replace
 
@@ -33,6 +33,7 @@ def check_health(turn: Turn, state: State) -> State:
 
 
 def _checked(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
+    """The replica after this tick's health check. `passed` is None if the probe could not run the check."""
     if not replica.phase.is_checked:
         return replica
     if is_hung(turn, replica):
@@ -49,11 +50,12 @@ def _checked(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
 
 
 def _late(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
+    """Handle a replica that has not passed a health check within the start-up timeout."""
     machines = turn.observation.listing.machines
     if turn.read_only:
         return replica
     if passed is None and any(m.id == replica.id and m.power is Power.RUNNING for m in machines):
-        return replica  # it is our probe that failed, which says nothing about the replica
+        return replica  # trimtab's probe failed, which says nothing about the replica's health
     cause = f"not healthy within the {format_duration(turn.fleet.startup_timeout)} start-up timeout"
     if replica.served:
         return replica.to(Phase.UNHEALTHY, turn.now, cause=cause, failing_since=turn.now)
@@ -81,6 +83,7 @@ def _record_starts(turn: Turn, state: State, replicas: list[Replica]) -> State:
 
 
 def _take_out_failing(turn: Turn, replicas: list[Replica], target: int) -> list[Replica]:
+    """Mark serving replicas as unhealthy once they have failed their checks, or been hung, for long enough."""
     after_s = turn.fleet.health.unhealthy_after
     established = [replica for replica in replicas if replica.phase in (Phase.SERVING, Phase.UNHEALTHY)]
     failing = [replica for replica in established if replica.failing_since is not None]
@@ -94,7 +97,8 @@ def _take_out_failing(turn: Turn, replicas: list[Replica], target: int) -> list[
     if 2 * len(failing) > len(established):
         overloaded = _overloaded(turn, len(established))
         members = [replica for replica in replicas if replica.is_member(turn.fleet, turn.now)]
-        # After the target fell, those written off may have no replacement coming, and would prove nothing.
+        # After the target falls, unhealthy replicas that are no longer members may get no replacement. No new replica
+        # would then test the health check, so they must not use up the allowance for evictions.
         no_replacement_coming = len(members) >= target and all(
             replica.phase is Phase.SERVING for replica in members
         )
@@ -119,7 +123,11 @@ def _unhealthy_cause(turn: Turn, replica: Replica) -> str:
 
 
 def _overloaded(turn: Turn, established: int) -> bool:
-    """Replicas that fail because they are swamped need help. Taking any out would swamp the rest further."""
+    """Whether an external signal shows overload, and the fleet can still grow.
+
+    Replicas that fail their checks because of overload need more capacity. Taking any of them out of routing would put
+    even more load on the rest.
+    """
     for signal in turn.fleet.signals:
         total = turn.observation.totals.get(signal.source.key, UNREAD).value
         limit = established * signal.per_replica * (1 + turn.fleet.scale_up.tolerance)
@@ -131,15 +139,18 @@ def _overloaded(turn: Turn, established: int) -> bool:
 
 
 def _limit_mass_eviction(turn: Turn, due: list[str], failing: int, established: list[Replica]) -> list[str]:
-    """When most fail at once, the fault is likelier ours, such as a security group, than theirs.
+    """Choose which of the `due` replicas may be marked unhealthy when most of the fleet fails its checks at once.
 
-    Those that the router finds healthy stay. Up to half the fleet may go on the router's word, and one on ours
-    alone: if its replacement passes, our view is sound, and the rest follow.
+    The fault is then more likely in trimtab's path to the replicas, such as a security group, than in the replicas.
+    Replicas that the router reports as healthy stay, unless they are hung. If the router confirms the failures, up to
+    half the fleet may be evicted. On trimtab's check alone only one may be. If its replacement then passes, the check
+    is known to work, and the other evictions follow.
     """
     routes = turn.observation.routes or {}
     out = sum(replica.phase is Phase.UNHEALTHY for replica in established)
     confirmed = [name for name in due if routes.get(name) is Route.UNHEALTHY]
-    hung = {replica.id for replica in established if is_hung(turn, replica)}  # which a router cannot see
+    # A router's health check cannot detect a hang.
+    hung = {replica.id for replica in established if is_hung(turn, replica)}
     not_healthy_in_router = [name for name in due if routes.get(name) is not Route.HEALTHY or name in hung]
     allowed = max(1, len(established) // 2) if confirmed else 1
     text = f"{failing} of {len(established)} fail our health check at once, so we doubt our own view"
@@ -148,14 +159,19 @@ def _limit_mass_eviction(turn: Turn, due: list[str], failing: int, established: 
 
 
 def _replace_unrecovered(turn: Turn, state: State, replicas: list[Replica]) -> list[Replica]:
-    """An unrecovered replica is stopped only once another passes, so that a fleet is never wholly removed."""
+    """Drain unhealthy replicas that have not recovered in time.
+
+    This waits until some other replica passes its health check, so that the whole fleet is never removed.
+    """
     healthy = turn.observation.survey.healthy
-    # A group's router finds a hung member healthy, so only a drain takes it out of routing.
+    # Where the group registers its own replicas, a hung one still passes the router's check. Only a drain takes it out
+    # of routing, so the drain starts at once.
     urgent = turn.fleet.traffic.group_routes
     unhealthy = [replica for replica in replicas if replica.phase is Phase.UNHEALTHY]
     due = [r.id for r in unhealthy if r.overdue(turn.fleet, turn.now) or (urgent and is_hung(turn, r))]
     if due and not any(r.phase is Phase.SERVING and healthy.get(r.id) for r in replicas):
-        # Unless it holds the quota that its replacement needs, and the router too finds it dead.
+        # No replica passes, so none is drained, with one exception. If launches are refused for quota, one replica that
+        # the router also reports as unhealthy is drained, to free the quota that its replacement needs.
         out_of_quota = any(s.kind is Refusal.QUOTA for s in state.setbacks) and not any(
             r.drain for r in replicas
         )

@@ -1,4 +1,4 @@
-"""Replicas that AWS, or their own agent, says are about to end."""
+"""Handle notices that a replica is about to end or should be drained, from AWS, its own agent or an operator."""
 
 from dataclasses import replace
 
@@ -25,14 +25,15 @@ def apply_notice(turn: Turn, state: State, notice: Notice) -> State:
         return state
     cause = ": ".join(filter(None, (CAUSES[notice.what], notice.detail)))
     if replica.drain:
-        # It must not be called back.
+        # The replica is already draining. `at_risk` keeps its drain from being called off.
         updated = replace(replica, at_risk=True)
     elif notice.what == "rebalance":
         updated = replace(replica, at_risk=True)
     else:
         turn.trail.note("lifecycle", notice.what, f"{replica.id} leaves: {cause}")
         updated = replica.to_draining(turn.fleet, turn.now, cause, failed=notice.what != "operator")
-        # Each stop sets off a tick, so a task that crashes as it starts would be relaunched without a pause.
+        # Record a start failure. Each stop triggers a tick, so a task that crashes as it starts would otherwise be
+        # relaunched with no pause.
         if notice.what == "stopping" and not replica.served:
             state = replace(state, setbacks=with_start_failure(state.setbacks, updated, "Stopped", turn.now))
     if notice.what == "interruption" and not turn.group and not replica.failed:
@@ -41,7 +42,10 @@ def apply_notice(turn: Turn, state: State, notice: Notice) -> State:
 
 
 def _pause_interrupted_pool(turn: Turn, state: State, replica: Replica) -> State:
-    """Spot that was just taken back is likely to be taken again. With no other pool, it is still tried."""
+    """Pause launches of an interrupted replica's offer in its zone, where another interruption is now likely.
+
+    A fleet with only one pool is not paused, because it has nothing else to launch.
+    """
     if (gap_s := state.boot_s(turn.fleet.boot_time) - SPOT_NOTICE_S) > 0:
         text = f"a boot takes {format_duration(gap_s)} longer than Spot's notice, a gap that only a buffer covers"
         turn.trail.note("lifecycle", "spot_gap", text, gap_s=gap_s)
@@ -56,9 +60,10 @@ def _pause_interrupted_pool(turn: Turn, state: State, replica: Replica) -> State
 
 
 def follow_rebalance_advice(turn: Turn, state: State) -> State:
-    """Advice can come for a whole fleet at once, and may come to nothing. So half the target stays serving.
+    """Drain the replicas that got an EC2 rebalance recommendation, but keep half the target serving.
 
-    Those that must stay give up their places as far as `max` allows, so that their replacements start.
+    Recommendations can arrive for a whole fleet at once, and an interruption may never follow. The at-risk replicas
+    that must keep serving are marked superseded, as far as `max` allows, so that their replacements start.
     """
     at_risk = [replica for replica in state.replicas if replica.at_risk and replica.drain is None]
     if not at_risk or turn.read_only:

@@ -1,4 +1,4 @@
-"""Bring our records into line with the cloud's listing, which may be minutes behind."""
+"""Reconcile the replica records with AWS's listing of machines, which may be minutes out of date."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,8 @@ from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.facts import bind_machines, close_launch
 from trimtab.policy.reasons import Code
 
-# Gone replicas are kept while a listing could still show them running, and the latest few for `status`.
+# A gone replica's record is kept for as long as a stale listing could show it as running. The latest few are kept
+# longer, for `trimtab status`.
 GONE_KEPT_S = 2 * LISTING_LAG_S
 GONE_KEPT_COUNT = 10
 LONGEST_TICK_S = 120
@@ -38,14 +39,14 @@ def _follow_routes(turn: Turn, state: State) -> State:
     routed = {name for name, route in routes.items() if route is not Route.LEAVING}
 
     def postponed(replica: Replica) -> Replica:
-        """A drain's time runs from when it leaves routing: until then it is still being given requests."""
+        """Postpone the drain's deadline while the replica is still in routing, where it keeps getting requests."""
         drain = replica.drain
         if drain is None or routes.get(replica.id) not in (Route.HEALTHY, Route.UNCHECKED):
             return replica
         postponed_s = min(turn.now - drain.started_at, LONGEST_POSTPONEMENT_S)
         return replace(replica, drain=replace(drain, postponed_s=postponed_s))
 
-    # A dead replica's address is let go once it is out of routing, since it may pass to someone else.
+    # Forget a gone replica's address once it is out of routing, because AWS may give the address to another machine.
     gone = (
         r if r.id in routed or not r.address or r.since == turn.now else replace(r, address="")
         for r in state.gone
@@ -54,6 +55,7 @@ def _follow_routes(turn: Turn, state: State) -> State:
 
 
 def _settle_launches(turn: Turn, state: State) -> State:
+    """Close each launch whose replicas all have machines, or that has waited too long for an answer."""
     waiting = {replica.token: replica for replica in state.replicas if replica.phase is Phase.REQUESTED}
     for launch in state.launches:
         unanswered = launch.refused_at is not None and turn.now - launch.refused_at > LONGEST_TICK_S
@@ -67,12 +69,16 @@ def _settle_launches(turn: Turn, state: State) -> State:
 
 
 def _find_standby_again(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
-    """One that a stale listing left out was written off. If we put it in standby, nothing else will stop it."""
+    """Resume the drain of replicas that are recorded as gone, but are still running in their group's standby.
+
+    A replica is recorded as gone when a stale listing omits it. If trimtab put it in standby, nothing else will ever
+    stop it.
+    """
     if not (turn.group and turn.group.keeps_leavers):
         return state
     in_standby = {name for name, each in machines.items() if each.withdrawn and each.power is Power.RUNNING}
     found = {r.id: r for r in state.gone if r.id in in_standby and _withdrawn_by_us(r) and not r.protected}
-    # The place of one that was on its way back has been filled since, so it drains afresh.
+    # If a replica was returning from standby, the group has replaced it by now, so it gets a new drain.
     back = (
         replace(r, phase=Phase.DRAINING)
         if r.drain and not r.drain.recalled
@@ -89,7 +95,7 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
     setbacks = state.setbacks
     for before in state.replicas:
         if before.drain and _handed_back(turn, machines.get(before.id)):
-            continue  # to be adopted afresh
+            continue  # drop the record, so that `_adopt` makes a new one with no drain
         replica = (
             before if before.phase is Phase.REQUESTED else _follow(turn, before, machines.get(before.id))
         )
@@ -106,11 +112,15 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
 
 
 def _handed_back(turn: Turn, machine: Machine | None) -> bool:
-    """A member inside a group that is no longer ours takes requests, so what its drain found no longer holds."""
+    """Whether the machine is live in a group that no longer has the fleet's tag.
+
+    Such a machine gets requests again, so whatever its drain had found is out of date.
+    """
     return bool(turn.group and not turn.group.tagged and machine and _is_live(machine))
 
 
 def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
+    """Update one replica's record from its machine. `machine` is None if the listing omits it."""
     if turn.group and (machine is None or (machine.withdrawn and not _withdrawn_by_us(replica))):
         return _left_group(turn, replica)
     if machine is None:
@@ -146,9 +156,10 @@ def _withdrawn_by_us(replica: Replica) -> bool:
 
 
 def _left_group(turn: Turn, replica: Replica) -> Replica:
-    """A group replaces its members at once, so this one cannot keep its place while we wait to be sure.
+    """Record at once that a replica is gone, without waiting to see whether the listing is only stale.
 
-    It is not ours to stop: someone may have put it in standby. If it comes back, it is adopted again.
+    A group launches a replacement immediately, so the replica cannot go on counting towards the target. trimtab does
+    not stop the machine, because someone may have put it in standby on purpose. If it comes back, it is adopted again.
     """
     stopped = replica.drain is not None and replica.drain.stopping_since is not None
     return _to_gone(turn, replace(replica, missing_since=None if stopped else turn.now), "it left the group")
@@ -161,9 +172,10 @@ def _to_gone(turn: Turn, replica: Replica, cause: str) -> Replica:
 
 
 def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
+    """Create replicas for the fleet's live machines that have no record in the state."""
     unrecorded = machines.keys() - {replica.id for replica in state.replicas}
     if unrecorded:
-        # One that we saw terminated cannot come back. One that only went missing can.
+        # A machine that was seen to terminate cannot come back. A machine that only went missing from a listing can.
         unrecorded -= {replica.id for replica in state.gone if replica.missing_since is None}
     adopted = [name for name in sorted(unrecorded) if _is_live(machines[name])]
     if unrecorded and turn.group and turn.group.keeps_leavers:
@@ -191,7 +203,8 @@ def _is_live(machine: Machine) -> bool:
 
 def _adopted(turn: Turn, state: State, machine: Machine) -> Replica:
     route = (turn.observation.routes or {}).get(machine.id, Route.LEAVING)
-    group_routes = turn.fleet.traffic.group_routes  # such a group registers its members before they are ready
+    # A group that does its own routing registers machines before they are ready, so being registered is not enough.
+    group_routes = turn.fleet.traffic.group_routes
     serving = route is Route.HEALTHY if group_routes else route is not Route.LEAVING
     just_launched = (
         bool(turn.group)

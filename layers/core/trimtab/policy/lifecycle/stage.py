@@ -45,7 +45,10 @@ def _start_over(turn: Turn, rebuilt: State | None) -> State:
 
 
 def _note_read_only_or_resume(turn: Turn, state: State) -> State:
-    """Once we may act again, we start from what is really running, as if the history had been lost."""
+    """Record why the fleet is read-only, or reset the sizing history if it has just stopped being read-only.
+
+    A target computed while read-only was never applied, so sizing restarts from what is really running.
+    """
     if turn.fleet.mode == "shadow":
         turn.trail.note("bounds", "shadow", "shadow mode, so nothing is changed")
     elif (pause := turn.overrides.pause) and pause.scope == "all":
@@ -62,7 +65,10 @@ def _note_read_only_or_resume(turn: Turn, state: State) -> State:
 
 
 def _age_launches_and_setbacks(turn: Turn, state: State) -> State:
-    """Open launches get another attempt. Old setbacks lapse, and all do after an edit, which may be the fix."""
+    """Count another attempt for each open launch that has not been refused, and drop old setbacks.
+
+    An edit of the fleet drops every setback, because the edit may have fixed the cause.
+    """
     if not state.launches and not state.setbacks:
         return state
     edited = state.revision != turn.spec.revision

@@ -1,4 +1,4 @@
-"""Follow which version each replica is, and decide which version may be launched."""
+"""Track which version each replica runs, and decide which version may be launched."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,17 +32,19 @@ def follow_versions(turn: Turn, state: State) -> State:
 
 
 def _after_edit(turn: Turn, state: State) -> Rollout:
+    """The rollout record, updated for the fleet file's current offers. A change of version starts a new rollout."""
     rollout, offers = state.rollout, turn.fleet.offers
     if offers == rollout.current:
         return rollout
     keys, before = {offer.key for offer in offers}, {offer.key for offer in rollout.current}
     if keys == before or not before:
         return replace(rollout, current=offers, previous=_bounded_as(rollout.previous, offers))
-    # We fall back only on a version that has worked.
+    # `previous` is what a halted rollout falls back on, so it must be a version that has served.
     previous = rollout.current if rollout.proven and not rollout.halted else rollout.previous
     fallen_back = keys <= {offer.key for offer in previous}
     older = (*rollout.older, *rollout.previous, *rollout.current)
-    # A pool that was only renamed keeps its replicas: dropping its old name sends them to the new one.
+    # A pool that was only renamed keeps its replicas. Once its old offer is dropped here, `_offer_key` assigns them to
+    # the offer with the new name.
     renamed = {version_of(key) for key in keys}
     older, previous = (
         tuple({o.key: o for o in each if o.key in keys or version_of(o.key) not in renamed}.values())
@@ -65,7 +67,7 @@ def _after_edit(turn: Turn, state: State) -> Rollout:
 
 
 def _bounded_as(old: Sequence[Offer], current: Sequence[Offer]) -> tuple[Offer, ...]:
-    """A pool's bounds are today's, whichever of its versions is launched."""
+    """The `old` offers with their pools' current `min` and `max`, which apply to every version of a pool."""
     today = {offer.pool: offer for offer in current}
     return tuple(
         replace(o, min=today[o.pool].min, max=today[o.pool].max) if o.pool in today else o for o in old
@@ -73,7 +75,11 @@ def _bounded_as(old: Sequence[Offer], current: Sequence[Offer]) -> tuple[Offer, 
 
 
 def _offer_key(turn: Turn, key: str) -> str:
-    """A machine with no tag of ours is taken for the weakest current kind, and is not replaced."""
+    """The offer to record for a replica whose offer tag, `key`, matches no known offer.
+
+    A machine with no offer tag is assigned to the current offer with the least capacity, so no rollout replaces it. A
+    machine of a renamed pool is assigned to the current offer with the same version. Any other key is kept.
+    """
     offers = turn.fleet.offers
     if not key:
         return min(offers, key=lambda offer: capacity_of(turn.fleet, offer)).key
@@ -83,7 +89,7 @@ def _offer_key(turn: Turn, key: str) -> str:
 
 
 def _guessed(turn: Turn, key: str) -> Offer:
-    """An old version whose record was lost is taken to be like its pool today."""
+    """A stand-in for an offer whose record was lost. It is assumed to be like the same pool's current offer."""
     offers = turn.fleet.offers
     base, size = unsized(key)
     if size and (same := [offer for offer in offers if offer.key == base and all(size_of(offer))]):
@@ -93,6 +99,7 @@ def _guessed(turn: Turn, key: str) -> Offer:
 
 
 def _halt_or_complete(turn: Turn, state: State, rollout: Rollout) -> Rollout:
+    """Halt the rollout after too many failed starts, mark it proven once a new replica serves, or complete it."""
     fresh = rollout.fresh
     faults = [s for s in state.setbacks if s.offer in fresh and s.kind in ("start", Refusal.INVALID)]
     old_ones = any(replica.offer not in fresh for replica in state.replicas)
@@ -102,7 +109,8 @@ def _halt_or_complete(turn: Turn, state: State, rollout: Rollout) -> Rollout:
         return replace(rollout, halted=why)
     if not rollout.proven and any(r.offer in fresh and r.phase is Phase.SERVING for r in state.replicas):
         return replace(rollout, proven=True)
-    # A changed pool that is not in use would never prove itself, and its old version must not come back.
+    # If the changed pool has no replicas, its new version can never be proven. Complete the rollout anyway, so that the
+    # old version is not launched again.
     unused = not any(r.offer in fresh for r in state.replicas) and any(r.served for r in state.replicas)
     if (rollout.proven or unused) and not outdated(rollout, state.replicas):
         turn.trail.note("rollout", "rollout_done", "every replica is of the new version")
@@ -111,6 +119,7 @@ def _halt_or_complete(turn: Turn, state: State, rollout: Rollout) -> Rollout:
 
 
 def outdated(rollout: Rollout, replicas: Sequence[Replica]) -> list[Replica]:
+    """The replicas that a rollout must replace: those of an old version that are not protected."""
     if not rollout.previous and not rollout.older:
         return []
     current = {offer.key for offer in rollout.current}
@@ -120,7 +129,7 @@ def outdated(rollout: Rollout, replicas: Sequence[Replica]) -> list[Replica]:
 
 
 def with_offers(state: State, offers: Sequence[Offer]) -> State:
-    """Make further sizes of the current pools known. Each is kept for as long as it has replicas."""
+    """Add the offers for resized tasks to the state. Each is kept for as long as it has replicas."""
     known = {offer.key for offer in state.rollout.offers}
     new = {offer.key: offer for offer in offers if offer.key not in known}
     return (
