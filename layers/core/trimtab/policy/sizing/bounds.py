@@ -1,4 +1,4 @@
-"""The last stage: the buffer, and what the user has said outright."""
+"""The last sizing step: add the buffer, then apply bounds, schedules, pauses, pins and the cost cap."""
 
 from collections.abc import Callable, Iterator
 
@@ -16,7 +16,7 @@ def without_buffer(count: int, buffer: int) -> int:
 
 
 def bound(fleet: Fleet, view: View, count: int, trail: Trail) -> tuple[int, int]:
-    """The target in the scale's unit, and the fewest replicas that may make it up."""
+    """Returns the final target, in the catalog's unit, and the fewest replicas that the fleet may meet it with."""
 
     def move(to: int, code: str, text: str) -> int:
         if to != count:
@@ -28,7 +28,7 @@ def bound(fleet: Fleet, view: View, count: int, trail: Trail) -> tuple[int, int]
         count = move(count + replicas.buffer * scale.spare, "buffer", f"plus a buffer of {replicas.buffer}")
     least = replicas.min
     count = move(max(count, least * scale.smallest), "min", f"raised to min {replicas.min}")
-    # A tick may fall just short of the moment, so it looks one interval further.
+    # Look ahead by a boot plus one interval, because a tick may run just before the moment when launches must start.
     if schedule := highest_in_force(fleet.schedules, view.now, view.boot_s + fleet.interval):
         text = f"raised to {schedule.min} by the schedule until {schedule.end} {schedule.time_zone}"
         count, least = (
@@ -62,7 +62,7 @@ def _group_limits(view: View) -> Iterator[tuple[int, Callable[[int, int], int], 
 
 
 def floor_and_ceiling(turn: Turn, state: State) -> tuple[int, int]:
-    """In replicas, for a fleet that has no target to bound."""
+    """The fewest and the most replicas allowed, for a fleet that scales on demand and so has no target to bound."""
     view = View(
         now=turn.now,
         current=0,

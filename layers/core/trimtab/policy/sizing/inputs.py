@@ -1,4 +1,4 @@
-"""The fleet, as the sizing stages see it."""
+"""The inputs of the sizing stages, gathered from the state and the observation."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -19,28 +19,31 @@ NO_OVERRIDES = Overrides()
 @dataclass(frozen=True, slots=True)
 class View:
     now: float
-    current: int  # the count being held, buffer included
+    current: int  # the current target, including the buffer
     serving: int
-    coming: int  # members that do not serve yet, or not just now
+    coming: int  # the capacity of members that are not serving: requested, starting or unhealthy
     boot_s: float
     readings: Mapping[str, Mapping[str, Reading]]  # scrape key -> each serving replica -> its reading
     flows: Mapping[str, Flow | None] = field(default_factory=dict)  # by scrape key
     totals: Mapping[str, Reading] = field(default_factory=dict)
     stalled: Collection[str] = ()
     group: Group | None = None
-    mostly_unhealthy: bool = False  # most fail their checks, and a fleet that serves nobody reads as idle
-    scale: Scale = PLAIN  # `current` and `coming` are in its unit
-    sizes: Mapping[str, int] = field(default_factory=dict)  # of the serving replicas, where they differ
+    # Most serving replicas fail their health checks. Such a fleet may read as idle only because it serves nobody.
+    mostly_unhealthy: bool = False
+    scale: Scale = PLAIN  # gives the unit of `current` and `coming`
+    # The size of each serving replica. It is empty if all offers are the same size.
+    sizes: Mapping[str, int] = field(default_factory=dict)
     overrides: Overrides = NO_OVERRIDES
-    watching: bool = False  # the fleet that runs is not the one that we asked for
-    leaving: Mapping[str, float] = field(default_factory=dict)  # by scrape key, the load on draining replicas
+    watching: bool = False  # the fleet is read-only, so what runs does not follow the target
+    # The load on draining replicas, by scrape key.
+    leaving: Mapping[str, float] = field(default_factory=dict)
 
 
 def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     fleet, observation = turn.fleet, turn.observation
     serving = [r for r in state.replicas if r.phase is Phase.SERVING and not r.held_back]
     waiting = [r for r in turn.members(state) if r.phase is not Phase.SERVING and not r.held_back]
-    # One that began to serve at this very tick has had no requests to count.
+    # A replica that began to serve at this tick has had no requests yet, so it is left out of the throughput.
     counted = [replica.id for replica in serving if replica.since < turn.now]
     elapsed_s = 0.0 if state.ticked_at is None else turn.now - state.ticked_at
     draining = [replica.id for replica in state.replicas if replica.drain]
@@ -54,7 +57,8 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
             before, counter = state.meters.get(scrape.key, {}), scrape.key in fleet.counters
             flows[scrape.key] = measure_flow(before, found, counted, elapsed_s, counter)
     group = observation.listing.group
-    # Holding means holding the target: a replica that dies while we are blind is still replaced.
+    # Start from the last target and not from what is running, so that a replica that dies while the fleet is blind is
+    # still replaced.
     current = memory.target
     if current is None:
         current = group.desired if group else catalog.capacity(turn.members(state))

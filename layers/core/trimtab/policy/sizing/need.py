@@ -1,4 +1,7 @@
-"""How many replicas one signal asks for."""
+"""How much capacity one signal asks for.
+
+`held` is the current target without the buffer. A signal that asks for no change returns `held`.
+"""
 
 import math
 from collections.abc import Mapping
@@ -13,24 +16,25 @@ from trimtab.policy.capacity.unit import Scale
 from trimtab.policy.reasons import Code, Trail, figure, some
 from trimtab.policy.sizing.inputs import View
 
-# Modal Flash takes a silent replica to be this far past the point of growth.
+# With `silent_replicas: overloaded`, a silent replica is assumed to carry this multiple of the load that triggers a
+# scale-out. The figure is the one that Modal Flash uses.
 OVERLOAD = Fraction(3, 2)
 
 
 @dataclass(frozen=True, slots=True)
 class Need:
     wanted: int
-    evidenced: int  # the same, as far as what was heard bears it out
-    failed: bool = False  # too little was heard to shrink on
+    evidenced: int  # the part of `wanted` that the readings support, as opposed to guesses about silence
+    failed: bool = False  # too few readings arrived to justify shrinking
     silent: bool = False
     active: bool = False  # there is any load at all
 
 
 def need_from_replicas(fleet: Fleet, signal: Signal, view: View, held: int, trail: Trail) -> Need:
-    """`held` is the current count without the buffer."""
+    """The need of a signal that is scraped from each serving replica."""
     readings = view.readings[signal.source.key]
     values = [
-        # What is stuck on a hung engine says nothing about demand.
+        # Requests that are stuck on a hung server say nothing about demand, so cap its reading at the target.
         min(value, signal.per_replica) if name in view.stalled else value
         for name, reading in readings.items()
         if (value := reading.value) is not None and usable(value)
@@ -42,11 +46,13 @@ def need_from_replicas(fleet: Fleet, signal: Signal, view: View, held: int, trai
         sum(view.sizes.get(name, 1) for name, r in readings.items() if not usable(r.value)) if silent else 0
     )
 
-    # With a buffer or a surge, a fleet on target runs its replicas below the target. Judging a silent one at that
-    # same share keeps silence from looking like growth: 12 silent replicas with a buffer of 2 carry 10, not 12.
+    # With a buffer or a rollout's surge, each replica of a correctly sized fleet runs below its target load. Assume
+    # that a silent replica runs at that same share, so that silence does not look like growth. For example, 12 silent
+    # replicas with a buffer of 2 count as a load of 10, not 12.
     share = Fraction(held, max(view.current, held, sum(view.sizes.values()) or view.serving)) if silent else 0
     margin = 1 + exact(fleet.scale_up.tolerance)
-    # The callers on a draining replica come back to the others, so they hold off a shrink. They start no growth.
+    # The callers of a draining replica will move to the other replicas. So its load can prevent a scale-in, but it
+    # never causes a scale-out.
     leaving = view.leaving.get(signal.source.key, 0.0)
     if load + silent_capacity * share > held * margin:
         wanted = evidenced = math.ceil(load + silent_capacity)
@@ -64,7 +70,8 @@ def need_from_replicas(fleet: Fleet, signal: Signal, view: View, held: int, trai
     if silent:
         note_silent(signal, readings, trail)
     if silent > len(values):
-        # So few were heard that growth would rest on the guesses, and each new silent replica would add one.
+        # Most replicas are silent, so growth would rest on guesses about them, and each new replica that is also silent
+        # would add to the need.
         evidenced = min(evidenced, max(held, math.ceil(load)))
     flow = view.flows.get(signal.source.key)
     active = total > 0 or bool(flow and flow.arrived)  # short requests can come and go between two scrapes
@@ -76,6 +83,7 @@ def need_from_replicas(fleet: Fleet, signal: Signal, view: View, held: int, trai
 def need_from_total(
     fleet: Fleet, signal: Signal, scale: Scale, total: Reading, held: int, trail: Trail
 ) -> Need:
+    """The need of a signal that gives one total for the whole fleet."""
     if total.value is None or not usable(total.value):
         trail.note("demand", Code.SILENT, f"{signal.key} is unknown: {total.problem or total.value}")
         return Need(held, held, failed=True)
@@ -100,6 +108,7 @@ def _note_load(
 
 
 def _shrunk(fleet: Fleet, load: Fraction, held: int) -> int:
+    """The count that `load` needs if it is below the scale-down tolerance, and otherwise `held`."""
     if load < held * (1 - exact(fleet.scale_down.tolerance)):
         return max(1, math.ceil(load))
     return held
@@ -108,6 +117,7 @@ def _shrunk(fleet: Fleet, load: Fraction, held: int) -> int:
 def _why_not_the_quotient(
     load: Fraction, wanted: int, held: int, silent_capacity: int, leaving: float = 0
 ) -> str:
+    """Words for the reason, which explain why `wanted` is not simply the load divided by the target."""
     if wanted == max(1, math.ceil(load)):
         return ""
     if silent_capacity and wanted > load:

@@ -1,4 +1,4 @@
-"""How far the target may move in a period, as Kubernetes limits it."""
+"""Limit how far the target may move in a period, like the scaling policies of a Kubernetes HPA."""
 
 from trimtab.model.config.fleet import Fleet, RateLimit, ScaleDown, ScaleUp
 from trimtab.model.state import Points
@@ -7,9 +7,9 @@ from trimtab.model.state import Points
 def limit_rate(
     rules: ScaleUp | ScaleDown, changes: Points, now: float, current: int, desired: int, size: int = 1
 ) -> int:
-    """The nearest to `desired` that `rules` allow. A limit never reverses the direction.
+    """The count nearest to `desired` that `rules` allow. A limit never reverses the direction of the change.
 
-    `size` is what one replica counts for.
+    `size` is the number of units that one replica counts for.
     """
     if desired == current or not rules.limits:
         return desired
@@ -20,6 +20,7 @@ def limit_rate(
 
 
 def _step(limit: RateLimit, changes: Points, now: float, current: int, sign: int, size: int) -> int:
+    """How much further one limit lets the target move, after the changes already made in its period."""
     start = current - sum(change for at, change in changes if now - at < limit.period)
     # A percentage rounds up, and is at least one, so that a small or empty fleet can still move.
     allowed = (limit.replicas or 0) * size or max(size, -(-start * (limit.percent or 0) // 100))

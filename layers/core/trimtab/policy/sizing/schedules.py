@@ -1,4 +1,4 @@
-"""The floor that schedules set at a moment. It follows from the clock alone, so a missed tick loses nothing."""
+"""The minimum that schedules set at a given time. It depends only on the clock, so a missed tick loses nothing."""
 
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
@@ -9,7 +9,7 @@ from trimtab.model.config.schedule import DAYS, Schedule
 
 
 def highest_in_force(schedules: Sequence[Schedule], now: float, lead_s: float) -> Schedule | None:
-    """`lead_s` is how early a schedule with `ready_by` begins."""
+    """The active schedule with the highest `min`. A schedule with `ready_by` becomes active `lead_s` early."""
     in_force = [each for each in schedules if _covers(each, now, lead_s if each.ready_by else 0)]
     return max(in_force, key=lambda schedule: schedule.min, default=None)
 
@@ -30,7 +30,11 @@ def _span(schedule: Schedule, day: date) -> tuple[float, float] | None:
 
 
 def _moments(schedule: Schedule, day: date, time_of_day: str) -> list[float]:
-    """A time that the clocks repeat has two. For one that they skip, the first is as late as the gap is long."""
+    """The two timestamps for a local time of day. They are equal except at a daylight saving change.
+
+    A time that occurs twice gives both occurrences. For a time that is skipped, the first timestamp is later by the
+    length of the gap, so that 02:30 becomes 03:30.
+    """
     hours, minutes = map(int, time_of_day.split(":"))
     wall = datetime.combine(day, time(), ZoneInfo(schedule.time_zone)) + timedelta(
         hours=hours, minutes=minutes

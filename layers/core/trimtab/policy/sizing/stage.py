@@ -1,4 +1,4 @@
-"""From readings to a target: demand, windows, rate limits, zero, buffer, bounds."""
+"""Turn readings into a target: each signal's need, then windows, rate limits, scale to zero, buffer and bounds."""
 
 from dataclasses import dataclass, replace
 
@@ -23,11 +23,13 @@ from trimtab.policy.sizing.zero import count_of_503s, is_idle, last_active, scal
 
 @dataclass(frozen=True, slots=True)
 class Sized:
+    """The result of sizing. `wanted` is what the signals ask for, and `target` is the capacity to run."""
+
     wanted: int
     target: int
     memory: Sizing
     need: int = 0  # the target before the buffer and the upper bounds
-    least: int = 0  # replicas
+    least: int = 0  # `least` and `most` are numbers of replicas, whatever the unit of capacity is
     most: int = MOST_REPLICAS
 
 
@@ -44,7 +46,10 @@ def size_fleet(turn: Turn, state: State, catalog: Catalog) -> Sized:
 
 
 def _hold_adopted(turn: Turn, memory: Sizing, members: int) -> Sizing:
-    """Our history knows nothing of what the newcomers carry, so they stay for a full down window."""
+    """Raise the target to include newly adopted replicas, and keep it there for a full down window.
+
+    The sizing history says nothing about the load that those replicas carry.
+    """
     if memory.target is None or memory.history is None or members <= memory.target:
         return memory
     highs = with_high(memory.history.highs, turn.now, without_buffer(members, memory.buffer))
@@ -66,7 +71,7 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
         trail.note("demand", "ailing", "most replicas fail their health check, so nothing shrinks")
     count = max(count, held) if failed else count
     history = remember(fleet, memory.history, view.now, count, held, readable=not failed)
-    if view.current:  # growth from zero has no time to lose
+    if view.current:  # growth from zero does not wait for the up window
         count = _wait_out_windows(fleet, view, history, count, held, trail)
     count = _limit_rate(fleet, memory, view, count, held, trail)
     if count <= view.scale.smallest and is_idle(fleet, active_at, view.now):
@@ -106,7 +111,7 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
 def _needs(
     fleet: Fleet, memory: Sizing, view: View, held: int, trail: Trail
 ) -> tuple[list[Need], dict[str, Arrivals], dict[str, Learned]]:
-    """Each signal's need, and what the signals have to remember."""
+    """Each signal's need, and the request counts and learned state to store for the next tick."""
     needs, arrivals = [], {}
     learned: dict[str, Learned] = {}
     for signal in fleet.signals:
@@ -134,7 +139,10 @@ def _last_target(memory: Sizing, view: View) -> int:
 
 
 def _cap_silence(needs: list[Need], wanted: int, ceiling: int | None, trail: Trail) -> tuple[int, int | None]:
-    """Guesses about silent replicas buy one step. Fed back each tick, they would grow the fleet for ever."""
+    """Limit growth that rests on guesses about silent replicas to one step. Returns the count and its ceiling.
+
+    Without the ceiling, each tick would guess again from the larger fleet, and the fleet would grow for ever.
+    """
     if not any(need.silent for need in needs):
         return wanted, None
     evidenced = max(need.evidenced for need in needs)
@@ -148,11 +156,15 @@ def _cap_silence(needs: list[Need], wanted: int, ceiling: int | None, trail: Tra
 
 
 def _is_blind(fleet: Fleet, view: View, needs: list[Need], trail: Trail) -> bool:
-    """With none serving there is nothing to hear, unless we are waiting for a signal to wake the fleet."""
+    """Whether any signal could not be read.
+
+    With no replica serving, no readings are expected, so the fleet is not blind. The exception is a fleet at zero that
+    relies on a signal to wake it.
+    """
     failed = [signal for signal, need in zip(fleet.signals, needs, strict=True) if need.failed]
     if not view.serving:
-        listening = not view.current and not fleet.zero.wake_on
-        failed = [signal for signal in failed if listening and signal.can_wake]
+        woken_by_signal = not view.current and not fleet.zero.wake_on
+        failed = [signal for signal in failed if woken_by_signal and signal.can_wake]
         if view.current:
             trail.note("demand", "none_serving", "no replica is serving yet")
     if failed:
@@ -176,15 +188,25 @@ def _wait_out_windows(fleet: Fleet, view: View, history: History, count: int, he
 def _limit_rate(fleet: Fleet, memory: Sizing, view: View, count: int, held: int, trail: Trail) -> int:
     if count == held:
         return count
-    # Counted from our own last target: undoing someone else's change is not a step of ours.
-    ours = held if memory.target is None else without_buffer(memory.target, memory.buffer)
+    # Measure the step from trimtab's own last target. Undoing someone else's change does not count against the limit.
+    own_target = held if memory.target is None else without_buffer(memory.target, memory.buffer)
     if count > held:
         limited = limit_rate(
-            fleet.scale_up, memory.changes, view.now, min(count, max(held, ours)), count, view.scale.largest
+            fleet.scale_up,
+            memory.changes,
+            view.now,
+            min(count, max(held, own_target)),
+            count,
+            view.scale.largest,
         )
     else:
         limited = limit_rate(
-            fleet.scale_down, memory.changes, view.now, max(count, min(held, ours)), count, view.scale.largest
+            fleet.scale_down,
+            memory.changes,
+            view.now,
+            max(count, min(held, own_target)),
+            count,
+            view.scale.largest,
         )
     if limited != count:
         trail.note(

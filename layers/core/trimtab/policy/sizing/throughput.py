@@ -1,4 +1,4 @@
-"""Requests that came and went between two ticks, from counters that reset on replicas that come and go."""
+"""Count the requests that arrived and finished between two ticks, despite counter resets and replica churn."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from trimtab.model.config.signals import Signal
 from trimtab.model.observation import UNREAD, Reading, usable
 from trimtab.model.state import Arrivals
 
-# An average over a longer gap says little about now.
+# An average over a longer gap between ticks says little about the current load.
 LONGEST_SPAN_S = 300
 
 
@@ -24,18 +24,22 @@ def measure_flow(
     elapsed_s: float,
     counter: bool = False,
 ) -> Flow | None:
-    """Each replica is compared with itself alone. Serving ones that were not heard count as average.
+    """The fleet's arrivals and completions between two scrapes, or None if there is too little data.
 
-    With `counter`, the values count requests; otherwise they are requests in flight, beside a count of the finished.
+    Each replica's reading is compared only with its own earlier one. Serving replicas that lack either reading are
+    assumed to be average.
+
+    With `counter`, each reading's value is a running count of requests. Otherwise the value is the requests in flight,
+    and the reading also has a count of finished requests.
     """
     if not 0 < elapsed_s <= LONGEST_SPAN_S:
         return None
     step = _counter_step if counter else _requests_step
     steps = {name: found for name, new in after.items() if (found := step(before.get(name, UNREAD), new))}
-    heard = sum(name in steps for name in serving)
-    if not heard or 2 * heard < len(serving):
+    measured = sum(name in steps for name in serving)
+    if not measured or 2 * measured < len(serving):
         return None
-    scale = len(serving) / heard
+    scale = len(serving) / measured
     arrived, finished = map(sum, zip(*steps.values(), strict=True))
     return Flow(elapsed_s, max(0.0, arrived * scale), finished * scale)
 
@@ -43,12 +47,16 @@ def measure_flow(
 def _counter_step(old: Reading, new: Reading) -> tuple[float, float] | None:
     if old.value is None or new.value is None or not (usable(old.value) and usable(new.value)):
         return None
-    # A fall may be a restart, or one of several summed series vanishing. Only "unknown" is right for both.
+    # A counter falls when the server restarts, or when one of several summed series disappears. The only answer that is
+    # right in both cases is "unknown".
     return (new.value - old.value,) * 2 if new.value >= old.value else None
 
 
 def _requests_step(old: Reading, new: Reading) -> tuple[float, float] | None:
-    """Arrivals are what finished plus the growth in load, so a saturated replica does not hide them."""
+    """One replica's arrivals and completions.
+
+    Arrivals are the completions plus the growth in requests in flight, so they still show on a saturated replica.
+    """
     if old.finished is None or new.finished is None or old.value is None or new.value is None:
         return None
     finished = new.finished - old.finished

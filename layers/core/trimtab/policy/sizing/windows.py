@@ -1,18 +1,26 @@
-"""Stabilisation: grow to the least that the up window wanted, shrink to the most that the down window did."""
+"""Stabilisation windows, which keep the target from flapping.
+
+The fleet grows only to the lowest count that was wanted during the up window, and shrinks only to the highest count
+that was wanted during the down window.
+"""
 
 from trimtab.model.config.fleet import LONGEST_WINDOW_S, Fleet
 from trimtab.model.state import History, Points
 
-# Two ticks this many intervals apart still count as an unbroken watch.
+# Ticks up to this many intervals apart still count as continuous observation.
 LONGEST_GAP_INTERVALS = 4
 
 
 def remember(
     fleet: Fleet, history: History | None, now: float, wanted: int, held: int, readable: bool
 ) -> History:
-    """Add this tick. The down window runs only while we watch: unseen time moves its entries along."""
+    """Add this tick's wanted count to the history.
+
+    The down window counts only time in which the fleet was observed. Its entries are moved forward by any time in which
+    no tick ran or a signal could not be read.
+    """
     if history is None:
-        # With no past, the fleet's own size is the best evidence of what was wanted.
+        # With no history, the fleet's current size is the best evidence of what was wanted.
         seed = ((now, held),)
         history = History(at=now, sighted_at=now, highs=seed, lows=seed if fleet.scale_up.window else ())
     longest_gap_s = LONGEST_GAP_INTERVALS * fleet.interval
@@ -40,7 +48,7 @@ def with_low(lows: Points, now: float, count: int) -> Points:
 
 
 def stabilise(history: History, held: int, up_window_s: float, down_window_s: float) -> int:
-    """An entry exactly one window old is inside it."""
+    """The count that the up and down windows allow. An entry that is exactly one window old is still inside it."""
     up_from, down_from = history.at - up_window_s, history.at - down_window_s
     least = min([count for at, count in history.lows if at >= up_from], default=held)
     if least > held:

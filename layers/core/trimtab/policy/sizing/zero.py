@@ -1,4 +1,4 @@
-"""Going to zero when idle, and waking."""
+"""Scale an idle fleet to zero, and wake it when requests return."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,14 @@ WAKE_METRIC_SPAN_S = 360
 
 
 def last_active(fleet: Fleet, memory: Sizing, view: View, needs: Sequence[Need]) -> float | None:
-    """Idleness has to be seen: a boot, a failed signal or a gap in the ticks starts the wait again."""
+    """The time from which the fleet counts as idle, or None if it cannot go to zero or has never been active.
+
+    Only observed idleness counts. The wait starts again during a boot, when a signal fails, and after a gap between
+    ticks.
+    """
     if fleet.replicas.min:
         return None
-    # The count looks minutes back, so soon after a spell of traffic only a rise in it is news.
+    # The 503 metric covers several minutes. Just after traffic ends, wake only if it has risen.
     errors = count_of_503s(fleet, view) or 0
     overlaps = memory.active_at is not None and view.now - memory.active_at < WAKE_METRIC_SPAN_S
     already_seen = (errors if memory.refusals is None else memory.refusals) if overlaps else 0

@@ -1,4 +1,4 @@
-"""Choose which replicas go, and which come back."""
+"""Choose which replicas to drain (the *victims*), and which drains to call off."""
 
 import math
 from collections import Counter
@@ -16,7 +16,7 @@ from trimtab.policy.context import Turn
 
 
 class Status(IntEnum):
-    """In the order in which replicas go."""
+    """A replica's condition. Replicas with a lower value are drained first."""
 
     REQUESTED = 0
     STARTING = 1
@@ -27,7 +27,7 @@ class Status(IntEnum):
 
 
 def drain(turn: Turn, state: State, victims: Sequence[Replica], cause: str) -> State:
-    # A launch cannot be taken back, so a requested victim is chosen again once it has a machine.
+    # A launch cannot be cancelled. A victim that has no machine yet is skipped, and a later tick can choose it again.
     names = [replica.id for replica in victims if replica.phase.has_machine]
     turn.trail.note_replicas("victims", "drain", "draining", names)
     chosen = set(names)
@@ -35,9 +35,9 @@ def drain(turn: Turn, state: State, victims: Sequence[Replica], cause: str) -> S
 
 
 def recallable(turn: Turn, state: State, most: int) -> list[Replica]:
-    """Drains that could still be called off, the latest first, as far as there is room."""
+    """The draining replicas that could return to service, latest first, within `most` and each pool's `max`."""
     if turn.group and not turn.group.keeps_leavers and turn.fleet.traffic.group_routes:
-        return []  # such a service stops a task that it has let go
+        return []  # an ECS service that does its own routing stops a task once it is scaled in
     healthy = turn.observation.survey.healthy
     fit = [
         replica
@@ -57,6 +57,7 @@ def recallable(turn: Turn, state: State, most: int) -> list[Replica]:
 
 
 def call_back(turn: Turn, state: State, names: Sequence[str]) -> State:
+    """Mark the drains of the named replicas to be called off."""
     turn.trail.note_replicas("victims", "call_off", "load is back, so calling off the drain of", names)
     return state.with_replicas(
         lambda r: replace(r, drain=replace(r.drain, recalled=True)) if r.drain and r.id in names else r
@@ -64,7 +65,7 @@ def call_back(turn: Turn, state: State, names: Sequence[str]) -> State:
 
 
 def recall(turn: Turn, state: State, catalog: Catalog, lacking: int, most: int) -> State:
-    """Call off drains before anything is launched."""
+    """Call off enough drains to make up the `lacking` capacity. This is tried before anything is launched."""
     chosen = []
     for replica in recallable(turn, state, most) if lacking > 0 else ():
         if lacking > 0:
@@ -80,14 +81,17 @@ def pick_victims(
     about: int,
     take: Callable[[Replica, Sequence[Replica]], bool],
 ) -> list[Replica]:
-    """Offer each in turn to `take`, with those taken so far; `about` so many are expected to go.
+    """Choose replicas to drain, by asking `take` about each candidate in order of preference.
 
-    The order is by status, then worst cost for capacity, oldest version, fullest zone, least load, and newest.
+    `take` receives the candidate and the victims so far. `about` is roughly how many victims are expected.
+
+    The order is by status, then highest price per unit of capacity, smallest size, oldest version, fullest zone, least
+    load, and newest replica.
     """
     members = [replica for replica in members if replica.drain is None and not replica.protected]
     ranks = {replica.id: (_load(turn, replica), -replica.since, replica.id) for replica in members}
-    # Silent replicas go last, as their drains cannot tell when they are idle; but left in the majority they
-    # would blind the fleet.
+    # Silent replicas are normally drained last, because their drains cannot tell when they are idle. But if they became
+    # the majority the fleet would be blind, so the excess is drained ahead of healthy replicas.
     silent = [r.id for r in members if _status(r) is Status.WELL and ranks[r.id][0] == math.inf]
     too_many = set(silent[max(0, len(members) - about) // 2 :])
     worth = {
@@ -97,7 +101,7 @@ def pick_victims(
     tiers: dict[tuple[Status, bool, tuple[float, int, int]], dict[str, list[Replica]]] = {}
     for replica in sorted(members, key=lambda replica: ranks[replica.id], reverse=True):
         status = Status.SILENT if replica.id in too_many else _status(replica)
-        # A job can outlast any drain, so an idle node goes before a dearer one that is working.
+        # A job can outlast any drain timeout, so an idle node is drained before a more expensive one that is working.
         working = bool(turn.fleet.demand and ranks[replica.id][0])
         tiers.setdefault((status, working, worth[replica.offer]), {}).setdefault(replica.zone, []).append(
             replica
@@ -109,7 +113,7 @@ def pick_victims(
         while heads := [queue[-1] for queue in queues.values() if queue]:
             victim = min(heads, key=lambda replica: (-population[replica.zone], ranks[replica.id]))
             if not take(victim, victims):
-                break  # the rest of this tier are its like
+                break  # the rest of this tier have the same status and offer, so they are skipped too
             victims.append(queues[victim.zone].pop())
             population[victim.zone] -= 1
     return victims
@@ -122,7 +126,7 @@ def _status(replica: Replica) -> Status:
 
 
 def _load(turn: Turn, replica: Replica) -> float:
-    """Infinite if it is unknown."""
+    """The replica's requests in flight, or infinity if the reading is missing."""
     if not turn.fleet.in_flight:
         return 0.0
     in_flight = turn.observation.survey.in_flight(replica.id, turn.fleet.in_flight)

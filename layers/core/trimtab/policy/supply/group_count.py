@@ -1,4 +1,4 @@
-"""Set a group's count so that the members we chose are the ones that go."""
+"""Set a group's desired count in such a way that the group removes the replicas that trimtab chose."""
 
 from dataclasses import replace
 
@@ -10,14 +10,18 @@ from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code
 
 OVERWRITES_KEPT_S = 3600
-# One outside change may be a deploy. This many in an hour is a second autoscaler.
+# One outside change of the count may be a deployment. This many within an hour point to a second autoscaler.
 SECOND_WRITER_AFTER = 2
-# A member that a service will not let go of must not hold up growth for longer than this.
+# If an ECS service does not stop a leaving task, scale-out waits for it no longer than this.
 LEAVING_PATIENCE_S = 120
 
 
 def removable(turn: Turn, state: State, target: int) -> int:
-    """Members above the group's own count are its business: it overshoots to deploy and to rebalance zones."""
+    """How many of a group's members trimtab may drain to reach the target.
+
+    Replicas above the group's desired count are left to the group, which runs extra ones on purpose while it deploys or
+    rebalances zones.
+    """
     group = turn.group
     if group is None or group.deploying or turn.read_only:
         return 0
@@ -26,6 +30,7 @@ def removable(turn: Turn, state: State, target: int) -> int:
 
 
 def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None]:
+    """Decide the group's desired count and which replicas leave it. The `Steering` is None if no call is needed."""
     group = turn.group
     if group is None:
         return state, None
@@ -36,11 +41,13 @@ def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None
     inside = {replica.id for replica in present}
     returning = [r for r in state.replicas if r.drain is None and r.id not in inside]
     staying = [replica for replica in present if replica not in leaving] + returning
-    # Until a call-off is settled its replica waits in standby, and the group must not launch in its place.
+    # A replica whose drain is being called off waits in standby until the outcome is known. Leave it out of the count,
+    # or the group would launch a replacement for it.
     awaited = sum(bool(r.drain and r.drain.recalled) for r in state.replicas if r.id not in inside)
     count = _count(turn, group, target - awaited, staying, leaving)
 
-    # While members come back from standby, the count trails ours by those still on their way.
+    # While replicas return from standby, the group's count is below the one that trimtab asked for. That is not an
+    # outside change.
     memory = state.helm if returning else _watch_for_other_writers(turn, group, state.helm)
     steering = Steering(count, tuple(r.id for r in staying), tuple(r.id for r in leaving), memory.protected)
     settled = count == group.desired and not (leaving or returning or memory.protected)
@@ -53,13 +60,17 @@ def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None
 
 
 def _present(turn: Turn, state: State) -> list[Replica]:
-    """Those inside the group's count."""
+    """The replicas that the group counts, which excludes any in standby or being stopped."""
     withdrawn = {machine.id for machine in turn.observation.listing.machines if machine.withdrawn}
     return [replica for replica in state.replicas if replica.id not in withdrawn]
 
 
 def _leaves_now(turn: Turn, group: Group, replica: Replica) -> bool:
-    """A service stops what it lets go. So where we do the routing, a member stays until its drain is over."""
+    """Whether a draining replica should be taken out of the group's count at this tick.
+
+    An ECS service stops a task as soon as it is scaled in. So where trimtab does the routing, the task stays in the
+    count until its drain is over.
+    """
     if replica.drain is None or replica.drain.recalled:
         return False
     if group.keeps_leavers:
@@ -72,20 +83,20 @@ def _leaves_now(turn: Turn, group: Group, replica: Replica) -> bool:
 def _count(turn: Turn, group: Group, target: int, staying: list[Replica], leaving: list[Replica]) -> int:
     count = target + sum(not replica.is_member(turn.fleet, turn.now) for replica in staying)
     if leaving and not group.keeps_leavers:
-        # Only a lower count makes a service let go, so even a replacement waits for the next tick.
+        # An ECS service stops a task only when its count is lowered, so even a replacement must wait for the next tick.
         since = max((r.drain and r.drain.stopping_since) or r.since for r in leaving)
         stuck = turn.now - since > LEAVING_PATIENCE_S and count > len(staying)
         count = count + len(leaving) if stuck else min(count, len(staying))
-    # Below the members that stay, the group would choose victims of its own.
+    # If the count fell below the number of replicas that should stay, the group would choose extra victims itself.
     count = max(count, min(group.desired, len(staying)), group.min)
     return count if group.max is None else min(count, group.max)
 
 
 def _watch_for_other_writers(turn: Turn, group: Group, memory: Helm) -> Helm:
     overwritten = tuple(point for point in memory.overwritten if turn.now - point[0] < OVERWRITES_KEPT_S)
-    ours = [count for count in (memory.asked, memory.confirmed) if count is not None]
+    expected = [count for count in (memory.asked, memory.confirmed) if count is not None]
     # A call that failed halfway leaves the count somewhere between the old and the new.
-    if ours and not min(ours) <= group.desired <= max(ours):
+    if expected and not min(expected) <= group.desired <= max(expected):
         overwritten = (*overwritten[-9:], (turn.now, group.desired))
         text = f"something else set the group's count to {group.desired}, which is being undone"
         turn.trail.note("place", Code.OVERWRITTEN, text, count=group.desired)

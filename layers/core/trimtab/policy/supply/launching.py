@@ -23,7 +23,10 @@ from trimtab.policy.reasons import Code
 
 
 def launchable(turn: Turn, state: State, offers: Sequence[Offer], lacking: str) -> list[Offer]:
-    """Those that are not benched, with a reason if there are none."""
+    """The offers that can be launched now. If launches are paused for all of them, record why.
+
+    `lacking` describes the missing capacity, for the text of that reason.
+    """
     if turn.now < state.launch_after:
         wait = format_duration(state.launch_after - turn.now)
         turn.trail.note(
@@ -40,11 +43,13 @@ def launchable(turn: Turn, state: State, offers: Sequence[Offer], lacking: str) 
             f"pause for {format_duration(last.until - turn.now)} after {last.count} setbacks ({last.kind})"
         )
         turn.trail.note("place", Code.BACKING_OFF, f"short by {lacking}, but launches {pause}: {last.code}")
-    # A pool whose replicas keep failing to start gets a lone trial, and only if no other pool is open.
+    # An offer whose replicas keep failing to start is used only if no other offer can be launched. `_allowed` then
+    # limits it to one replica at a time.
     return [offer for offer in ready if not starts_keep_failing(state.setbacks, offer)] or ready
 
 
 def launch(turn: Turn, state: State, mix: Sequence[tuple[Offer, int]]) -> State:
+    """Add launches and their requested replicas to the state, within the launch limits. An action calls AWS later."""
     for offer, count in mix:
         state = _request(turn, state, offer, _allowed(turn, state, offer, count))
     return state
@@ -84,10 +89,12 @@ def _request(turn: Turn, state: State, offer: Offer, count: int) -> State:
 def _best_subnets(turn: Turn, state: State, offer: Offer) -> list[str]:
     closed = closed_subnets(state.setbacks, offer, turn.now)
     usable = [subnet for subnet in subnets_of(offer) if subnet not in closed]
-    # Capacity belongs to the zone, so a refused subnet's neighbours come last.
+    # A lack of capacity affects a whole zone, so other subnets in a paused subnet's zone are used only as a last
+    # resort.
     refused_zones = {_zone(turn, subnet) for subnet in closed}
     usable = [subnet for subnet in usable if _zone(turn, subnet) not in refused_zones] or usable
-    # A zone in which nothing starts is always the emptiest, and would draw every launch.
+    # Avoid zones with more failed starts than the rest. A zone in which nothing starts is always the emptiest, so it
+    # would otherwise get every launch.
     memory_s = turn.fleet.startup_timeout + REMEMBERED_S
     failed_starts = Counter(
         r.zone
@@ -99,6 +106,7 @@ def _best_subnets(turn: Turn, state: State, offer: Offer) -> list[str]:
 
 
 def _allowed(turn: Turn, state: State, offer: Offer, lacking: int) -> int:
+    """How many of the `lacking` replicas may be launched now, given how many are already booting."""
     failing = starts_keep_failing(state.setbacks, offer)
     counted = [replica for replica in state.replicas if replica.offer == offer.key or not failing]
     in_flight = sum(replica.phase.is_booting for replica in counted)
@@ -117,6 +125,7 @@ def _allowed(turn: Turn, state: State, offer: Offer, lacking: int) -> int:
 
 
 def _spread(turn: Turn, subnets: Sequence[str], members: Sequence[Replica], count: int) -> Counter[str]:
+    """Divide `count` new replicas among the subnets, putting each in the zone that has the fewest members."""
     by_zone: dict[str, list[str]] = {}
     for subnet in subnets:
         by_zone.setdefault(_zone(turn, subnet), []).append(subnet)
@@ -134,7 +143,10 @@ def _zone(turn: Turn, subnet: str) -> str:
 
 
 def _token(turn: Turn, state: State, subnet: str, offset: int) -> str:
-    """Unique without randomness: only one decision is ever committed on top of a given state."""
+    """An idempotency token for a launch.
+
+    It is unique without randomness, because only one decision is ever committed on top of a given state.
+    """
     seed = (
         turn.fleet.name,
         turn.spec.applied_at,

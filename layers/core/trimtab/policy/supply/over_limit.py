@@ -1,4 +1,4 @@
-"""Drain what a lowered limit no longer allows."""
+"""Drain the replicas that exceed a limit after it is lowered."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ OVER_A_LIMIT = "over a limit"
 
 
 def obey_limits(turn: Turn, state: State, catalog: Catalog, most: int) -> State:
-    """After an edit lowers a bound or the cost cap, it holds even if the need is then not met."""
+    """Drain members until the fleet is within `most`, each pool's `max` and the cost cap.
+
+    An edit that lowers one of these limits takes effect even if the fleet then has less capacity than it needs.
+    """
     fleet = turn.fleet
     members = turn.members(state)
     running = Counter(replica.offer for replica in members)

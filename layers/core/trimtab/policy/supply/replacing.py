@@ -1,4 +1,8 @@
-"""Start before stopping. A *superseded* replica serves on, outside the target, until the rest can do without it."""
+"""Replace replicas by starting the new one before stopping the old one.
+
+The old replica is marked *superseded*. It no longer counts towards the target, so a replacement is launched, but it
+keeps serving until the other replicas can carry the load.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -14,7 +18,8 @@ from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 
-# A balancer sends a new target nothing until its own first check, and a router with no checks never reports one.
+# A load balancer sends a new target no requests until its first health check passes, and a router with no health checks
+# never reports a result. So an unchecked replica is assumed to get requests after serving for this long.
 FIRST_CHECK_S = 60
 CAUSES: dict[Superseded, str] = {
     "rollout": "a newer version took its place",
@@ -26,7 +31,7 @@ CAUSES: dict[Superseded, str] = {
 
 
 def carrying(turn: Turn, replicas: Sequence[Replica]) -> list[Replica]:
-    """Those that are really being given requests."""
+    """The serving replicas that are not failing their checks, and that the router is really sending requests to."""
     serving = [
         r for r in replicas if r.phase is Phase.SERVING and not r.held_back and r.failing_since is None
     ]
@@ -42,7 +47,7 @@ def carrying(turn: Turn, replicas: Sequence[Replica]) -> list[Replica]:
 
 
 def supersede(state: State, ids: Collection[str], why: Superseded) -> State:
-    """Exactly these are superseded for this reason."""
+    """Mark the replicas in `ids` as superseded for the reason `why`, and clear that mark from all others."""
 
     def marked(replica: Replica) -> Replica:
         chosen = replica.id in ids
@@ -56,6 +61,7 @@ def supersede(state: State, ids: Collection[str], why: Superseded) -> State:
 
 
 def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    """Advance a rollout by superseding old replicas: up to the surge at a time, or all at once in blue-green."""
     old = outdated(state.rollout, state.replicas)
     if not old and not any(
         replica.held_back or replica.superseded == "rollout" for replica in state.replicas
@@ -85,7 +91,11 @@ def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
 
 
 def _switch(turn: Turn, state: State, catalog: Catalog, sized: Sized, old: Sequence[Replica]) -> State:
-    """Growth goes to the old version until the new one serves; in blue-green, until it can carry the load."""
+    """Switch traffic and growth to the new version once it is ready.
+
+    Until then, the fleet grows with the old version. The new version is ready when one of its replicas serves. In a
+    blue-green rollout it must be able to carry the whole load, and until then it is kept out of routing.
+    """
     rollout, blue_green = state.rollout, turn.fleet.rollout.strategy == "blue_green"
     current, fresh = {offer.key for offer in rollout.current}, rollout.fresh
     ready = [
@@ -103,7 +113,10 @@ def _switch(turn: Turn, state: State, catalog: Catalog, sized: Sized, old: Seque
 
 
 def _both_affordable(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> bool:
-    """A part of green carries nothing, and would only take the budget that blue needs to grow."""
+    """Whether the cost cap has room for the old and the new version at full size, as a blue-green rollout needs.
+
+    A partial new fleet gets no traffic, and would only use up the budget that the old version needs to grow.
+    """
     rollout, cap = state.rollout, turn.fleet.max_hourly_cost
     if cap is None or rollout.switched or turn.fleet.rollout.strategy != "blue_green":
         return True
@@ -114,7 +127,7 @@ def _both_affordable(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
 
 
 def _withdraw_new_version(turn: Turn, state: State, cause: str) -> State:
-    """Replicas of the new version that already take requests stay. The rest go."""
+    """Drain the new version's replicas that take no requests yet, and make the superseded old ones members again."""
     fresh = state.rollout.fresh
 
     def withdrawn(replica: Replica) -> Replica:
@@ -127,7 +140,7 @@ def _withdraw_new_version(turn: Turn, state: State, cause: str) -> State:
 
 
 def release(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
-    """Drain the superseded that serving capacity can spare."""
+    """Drain the superseded replicas that the fleet no longer needs in order to carry its target."""
     waiting = [r for r in state.replicas if r.superseded and r.drain is None and r.phase.has_machine]
     if not waiting:
         return state
@@ -139,7 +152,8 @@ def release(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         outgrown = replica.superseded == "upsize" and count > min(sized.most, turn.fleet.replicas.max)
         if works and not outgrown and (size > spare or count <= sized.least):
             continue
-        # One that is not yet carrying is growth that the new version has still to prove it can supply.
+        # A superseded replica that carries no requests yet is capacity on its way. While the fleet is short, keep it:
+        # the new version has not yet shown that it can supply that capacity.
         if not works and spare < 0 and (replica.phase is not Phase.UNHEALTHY or not working):
             continue
         going[replica.id] = CAUSES[replica.superseded or "rollout"]

@@ -1,19 +1,22 @@
-"""How a target is split between on-demand and spot."""
+"""How a target is split between on-demand and Spot."""
 
 from typing import NamedTuple
 
 
 class Split(NamedTuple):
-    """All in the catalog's unit."""
+    """A target, its buffer and its on-demand base (the part that should not be Spot), in the catalog's unit."""
 
     target: int
-    buffer: int  # the part of the target that is spare, which only spot supplies
+    buffer: int  # the spare part of the target, which only Spot supplies
     base: int
 
     def spot(self, on_demand: int) -> int:
-        """Spot also stands in for any of the base that is missing."""
+        """The Spot capacity to run beside this much on-demand. Spot also makes up any of the base that is missing."""
         return self.target - min(self.base, self.target, on_demand)
 
     def on_demand(self, spot: int) -> int:
-        """The base, or cover for the need that this much spot leaves open. Spares are not covered."""
+        """The on-demand capacity to run beside this much Spot.
+
+        That is the base, or more if Spot falls short of the need. On-demand does not cover a missing buffer.
+        """
         return max(min(self.base, self.target), self.target - self.buffer - spot)

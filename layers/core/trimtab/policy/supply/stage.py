@@ -1,4 +1,8 @@
-"""Make the fleet match the target: call back, launch, drain and swap, market by market."""
+"""Make the fleet match the target, by calling off drains, launching, draining and swapping replicas.
+
+The two *markets*, on-demand and Spot, are sized separately. *Cover* is on-demand capacity that is launched in place of
+missing Spot capacity.
+"""
 
 import math
 from collections import Counter
@@ -47,11 +51,13 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         def is_old(replica: Replica) -> bool:
             return replica.offer not in fresh and replica.in_use(turn.fleet, turn.now)
 
-        # The new version takes the growth while the old cannot be launched. In a rolling update those replicas
-        # hold places, so an old one bought beside them would be drained by the next tick.
+        # The fleet grows with the old version until the rollout switches, but with the new one while the old cannot be
+        # launched. In a rolling update those new replicas are members, so count them too. Otherwise an old replica
+        # would be launched beside them, and drained at the next tick.
         views = (is_old,) if turn.fleet.rollout.strategy == "blue_green" else (is_old, supply.is_member)
         counts = max(views, key=lambda view: catalog.capacity(filter(view, state.replicas)))
-        # Only for want of capacity: an old replica bought to mend the mix would be superseded, and bought again.
+        # Launch the old version only when capacity is short. An old replica that was launched just to correct the mix
+        # of pools would be superseded, and then launched again.
         if catalog.capacity(filter(counts, state.replicas)) < sized.target:
             state = supply.grow(state, rollout.previous, counts)
     usable = rollout.usable
@@ -61,7 +67,10 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
 
 
 def _meet_by_count(turn: Turn, state: State, catalog: Catalog, target: int) -> State:
-    """A group launches for itself, and a retiring fleet launches nothing."""
+    """Meet the target only by draining replicas or calling off drains.
+
+    This is for a group, which launches its own replicas, and for a fleet that is being deleted.
+    """
     members = [r for r in state.replicas if r.drain is None] if turn.spec.retiring else turn.members(state)
     excess = len(members) - target
     if excess < 0:
@@ -96,13 +105,21 @@ class _Supply:
         return Split(target, min(self.sized.memory.buffer, max(0, target - self.sized.need)), base)
 
     def _in_market(self, replicas: Sequence[Replica], spot: bool, offers: Sequence[Offer]) -> list[Replica]:
-        """With one market on offer, what a rollout has yet to replace from the other counts as part of it."""
+        """The replicas that count towards the Spot market, or towards on-demand if `spot` is False.
+
+        If all the offers are in one market, every replica counts towards it. That includes replicas from the other
+        market that a rollout has yet to replace.
+        """
         if len({offer.spot for offer in offers}) < 2:
             return list(replicas) if any(offer.spot == spot for offer in offers) else []
         return [replica for replica in replicas if self.catalog.offers[replica.offer].spot == spot]
 
     def grow(self, state: State, offers: Sequence[Offer], counts: Chosen) -> State:
-        """The base comes first, then spot, then cover. Spot that is starting needs none: it would boot no sooner."""
+        """Launch what is missing: each pool's `min`, then the on-demand base, then Spot, then on-demand cover.
+
+        `counts` selects the replicas that count as existing capacity. No cover is launched for Spot that is booting,
+        because the cover would not be ready sooner.
+        """
 
         def capacity(spot: bool) -> int:
             return self.catalog.capacity(
@@ -134,7 +151,10 @@ class _Supply:
         return state
 
     def _buy(self, state: State, offers: Sequence[Offer], counts: Chosen, lacking: int, last: bool) -> State:
-        """The cheapest mix that covers `lacking`. The `last` purchase also brings the count up to its floor."""
+        """Launch the cheapest mix of `offers` that covers the `lacking` capacity.
+
+        With `last`, also launch enough to bring the number of replicas up to the fleet's minimum.
+        """
         turn, catalog, fleet = self.turn, self.catalog, self.turn.fleet
         members = [replica for replica in state.replicas if counts(replica)]
         least = self.sized.least - len(members) if last else 0
@@ -144,7 +164,7 @@ class _Supply:
         running = Counter(pool_of(replica.offer) for replica in members)
         placed = 0 if fleet.rollout.strategy == "blue_green" else len(turn.members(state))
         room = max(0, self.most - max(len(members), placed))
-        # Whatever still runs is billed, draining or not.
+        # Draining replicas are still billed, so they count against the cost cap.
         left = catalog.budget_left(fleet, state.replicas)
         budget = None if left is None else max(0, left)
 
@@ -164,6 +184,7 @@ class _Supply:
         return launch(turn, state, [(offer, n) for offer, n in zip(offers, chosen, strict=True) if n])
 
     def _most(self, offer: Offer, share: float) -> int:
+        """The most replicas that this offer may have, if no Spot pool may supply more than `share` of the Spot."""
         most = offer.most(self.turn.fleet.replicas.max)
         if offer.spot and share < 1:
             goal = self._split(self.turn.fleet.offers).spot(self.sized.target)
@@ -171,7 +192,10 @@ class _Supply:
         return most
 
     def shrink(self, state: State) -> State:
-        """A market gives up only what the other's *serving* replicas make spare."""
+        """Drain the surplus in each market.
+
+        A market relies on the other market's replicas only if they are already carrying requests.
+        """
         turn, catalog = self.turn, self.catalog
         state = obey_limits(turn, state, catalog, self.most)
         offers = state.rollout.usable
@@ -189,11 +213,12 @@ class _Supply:
     def _trim(
         self, state: State, members: Sequence[Replica], in_market: Sequence[Replica], keep: int
     ) -> State:
+        """Drain as many replicas of one market as can go while it still has the capacity `keep`."""
         catalog = self.catalog
         spare = catalog.capacity(in_market) - keep
         if spare <= 0:
             return state
-        # A serving replica must not go on the strength of one that is still starting.
+        # Do not drain a serving replica by counting on one that is still starting.
         serving_spare = catalog.capacity([r for r in in_market if r.phase is Phase.SERVING]) - keep
         running, count = Counter(replica.offer for replica in in_market), len(members)
 

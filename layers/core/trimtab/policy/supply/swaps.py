@@ -1,4 +1,4 @@
-"""Swap running replicas for a cheaper mix, when the saving repays the boot."""
+"""Swap running replicas for a cheaper mix, when the saving repays the cost of running both during the swap."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,12 +15,16 @@ from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.launching import launch
 from trimtab.policy.supply.replacing import supersede
 
-# The new mix must cover the most that was wanted within this many boots, or swaps would chase every dip.
+# The new mix must cover the highest need seen within this many boot times. Otherwise every dip in load would cause a
+# swap.
 CALM_BOOTS = 6
 
 
 def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Sequence[Offer]) -> State:
-    """Within on-demand only: spot is spread over pools on purpose."""
+    """Launch a cheaper mix and supersede the replicas that it replaces.
+
+    Only on-demand replicas are swapped, because Spot is spread over several pools on purpose.
+    """
     fleet, boot_s = turn.fleet, state.boot_s(turn.fleet.boot_time)
     offers = [o for o in catalog.strong_enough(fleet, usable) if not o.spot and o.price]
     offers = [offer for offer in offers if not is_paused(state.setbacks, offer, turn.now)]
@@ -71,13 +75,16 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
 
 
 def _at_rest(turn: Turn, state: State) -> bool:
-    """After lost state, there may be replicas that no listing has shown yet."""
+    """Whether every replica is serving, none is being replaced, and the replica records are complete.
+
+    For a while after the state is lost, there may be machines that no listing has shown yet.
+    """
     serving = all(replica.phase is Phase.SERVING and not replica.superseded for replica in state.replicas)
     return serving and turn.now >= state.launch_after
 
 
 def abandon_swap(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
-    """If its launches fail or the need grows, the replicas that it meant to replace take their places back."""
+    """Make a swap's superseded replicas members again if the fleet is short, as when launches fail or load grows."""
     if not any(replica.superseded == "swap" for replica in state.replicas):
         return state
     members = catalog.capacity(turn.members(state))
@@ -85,7 +92,10 @@ def abandon_swap(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> St
 
 
 def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
-    """When small replicas have used up `max` and fall short, larger ones replace them, a surge at a time."""
+    """Replace small replicas with larger ones when the fleet is at `max` and still short of capacity.
+
+    At most `rollout.surge` replicas are replaced at a time.
+    """
     fleet = turn.fleet
     if not catalog.scale.mixed or len(state.replicas) < fleet.replicas.max or sized.most < fleet.replicas.max:
         return state

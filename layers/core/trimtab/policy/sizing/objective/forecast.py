@@ -1,7 +1,8 @@
-"""The level one boot ahead, from a regression that is checked against what then happened.
+"""Forecast the level one boot time ahead, with a regression that learns from the outcomes of its own forecasts.
 
-Its clues are the gaps between averages over ever longer times, and the usual daily and weekly change. Positive
-weights on the gaps follow a trend, and negative ones expect a spike to pass: the traffic decides which.
+The regression's inputs, called *clues*, are the gaps between moving averages over ever longer times, and the usual
+daily and weekly change. Positive weights on the gaps extend a trend, and negative weights expect a spike to pass. The
+weights are learned from the traffic. A *guess* is a stored forecast that is waiting for its outcome.
 """
 
 import math
@@ -15,28 +16,28 @@ from trimtab.policy.sizing.objective.cycles import DAY, WEEK, usual_change, with
 AVERAGES_S = tuple(20 * 4.5**n for n in range(6))  # 20 s to 10 h
 CLUES = len(AVERAGES_S) + 1
 GUESS_EVERY_S = 60
-MOST_GUESSES = 10  # awaiting their outcome, which bounds the state for long boots
+MOST_GUESSES = 10  # bounds the size of the state when boots are long
 
 FIT_MEMORY_S = 7 * 86400
 RIDGE = 5  # keeps the weights near zero, which is "no change", until there is evidence
 LEVERAGE = 0.5  # keeps a few wild hours from deciding the weights
-LARGEST_MISS = 8  # in spreads; a larger one counts as this
+LARGEST_MISS = 8  # in spreads; larger misses are clipped to this
 
 RECENT_S, USUAL_S, RECENT_SHARE = 2800, 4 * 86400, 0.17
-# The spread is mostly taken from forecasts that were too high. Those that were too low include rare surges,
-# which would widen it just after they had passed; the margin pays for those instead.
+# The weights of misses in the spread. Forecasts that were too high count most. Forecasts that were too low include rare
+# surges, which would widen the spread just after they had passed. The margin (`margin.py`) covers those instead.
 TOO_HIGH, TOO_LOW = 1.75, 0.25
-FIRST_SPREAD = 0.03  # of the level, until misses have been seen
+FIRST_SPREAD = 0.03  # as a share of the level; used until misses have been measured
 FIRST_SPREAD_WORTH_S = 600
-# The level of a random stream wavers by about this much, however well its mean is known.
+# With random arrivals, the level varies by about this much even when its mean is known exactly.
 LEAST_SPREAD = 0.35
 
 
 class Forecast(NamedTuple):
     level: float
-    spread: float  # the usual size of a miss
+    spread: float  # the typical size of a miss
     present: float
-    usual: float  # over the last several hours
+    usual: float  # the average level over the last several hours
 
 
 def first_forecaster(level: float) -> Forecaster:
@@ -48,8 +49,9 @@ def first_forecaster(level: float) -> Forecaster:
 def forecast(
     old: Forecaster, now: float, elapsed_s: float, level: float, horizon_s: float, learn: bool
 ) -> tuple[Forecast, Forecaster]:
+    """Returns the forecast for `horizon_s` from now, and the forecaster updated with this tick's level."""
     seen_s = old.seen_s + elapsed_s
-    at_least = elapsed_s / seen_s  # a long average starts as a plain mean
+    at_least = elapsed_s / seen_s  # each average is a plain mean until it has enough history
     averages = tuple(
         [
             a + max(at_least, 1 - math.exp(-elapsed_s / s)) * (level - a)
@@ -65,7 +67,8 @@ def forecast(
     if guesses and guesses[-1].due > now + 2 * horizon_s:  # the clock went back, or boots got much shorter
         guesses = ()
     while guesses and guesses[0].due <= now:
-        if learn and now - guesses[0].due <= GUESS_EVERY_S:  # else its outcome fell in a blind spell
+        # If a guess was due much earlier, no level was measured at that time, so the guess cannot be scored.
+        if learn and now - guesses[0].due <= GUESS_EVERY_S:
             fit = _checked(fit, guesses[0], level, every_s)
         guesses = guesses[1:]
 
@@ -84,11 +87,13 @@ def _spread(fit: Fit) -> float:
 
 
 def _checked(fit: Fit, guess: Guess, level: float, span_s: float) -> Fit:
+    """Update the spread and the regression with the outcome of one guess."""
     spread, error, checked_s = _spread(fit), level - guess.level, fit.checked_s + span_s
     miss = min(abs(error), LARGEST_MISS * spread) * (TOO_LOW if error > 0 else TOO_HIGH)
     at_least = span_s / (checked_s + FIRST_SPREAD_WORTH_S)
     recent = fit.recent_miss + min(1.0, max(at_least, span_s / RECENT_S)) * (miss - fit.recent_miss)
-    # Held to its own scale, so that one terrible hour does not widen the margin for days.
+    # Clip the miss again, relative to the long-term average, so that one very bad hour does not widen the headroom for
+    # days.
     miss = min(miss, LARGEST_MISS * max(fit.usual_miss, LEAST_SPREAD))
     usual = fit.usual_miss + max(at_least, span_s / USUAL_S) * (miss - fit.usual_miss)
 
@@ -103,7 +108,10 @@ def _checked(fit: Fit, guess: Guess, level: float, span_s: float) -> Fit:
 
 
 def _refined(weights: Vector, moments: tuple[Vector, ...]) -> Vector:
-    """One Gauss-Seidel sweep. The equations change slowly, so one per sample keeps up with them."""
+    """Improve the regression's weights by one Gauss-Seidel sweep.
+
+    The equations change slowly, so one sweep per sample keeps up with them.
+    """
     refined = list(weights)
     for n, row in enumerate(moments):
         refined[n] = 0.0

@@ -1,4 +1,4 @@
-"""Demand and queueing at one tick."""
+"""Measure demand and queueing at one tick."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -9,19 +9,23 @@ from trimtab.model.learned import Service
 from trimtab.model.observation import Reading, usable
 from trimtab.policy.sizing.throughput import Flow
 
-# The service time is averaged over at least this long and this many requests, and needs a few to start from.
+# The service time is averaged over at least this many seconds and this many requests. It is not used until
+# FEWEST_REQUESTS have finished.
 SERVICE_AVERAGE_S, SERVICE_AVERAGE_REQUESTS, FEWEST_REQUESTS = 300, 100, 5
-# With no queue, demand cannot have been far above the slots. A count that says so has jumped.
+# Caps on demand per slot, without and with a queue. With no queue, demand cannot have been far above the slots, so a
+# higher figure means that a counter has jumped.
 MOST_PER_SLOT, MOST_PER_SLOT_QUEUED = 1.5, 20
-# With only a gauge, a queue's length has to be turned into a wait with a guess at the service time.
+# Without request counters the service time is unknown. This guess is used to turn a queue's length into a wait.
 GUESSED_SERVICE_S = 10
 
 
 class Gauge(NamedTuple):
+    """The requests that are running and waiting across the fleet at the moment of one scrape."""
+
     running: float
-    queues: tuple[float, ...]  # one per replica that was heard
+    queues: tuple[float, ...]  # the queue length of each replica that answered
     waiting: float
-    told: bool  # the queues were reported, not inferred from the slots
+    told: bool  # the servers reported their queues; False if any was inferred from load above the slots
     slots: float
 
 
@@ -35,14 +39,14 @@ class Measure(NamedTuple):
 def read_gauge(
     readings: Mapping[str, Reading], slots_of: Callable[[str], float], stalled: Collection[str]
 ) -> Gauge | None:
-    """None if fewer than half were heard. The rest count as average."""
+    """Sum the replicas' readings, counting silent replicas as average. Returns None if fewer than half answered."""
     load, queues, told = 0.0, [], True
     for name, (value, _, waiting, *_) in readings.items():
         if value is None or not usable(value):
             continue
         if waiting is None or not usable(waiting):
             waiting, told = max(0.0, value - slots_of(name)), False
-        if name in stalled:  # what is stuck on a hung engine says nothing about demand
+        if name in stalled:  # requests that are stuck on a hung server say nothing about demand
             value, waiting = min(value, slots_of(name)), 0.0
         load += value
         queues.append(min(waiting, value))
@@ -55,12 +59,15 @@ def read_gauge(
 
 
 def measure(objective: Objective, gauge: Gauge, flow: Flow | None, service: Service) -> Measure:
-    """Demand is arrivals times service time. A backlog is in neither, so it cannot inflate the fleet."""
+    """Measure demand as the arrival rate times the service time, or from the gauge alone if those are unknown.
+
+    A backlog raises neither the arrival rate nor the service time, so it cannot inflate the fleet.
+    """
     if flow and gauge.told:
-        service = _timed(service, gauge, flow)
+        service = _with_service_sample(service, gauge, flow)
     if flow and gauge.told and service.finished >= FEWEST_REQUESTS and service.busy_s > 0:
         service_s = service.busy_s / service.finished
-        demand = _unhindered(service, gauge, flow, service_s)
+        demand = _demand_without_waits(service, gauge, flow, service_s)
         queued = _queued(objective, gauge, max(flow.arrived / flow.elapsed_s, demand / service_s))
         return Measure(demand, queued, service_s, Service(service.busy_s, service.finished, demand))
     demand = gauge.running + min(gauge.waiting, gauge.running)
@@ -68,8 +75,11 @@ def measure(objective: Objective, gauge: Gauge, flow: Flow | None, service: Serv
     return Measure(demand, queued, None, Service(service.busy_s, service.finished, demand))
 
 
-def _unhindered(service: Service, gauge: Gauge, flow: Flow, service_s: float) -> float:
-    """A request that outlasts many ticks is running through all of them, so its arrival is spread over that time."""
+def _demand_without_waits(service: Service, gauge: Gauge, flow: Flow, service_s: float) -> float:
+    """The number of requests that would be running now if none had to wait.
+
+    A request that lasts for many ticks is running during all of them, so its arrival is spread over that time.
+    """
     if not gauge.waiting and service_s > 4 * flow.elapsed_s:
         return gauge.running
     kept = math.exp(-flow.elapsed_s / (service_s - flow.elapsed_s)) if service_s > flow.elapsed_s else 0.0
@@ -79,9 +89,11 @@ def _unhindered(service: Service, gauge: Gauge, flow: Flow, service_s: float) ->
     )
 
 
-def _timed(service: Service, gauge: Gauge, flow: Flow) -> Service:
+def _with_service_sample(service: Service, gauge: Gauge, flow: Flow) -> Service:
+    """Add this tick to the decaying sums whose ratio is the mean service time."""
     busy_s = gauge.running * flow.elapsed_s
-    # Callers that give up count as finished, so while many wait, only a longer time is believed.
+    # Requests whose callers give up count as finished, which makes service look faster. So while many are waiting,
+    # ignore a sample that would shorten the service time.
     quicker = busy_s * service.finished < service.busy_s * flow.finished
     if quicker and gauge.waiting > gauge.running / 2:
         return service
@@ -90,7 +102,10 @@ def _timed(service: Service, gauge: Gauge, flow: Flow) -> Service:
 
 
 def _queued(objective: Objective, gauge: Gauge, arrivals_per_s: float) -> float:
-    """A newcomer waits about as long as its replica's queue took to arrive."""
+    """Estimate the share of new requests that queue. A wait shorter than `full_wait` counts in proportion.
+
+    A new request waits about as long as the requests in its replica's queue took to arrive.
+    """
     if not gauge.waiting:
         return 0.0
     full_queue = arrivals_per_s / len(gauge.queues) * objective.full_wait

@@ -1,4 +1,7 @@
-"""How many replicas an objective asks for."""
+"""How much capacity an objective asks for.
+
+Two numbers of slots decide it. The fleet grows at once to cover `buy`, and shrinks no lower than `keep`.
+"""
 
 import math
 from collections.abc import Mapping
@@ -16,18 +19,24 @@ from trimtab.policy.sizing.objective.margin import first_margin, headroom, steer
 from trimtab.policy.sizing.objective.measure import Gauge, Measure, measure, read_gauge
 from trimtab.policy.sizing.windows import LONGEST_GAP_INTERVALS
 
-# After a start, lost state or a blind spell, nothing shrinks until traffic has been watched for this long.
+# After the fleet is created, loses its state or has been blind, it does not shrink until traffic has been observed for
+# this long.
 WATCH_S = 300
-# Taking a replica back costs a boot, so one is let go only this many spreads below the level that would buy it,
+# Getting a removed replica back takes a whole boot. So a replica is removed only when the forecast is this many spreads
+# below the level at which it would be launched.
 BAND = 0.3
-# and the capacity worth keeping falls over this many boots. Both grow with the misses that they absorb.
+# The capacity to keep falls gradually, over this many boot times. BAND is in spreads and HOLD in boots, so both grow
+# with the forecast errors that they must absorb.
 HOLD = 2.0
-# Removal acts at once, so what stays must also carry the present load, with this share of the headroom.
+# A removal takes effect at once, so the remaining replicas must also carry the present load, plus this share of the
+# headroom.
 PRESENT_SHARE = 0.39
-# A miss costs more requests when the fleet is busy, so the allowance is better spent when it is quiet.
+# A miss affects more requests when the fleet is busy. So the headroom is raised at busy times and lowered at quiet
+# ones, where the allowance goes further.
 BUSY_POWER, BUSY_OFFSET = 0.33, 3
 STANDING_S = 60
-# Bursts are rare, so the first hours say little about them. Until then the fleet also covers its latest peak.
+# Bursts are rare, so the first hours of traffic say little about them. Until YOUNG_S of traffic has been observed, the
+# fleet also covers a falling share of its latest peak.
 YOUNG_S, PEAK_FADES_S = 6 * 3600, 3600
 
 
@@ -50,7 +59,8 @@ def need_from_objective(
         return Need(held, held, failed=True), old
     seen = measure(objective, gauge, view.flows.get(signal.source.key), old.service if old else Service())
     active = seen.demand > 0 or gauge.running > 0
-    if old and abs(view.now - old.at) < fleet.interval / 3:  # so short a span is all noise
+    # A measurement over so short a time would be mostly noise, so repeat the last answer.
+    if old and abs(view.now - old.at) < fleet.interval / 3:
         return Need(old.wanted, old.wanted, active=active), old
 
     level = math.sqrt(seen.demand)
@@ -67,13 +77,16 @@ def need_from_objective(
         )
     unbroken = 0 < view.now - old.at <= LONGEST_GAP_INTERVALS * fleet.interval
     elapsed_s = view.now - old.at if unbroken else fleet.interval
-    # Queueing tells us about the margin only while the fleet is the size that we asked for. Held at max, or
-    # short of launches, it is not our miss; held up by a floor or a pin, its absence is not our merit.
+    # Queueing says whether the margin is right only while the fleet has the size that the objective asked for. If `max`
+    # or failed launches keep it smaller, queueing is not the margin's fault. If a minimum or a pin keeps it larger, a
+    # lack of queueing does not show that the margin is too wide.
     short = held < old.wanted or (sum(view.sizes.values()) or view.serving) + view.coming < view.current
-    ours = unbroken and not short and (held == old.wanted or seen.queued > 0)
+    sized_as_asked = unbroken and not short and (held == old.wanted or seen.queued > 0)
     horizon_s = view.boot_s + fleet.interval
     ahead, forecaster = forecast(old.forecaster, view.now, elapsed_s, level, horizon_s, learn=not short)
-    margin = steered(objective, old.margin, elapsed_s, seen.demand, seen.queued) if ours else old.margin
+    margin = (
+        steered(objective, old.margin, elapsed_s, seen.demand, seen.queued) if sized_as_asked else old.margin
+    )
 
     spreads = (
         headroom(objective, margin)
@@ -81,7 +94,7 @@ def need_from_objective(
     )
     peak = max(seen.demand, old.peak * math.exp(-elapsed_s / PEAK_FADES_S))
     buy = max((ahead.level + spreads * ahead.spread) ** 2, peak * (1 - (forecaster.seen_s / YOUNG_S) ** 2))
-    backlog = _standing(old.backlog, view, gauge, seen)
+    backlog = _standing_queue(old.backlog, view, gauge, seen)
     if backlog and view.now - backlog[0] >= STANDING_S:
         buy = max(buy, gauge.running + min(gauge.waiting, gauge.running))
     keep = max(_worth_keeping(ahead, spreads), gauge.running)
@@ -119,6 +132,7 @@ def need_from_objective(
 
 
 def _readings(signal: Signal, view: View) -> Mapping[str, Reading]:
+    """A reading for each serving replica. A fleet-wide total is split evenly among them."""
     if signal.scrape:
         return view.readings[signal.source.key]
     total, count = view.totals.get(signal.source.key, UNREAD), max(1, view.serving)
@@ -126,12 +140,13 @@ def _readings(signal: Signal, view: View) -> Mapping[str, Reading]:
     return {f"share {n + 1}": share for n in range(count)}
 
 
-def _standing(
+def _standing_queue(
     old: tuple[float, float] | None, view: View, gauge: Gauge, seen: Measure
 ) -> tuple[float, float] | None:
-    """Callers that wait for one answer before they ask again arrive only as fast as they are served.
+    """When the current standing queue began and how long it was then, or None if there is no such queue.
 
-    Their demand shows only as a queue that neither grows nor drains, with nothing on its way to help.
+    Callers that wait for one answer before they send again arrive only as fast as they are served. Their unmet demand
+    shows only as a queue that neither grows nor drains, while no new replica is on its way.
     """
     if seen.queued <= 0.5 or view.coming or seen.demand > 1.1 * gauge.running:
         return None
@@ -139,6 +154,7 @@ def _standing(
 
 
 def _worth_keeping(ahead: Forecast, spreads: float) -> float:
+    """The slots to keep: enough for the forecast with extra headroom, and enough for the present load."""
     later = ahead.level + (spreads + BAND) * ahead.spread
     return max(later, ahead.present + PRESENT_SHARE * spreads * ahead.spread) ** 2
 
