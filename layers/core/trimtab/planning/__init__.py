@@ -1,1 +1,1 @@
-"""What a fleet would launch from empty, for `trimtab plan`."""
+"""What a fleet would launch if it started with no replicas. `trimtab plan` prints this."""

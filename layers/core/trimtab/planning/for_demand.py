@@ -1,4 +1,4 @@
-"""What a fleet would run for some demand, starting from empty."""
+"""The nodes that an empty fleet would launch for a given resource demand."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -22,12 +22,12 @@ from trimtab.policy.resources.resizing import larger_sizes
 
 @dataclass(frozen=True, slots=True)
 class Nodes:
-    """Those of one pool and size."""
+    """The planned nodes of one pool and size."""
 
     pool: str
     count: int
-    resources: Amounts  # of each
-    hourly_cost: float  # of all
+    resources: Amounts  # of each node
+    hourly_cost: float  # of all these nodes together
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +35,15 @@ class DemandPlan:
     pools: Mapping[str, int]
     hourly_cost: float | None  # None if the file gives no price
     infeasible: tuple[Unmet, ...]
-    unmet: tuple[str, ...]  # mins that had to give way to a limit
+    unmet: tuple[str, ...]  # the `min` settings that a limit kept from being met
     nodes: tuple[Nodes, ...]
 
 
 def missing_resources(fleet: Fleet) -> Iterator[tuple[str, str]]:
-    """Each pool that leaves something for `apply` to look up in EC2, and what to write in its place."""
+    """Yield each pool that states no resources, with a message that says what to add.
+
+    `apply` looks the resources up in EC2, but `plan` does not call AWS.
+    """
     for offer in fleet.offers:
         if not offer.resources:
             yield (
@@ -50,7 +53,10 @@ def missing_resources(fleet: Fleet) -> Iterator[tuple[str, str]]:
 
 
 def plan_for_demand(fleet: Fleet, demand: Demand) -> DemandPlan:
-    """The fleet's min is made up last, since a running fleet lets idle nodes go once others meet it."""
+    """Plan each pool's `min`, then the nodes that the demand needs, then any more that `replicas.min` needs.
+
+    `replicas.min` comes last because a running fleet drains its idle nodes once other nodes meet that minimum.
+    """
     turn, state = Turn(Spec(fleet), fleet, 0, Observation(0), Trail()), State(rollout=Rollout(fleet.offers))
     offers, cap = _offers(turn, state, demand), fleet.max_hourly_cost
     kinds = kinds_of(turn, state, offers)
@@ -78,7 +84,7 @@ def plan_for_demand(fleet: Fleet, demand: Demand) -> DemandPlan:
 
 
 def _offers(turn: Turn, state: State, demand: Demand) -> list[Offer]:
-    """Every pool, and then the larger sizes that some bundle needs."""
+    """Every pool's offer, followed by the larger task sizes that the demand needs."""
     return list({o.key: o for o in (*turn.fleet.offers, *larger_sizes(turn, state, demand))}.values())
 
 

@@ -1,4 +1,8 @@
-"""What a fleet would launch from empty to carry a load, by the tick's own stages."""
+"""The replicas that an empty fleet would launch to carry a given load, computed by the stages that a tick uses.
+
+Behind a router that shares load evenly, every replica counts for only as much as the weakest one. That capacity is
+called the *level*.
+"""
 
 import math
 from collections import Counter
@@ -27,7 +31,7 @@ from trimtab.policy.supply.stage import meet
 @dataclass(frozen=True, slots=True)
 class Shortfall:
     shortfall: float
-    limit: str  # the setting that holds the fleet
+    limit: str  # the setting that keeps the fleet from growing further
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +43,7 @@ class SinglePool:
 
 @dataclass(frozen=True, slots=True)
 class ZoneLoss:
-    """What is left after the worst one. Each subnet is taken for a zone."""
+    """What remains after losing the zone whose loss costs the most capacity. Each subnet is treated as one zone."""
 
     subnet: str
     replicas: int
@@ -49,7 +53,9 @@ class ZoneLoss:
 
 @dataclass(frozen=True, slots=True)
 class EvenRouting:
-    weakest: float  # what every replica counts for
+    """How the plan would differ if the router weighted pools by capacity instead of sharing load evenly."""
+
+    weakest: float  # the capacity that every replica counts for under even routing
     weighted_hourly_cost: float | None
     weighted_capacity: float
 
@@ -61,8 +67,8 @@ class Plan:
     capacity: float
     hourly_cost: float | None  # None if the file gives no price
     infeasible: tuple[Shortfall, ...]
-    unmet: tuple[str, ...]  # settings that had to give way to a limit
-    best_single_pool: SinglePool | None  # None if none can carry the load alone
+    unmet: tuple[str, ...]  # the `min` and `buffer` settings that a limit kept from being met
+    best_single_pool: SinglePool | None  # None if no pool can carry the load alone
     zone_loss: ZoneLoss | None  # None with no replicas, or no subnets
     even_routing: EvenRouting | None  # None unless unequal pools share load evenly
 
@@ -80,7 +86,10 @@ class _Launched:
 
 
 def missing_figures(fleet: Fleet) -> Iterator[tuple[str, str]]:
-    """Each pool that leaves something for `apply` to look up in EC2, and what to write in its place."""
+    """Yield each pool that lacks a price or an accelerator that the plan needs, with a message that says what to add.
+
+    `apply` looks these up in EC2, but `plan` does not call AWS.
+    """
     for name, pool in fleet.pools.items():
         if pool.price is None and (len(fleet.pools) > 1 or fleet.max_hourly_cost):
             yield name, "has no price, and plan does not ask EC2 for one; add it, in dollars an hour"
@@ -89,7 +98,7 @@ def missing_figures(fleet: Fleet) -> Iterator[tuple[str, str]]:
 
 
 def plan_for_load(fleet: Fleet, load: float) -> Plan:
-    """`load` is in the first signal's unit."""
+    """Plan the cheapest fleet that carries `load`, which is in the first signal's unit."""
     need = exact(load)
     best = _best(fleet, need)
     short = float(need - best.capacity)
@@ -111,7 +120,10 @@ def _dollars(fleet: Fleet, cost: int) -> float | None:
 
 
 def _best(fleet: Fleet, load: Fraction) -> _Launched:
-    """Behind a router that shares evenly, each capacity is tried as the weakest, the most promising first."""
+    """The best set of launches for the load.
+
+    Behind a router that shares load evenly, each pool's capacity is tried as the level, the most promising first.
+    """
     if not fleet.traffic.shares_evenly:
         return _launch(fleet, load, None)
     (_, first), *others = sorted((_at_best(fleet, load, level), level) for level in _levels(fleet))
@@ -123,7 +135,7 @@ def _best(fleet: Fleet, load: Fraction) -> _Launched:
 
 
 def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int, int]:
-    """A rank that this level cannot beat, which spares launching most levels."""
+    """A lower bound on the rank of any plan at this level. It lets `_best` skip most levels without planning them."""
     most, cap = fleet.replicas.max, fleet.max_hourly_cost
     options = tuple(Option(1, micros(o.price), o.most(most)) for o in _as_strong(fleet, level))
     counts = best_mix(options, math.ceil(load / exact(level)), 0, most, micros(cap) if cap else None)
@@ -132,7 +144,11 @@ def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int,
 
 
 def _levels(fleet: Fleet) -> list[float]:
-    """No level may shut out a pool with a min, all of spot, or all of an on-demand base."""
+    """The levels that are worth trying.
+
+    A level excludes every weaker pool. It may not exclude a pool with a `min`, every Spot pool, or every on-demand pool
+    if the fleet has an on-demand base.
+    """
     needed = [[offer] for offer in fleet.offers if offer.min]
     needed.append([offer for offer in fleet.offers if offer.spot])
     needed.append([offer for offer in fleet.offers if not offer.spot and fleet.spot.on_demand_base])
@@ -145,7 +161,7 @@ def _as_strong(fleet: Fleet, level: float) -> list[Offer]:
 
 
 def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
-    """One tick's bounds and launches, with no clock and no limit on how many start at once."""
+    """Run one tick's bounds and launches on an empty fleet, with no schedules and no limit on concurrent starts."""
     at_once = LaunchLimits(batch=Ec2.most_per_call, in_flight=MOST_REPLICAS)
     fleet = fleet.model_copy(update={"schedules": (), "launch": at_once})
     offers = tuple(_launchable(fleet, offer) for offer in _as_strong(fleet, level or 0))
@@ -175,7 +191,7 @@ def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
 
 
 def _launchable(fleet: Fleet, offer: Offer) -> Offer:
-    """Placement needs only subnets, so a fleet with nothing to launch from gets a stand-in."""
+    """The offer, with placeholder launch settings if the file gives none. Planning needs only their subnets."""
     if offer.settings:
         return offer
     pool = fleet.pools.get(offer.pool)
@@ -192,6 +208,7 @@ def _carried(fleet: Fleet, running: Mapping[str, int]) -> Fraction:
 
 
 def _limit(fleet: Fleet, load: Fraction, best: _Launched) -> str:
+    """The name of the setting that keeps the plan from carrying the whole load."""
     if fleet.max_hourly_cost:
         uncapped = fleet.model_copy(update={"max_hourly_cost": None})
         if _has_room(fleet, best) or _best(uncapped, load).capacity > best.capacity:
@@ -203,13 +220,16 @@ def _limit(fleet: Fleet, load: Fraction, best: _Launched) -> str:
 
 
 def _has_room(fleet: Fleet, best: _Launched) -> bool:
-    """Whether one more of a pool in use fits every count. Planning with no cap is far slower to say so."""
+    """Whether the limits on counts leave room for one more replica of a pool that is in use.
+
+    If they do, the cost cap must be the limit. Planning again without the cap would show the same, but far more slowly.
+    """
     used = [o for o in fleet.offers if best.pools[o.pool] and (o.spot or fleet.spot.cover)]
     return len(best.replicas) < fleet.replicas.max and any(best.pools[o.pool] != o.max for o in used)
 
 
 def _best_single_pool(fleet: Fleet, load: Fraction) -> SinglePool | None:
-    """As if the file had no other pool."""
+    """The cheapest way to carry the load with one pool, as if the fleet file had no other pools."""
     fits, replicas = [], fleet.replicas
     for offer in fleet.offers:
         count = max(math.ceil(load / exact(capacity_of(fleet, offer))), min(1, replicas.min))

@@ -1,4 +1,4 @@
-"""Nodes that have nothing to do, or more room than they use."""
+"""Track which nodes are idle, and drain those that have been idle for long enough."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -18,7 +18,11 @@ from trimtab.policy.supply.draining import drain
 def mark_idle(
     turn: Turn, state: State, catalog: Catalog, usage: Usage, wanted: Collection[str], readable: bool
 ) -> State:
-    """Idleness has to be seen: silence, blindness or a gap in the ticks starts the wait again."""
+    """Record since when each node has been idle, and since when an enlarged node has been idle.
+
+    Nodes in `wanted` are needed for pending work or for the floor, so they are not idle. Only observed idleness counts:
+    the wait starts again if the node is silent, the fleet is blind, or there is a gap between ticks.
+    """
     watched = (
         readable and turn.now - (state.ticked_at or turn.now) <= LONGEST_GAP_INTERVALS * turn.fleet.interval
     )
@@ -29,7 +33,8 @@ def mark_idle(
         spare = watched and used is not None and replica.phase is Phase.SERVING and replica.id not in wanted
         baseline, size = baselines.get(pool_of(replica.offer)), size_of(catalog.offers[replica.offer])
         idle = spare and not any((used or {}).values())
-        oversized = idle and baseline is not None and size != baseline  # a resize would cut a long job
+        # Only an idle node is shrunk, because a resize would cut off a long job.
+        oversized = idle and baseline is not None and size != baseline
         times = (
             (replica.idle_since or turn.now) if idle else None,
             (replica.roomy_since or turn.now) if oversized else None,
@@ -42,7 +47,7 @@ def mark_idle(
 
 
 def drain_idle(turn: Turn, state: State, catalog: Catalog, least: int) -> State:
-    """The dearest go first, down to the fleet's and each pool's minimum."""
+    """Drain nodes that are past `idle_timeout`, most expensive first, down to the fleet's and each pool's minimum."""
     members = turn.members(state)
     running = Counter(pool_of(replica.offer) for replica in members)
     due = [

@@ -1,4 +1,4 @@
-"""Replicas and offers, as the packer sees them."""
+"""Convert replicas and offers into the packer's inputs."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,14 @@ from trimtab.policy.capacity.catalog import Catalog, micros
 from trimtab.policy.context import Turn
 from trimtab.policy.resources.packer.shapes import Amounts, Kind, Limits, Node
 
-Usage = Mapping[str, Amounts | None]  # by replica; None if it is silent
+Usage = Mapping[str, Amounts | None]  # the resources in use on each replica; None if it is silent
 
 
 def usage_of(turn: Turn, state: State, catalog: Catalog) -> Usage:
-    """A node that publishes the metric, but no series for some resource, is using none of that."""
+    """The resources in use on each replica that has served.
+
+    If a node publishes the metric but has no series for some resource, it is using none of that resource.
+    """
     readings, scrapes = turn.observation.survey.readings, turn.fleet.usage_scrapes
 
     def read(replica: Replica, resource: str) -> float | None:
@@ -32,7 +35,7 @@ def usage_of(turn: Turn, state: State, catalog: Catalog) -> Usage:
         if (total := read(replica, "")) is None:
             return None
         declared = {name: read(replica, name) or 0.0 for name in catalog.offers[replica.offer].resources}
-        # Work on a resource that the pool does not declare is still work.
+        # Use of a resource that the pool does not declare still makes the node busy.
         rest = round(total - sum(declared.values()), 6)
         return declared | {"other": rest} if rest > 0 else declared
 
@@ -40,14 +43,21 @@ def usage_of(turn: Turn, state: State, catalog: Catalog) -> Usage:
 
 
 def node_of(replica: Replica, offer: Offer, usage: Usage) -> Node:
-    """A silent node counts as free. Taken for full, an outage would buy new nodes for the same work for ever."""
+    """The replica as a node for the packer, with its free resources.
+
+    A silent node counts as entirely free. If it counted as full, a metrics outage would keep launching new nodes for
+    the same work.
+    """
     used = usage.get(replica.id) or {}
     free = {name: max(0.0, round(total - used.get(name, 0.0), 9)) for name, total in offer.resources.items()}
     return Node(replica.id, offer.resources, free, offer.labels)
 
 
 def in_filling_order(replicas: Sequence[Replica], usage: Usage) -> list[Replica]:
-    """Those that stay anyway come first, then the idle, the starting and the draining."""
+    """Sort replicas into the order in which they are given work.
+
+    Busy and protected nodes come first, because they stay anyway. Then come idle, starting and draining nodes.
+    """
 
     def rank(replica: Replica) -> tuple[bool, bool, bool, float, str]:
         idle = not any((usage.get(replica.id) or {}).values()) and not replica.protected
@@ -57,6 +67,7 @@ def in_filling_order(replicas: Sequence[Replica], usage: Usage) -> list[Replica]
 
 
 def kinds_of(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Kind]:
+    """The offers as the packer's kinds, each with how many more may be launched and the name of that limit."""
     running = Counter(pool_of(r.offer) for r in turn.members(state))
     kinds = []
     for offer in offers:

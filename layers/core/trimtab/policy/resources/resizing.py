@@ -1,4 +1,7 @@
-"""Resize a task. ECS cannot do that in place, so a task of the new size starts and then the old one drains."""
+"""Resize ECS tasks. ECS cannot do that in place, so a task of the new size starts and then the old one drains.
+
+A pool's *baseline* is the task size in the fleet file. Tasks can grow from there to the pool's `resize` limits.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +29,7 @@ ENDED_KEPT = 20
 
 
 def smallest_size(turn: Turn, state: State, pool: str, need: Amounts) -> Offer | None:
-    """The pool at the smallest valid size that holds `need`, from its baseline up to its cap."""
+    """The pool's offer at the smallest valid task size that holds `need`, or None if no allowed size does."""
     base = next((offer for offer in state.rollout.usable if offer.pool == pool), None)
     rules = turn.fleet.pools[pool].resize if pool in turn.fleet.pools else None
     if not (base and rules and isinstance(base.settings, EcsTasks)):
@@ -43,7 +46,10 @@ def smallest_size(turn: Turn, state: State, pool: str, need: Amounts) -> Offer |
 
 
 def larger_sizes(turn: Turn, state: State, demand: Demand) -> list[Offer]:
-    """A new task starts at once at the size that some work needs, if its pool's baseline is too small."""
+    """The offers of resizable pools at the sizes that the demand needs.
+
+    These let a new task start at the right size when its pool's baseline is too small.
+    """
     pools = [name for name, pool in turn.fleet.pools.items() if pool.resize]
     members = (bundle for gang in demand.groups for bundle in gang.bundles)
     needs: list[Amounts] = [bundle.resources for bundle in (*demand.bundles, *demand.floor, *members)]
@@ -59,6 +65,7 @@ def larger_sizes(turn: Turn, state: State, demand: Demand) -> list[Offer]:
 
 
 def follow_resizes(turn: Turn, state: State) -> State:
+    """Update the resizes that are in progress, and forget old refusals and old finished resizes."""
     cluster = state.cluster
     if not cluster.resizes and not cluster.refused_sizes:
         return state
@@ -67,7 +74,7 @@ def follow_resizes(turn: Turn, state: State) -> State:
     for resize in cluster.resizes:
         if resize.status == "in_progress":
             state = _follow(turn, state, resize)
-    # What was only queued is planned afresh, since the demand may have changed.
+    # Queued resizes are dropped and planned again at each tick, because the demand may have changed.
     kept = [resize for resize in state.cluster.resizes if resize.status != "queued"]
     kept = [*[each for each in kept if not each.open][-ENDED_KEPT:], *(each for each in kept if each.open)]
     return replace(state, cluster=replace(state.cluster, resizes=tuple(kept)))
@@ -125,7 +132,7 @@ def _end(turn: Turn, state: State, old: Resize, ended: Resize) -> State:
 def enlargements(
     turn: Turn, state: State, catalog: Catalog, usage: Usage, assigned: Mapping[str, Amounts], left: Demand
 ) -> Iterator[tuple[Replica, Offer]]:
-    """Replicas that a larger size would let take some of what is `left`."""
+    """Yield each replica that could take some of the unplaced demand, `left`, if enlarged, with its new offer."""
     for replica in _resizable(turn, state):
         if not left.bundles and not left.groups:
             return
@@ -149,7 +156,10 @@ def enlargements(
 
 
 def _caps(turn: Turn, state: State, offer: Offer, most: Size) -> list[Size]:
-    """The largest sizes that have not been refused: one with most CPU, and one with most memory."""
+    """The largest sizes that a task may grow to, given the pool's limit `most` and the sizes that AWS has refused.
+
+    After a refusal there are two: the size with the most CPU, and the size with the most memory.
+    """
     refused = [size for name, size, _ in state.cluster.refused_sizes if name == offer.pool]
     if not refused or not isinstance(offer.settings, EcsTasks):
         return [most]
@@ -163,6 +173,7 @@ def _caps(turn: Turn, state: State, offer: Offer, most: Size) -> list[Size]:
 
 
 def shrinkings(turn: Turn, state: State, catalog: Catalog) -> Iterator[tuple[Replica, Offer]]:
+    """Yield each enlarged replica that has been idle for `shrink_after`, with its pool's baseline offer."""
     for replica in _resizable(turn, state):
         rules = turn.fleet.pools[pool_of(replica.offer)].resize
         if rules and replica.roomy_since is not None and turn.now - replica.roomy_since >= rules.shrink_after:
@@ -185,7 +196,10 @@ def _resizable(turn: Turn, state: State) -> list[Replica]:
 def start_resizes(
     turn: Turn, state: State, catalog: Catalog, wanted: Sequence[tuple[Replica, Offer]]
 ) -> State:
-    """As in a rollout, only `rollout.surge` replicas are replaced at once, and the cost cap holds."""
+    """Start the wanted resizes, and queue any that cannot start yet.
+
+    As in a rollout, at most `rollout.surge` replicas are replaced at once, and the cost cap applies.
+    """
     budget, spent = catalog.budget_left(turn.fleet, state.replicas), 0
     for replica, offer in wanted:
         resize, before = (

@@ -1,4 +1,4 @@
-"""One tick of a fleet that scales on demand, in place of the sizing and supply stages."""
+"""One tick of a fleet that scales on resource demand. It runs in place of the sizing and supply stages."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -61,7 +61,7 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
 
 
 def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: int) -> State:
-    """Each pool's own minimum, then the fleet's, in the cheapest nodes that can be had."""
+    """Launch nodes to meet each pool's `min` and then the fleet's minimum, from the cheapest available pools."""
     by_price = sorted(state.rollout.usable, key=lambda offer: offer.price)
     for offer, floor in (*((offer, offer.min) for offer in by_price), *((offer, None) for offer in by_price)):
         members = turn.members(state)
@@ -80,7 +80,7 @@ def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: i
 def _place(
     turn: Turn, state: State, catalog: Catalog, usage: Usage, demand: Demand, most: int
 ) -> tuple[State, Packing]:
-    """Onto the nodes that there are, then onto larger sizes of them, then onto new ones."""
+    """Place the demand on existing nodes first, then on enlarged nodes, and launch new nodes for the rest."""
     larger: list[tuple[Replica, Offer]] = []
     if any(pool.resize for pool in turn.fleet.pools.values()):
         first = pack(demand, _nodes(turn, state, catalog.offers, usage, most, []), [], Limits(0))
@@ -89,7 +89,8 @@ def _place(
     offers = {offer.key: offer for offer in (*state.rollout.usable, *larger_sizes(turn, state, demand))}
     known = with_offers(state, list(offers.values()))
     catalog = build_catalog(turn, known)
-    # A resize that only waits its turn counts at its new size. One that the cost cap holds back does not.
+    # A node whose resize is queued counts at its new size. With a cost cap it does not, because the cap may keep the
+    # resize from ever starting.
     queued = larger if turn.fleet.max_hourly_cost is None else []
     nodes = _nodes(turn, state, catalog.offers, usage, most, queued)
     packing = pack(
@@ -113,14 +114,18 @@ def _nodes(
 ) -> list[Node]:
     members = [r for r in turn.members(state) if r.phase is not Phase.UNHEALTHY]
     sizes = {replica.id: offer for replica, offer in queued}
-    # A task of a new size must also have room for what the one that it replaces is doing.
+    # A resized task must also have room for the work of the task that it replaces.
     usage = {**usage, **{r.id: usage.get(r.replaces) for r in members if r.replaces}}
     ordered = in_filling_order([*members, *recallable(turn, state, most)], usage)
     return [node_of(replica, sizes.get(replica.id) or offers[replica.offer], usage) for replica in ordered]
 
 
 def _group_is_paused(turn: Turn, state: State, packing: Packing) -> bool:
-    """The nodes that it already has would idle out during each pause in launches, and be bought again after it."""
+    """Whether a gang is blocked by a limit while some launches are paused.
+
+    No node counts as idle then. Otherwise the nodes already launched for the gang would time out during each pause, and
+    be launched again after it.
+    """
     waiting = any(unmet.kind == "group" and unmet.limit for unmet in packing.unmet)
     return waiting and any(setback.until > turn.now for setback in state.setbacks)
 

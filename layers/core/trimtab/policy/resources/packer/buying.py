@@ -1,4 +1,4 @@
-"""Choose empty nodes for some work: again and again, the kind that carries the most for its price."""
+"""Choose empty nodes for some work, by repeatedly taking the kind that carries the most work for its price."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -9,11 +9,13 @@ from trimtab.policy.resources.packer.shapes import Kind, Limits
 
 
 class Style(NamedTuple):
+    """One variant of the greedy heuristic. The packer tries several and keeps the best result."""
+
     balanced: bool
-    hardest_first: bool  # only kinds that take the hardest shape left
-    node_penalty: float = (
-        0  # times the dearest price, added to each: fewer and larger nodes, for when places are few
-    )
+    hardest_first: bool  # prefer the kinds that take the hardest remaining shape, whatever their value
+    # This multiple of the highest price is added to every node's price. It favours fewer and larger nodes, which
+    # helps when the number of nodes is limited.
+    node_penalty: float = 0
 
 
 STYLES = (
@@ -27,11 +29,11 @@ STYLES = (
 
 
 class Stock(NamedTuple):
-    """What can still be had."""
+    """The nodes that can still be launched, within the fleet's limits and each pool's."""
 
     kinds: Sequence[Kind]
     limits: Limits
-    taken: Mapping[str, int]  # by pool
+    taken: Mapping[str, int]  # the nodes already chosen, by pool
 
     def allows(self, at: int) -> int:
         kind, (room, budget) = self.kinds[at], self.limits
@@ -47,7 +49,7 @@ class Stock(NamedTuple):
         return Stock(self.kinds, Limits(room, budget), taken)
 
     def limit_on(self, able: Sequence[int]) -> str:
-        """What keeps all of these kinds from being launched; empty if there are none."""
+        """The name of the limit that keeps the kinds in `able` from being launched, or "" if `able` is empty."""
         kinds = sorted((self.kinds[at] for at in able), key=lambda kind: kind.price)
         if any(kind.most > self.taken.get(kind.pool, 0) for kind in kinds):
             return "replicas.max" if self.limits.room <= 0 else "max_hourly_cost"
@@ -61,13 +63,14 @@ class Pick(NamedTuple):
 
 
 def choose(problem: Problem, work: Work, stock: Stock, style: Style) -> tuple[list[Pick], Work]:
-    """The nodes, and the work that is left.
+    """Choose nodes for `work`. Returns the picks, and the work that is left.
 
-    GPU nodes are chosen for GPU work first, so that their spare room is used. They are chosen for other work
-    only when no other kind can be had.
+    GPU nodes are chosen for GPU work first, so that other work can use their spare room. They are chosen for other work
+    only when no other kind is available.
     """
     left, picks = dict(work), list[Pick]()
-    endings: list[list[Pick]] = []  # one node for all that was left, which can beat the best value
+    # Plans whose last node takes all the remaining work. One of these can cost less than the best value at each step.
+    endings: list[list[Pick]] = []
     for gpu, for_any in ((True, False), (False, True), (True, True)):
         loads: dict[int, Load | None] = {
             at: None for at, blank in enumerate(problem.blanks) if blank.site.gpu == gpu
@@ -79,7 +82,7 @@ def choose(problem: Problem, work: Work, stock: Stock, style: Style) -> tuple[li
                 if len(load) == len(left) and dict(load) == left
             ]
             at = _best_value(problem, offered, style)
-            # The last is left to the next turn, at which another kind may end the work for less.
+            # Leave the last such node to the next iteration, where another kind may finish the work for less.
             nodes = max(1, min(stock.allows(at), repeats(left, offered[at])) - 1)
             picks.append(Pick(at, offered[at], nodes))
             deduct(left, offered[at], nodes)
@@ -92,7 +95,10 @@ def choose(problem: Problem, work: Work, stock: Stock, style: Style) -> tuple[li
 def _refill(
     problem: Problem, left: Work, stock: Stock, style: Style, loads: dict[int, Load | None], for_any: bool
 ) -> dict[int, Load]:
-    """What each kind would carry. A load in `loads` is kept for as long as there is the work for it."""
+    """The load that an empty node of each available kind would carry.
+
+    `loads` is a cache. An entry is reused for as long as enough work is left to make up that load.
+    """
     offered = {}
     for at, known in loads.items():
         if known == () or not stock.allows(at):

@@ -1,4 +1,4 @@
-"""What to put on one node, and on each of a row of nodes."""
+"""Choose the work to put on one node, or on each node of a list. The work on one node is its *load*."""
 
 import math
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from trimtab.policy.resources.packer.problem import Blank, Shape, Vector, Work
 
-MOST_MIXES = 200  # up to so many ways to fill a node are all tried
+MOST_MIXES = 200  # if a node can be filled in at most this many ways, all of them are tried
 
-Load = tuple[tuple[int, int], ...]  # shapes and their counts
+Load = tuple[tuple[int, int], ...]  # the work on one node, as (shape, count) pairs
 
 
 class Lot(NamedTuple):
-    """Nodes that began alike and have been given the same work."""
+    """A batch of nodes that started with the same blank and have each been given the same load."""
 
     blank: Blank
     nodes: int
@@ -45,7 +45,11 @@ def worth(shapes: Sequence[Shape], load: Load) -> float:
 
 
 def fill(shapes: Sequence[Shape], work: Work, lot: Lot, balanced: bool) -> Load:
-    """Hardest first, which is the order of `work`. If `balanced`, other mixes are tried too."""
+    """The load to add to one node of `lot`.
+
+    Shapes are taken greedily in the order of `work`, which is hardest first. With `balanced`, other mixes are tried
+    too, and the one that is worth most is chosen, counting GPU work first.
+    """
     room, site, load = lot.room, lot.blank.site, []
     held = {shapes[at].apart for at, _ in lot.load} - {0}
     fitting = [
@@ -76,7 +80,7 @@ def fill(shapes: Sequence[Shape], work: Work, lot: Lot, balanced: bool) -> Load:
 
 
 def _every_mix(shapes: Sequence[Shape], most: Work, room: Vector) -> list[Load]:
-    """With at least one of the hardest shape, which would otherwise be left to the end."""
+    """Every load that fits and includes the hardest shape, which would otherwise be left until the end."""
     mixes: list[tuple[Load, Vector]] = [((), room)]
     for at, limit in most.items():
         shape = shapes[at]
@@ -90,7 +94,10 @@ def _every_mix(shapes: Sequence[Shape], most: Work, room: Vector) -> list[Load]:
 
 
 def _in_proportion(shapes: Sequence[Shape], left: dict[int, int], room: Vector) -> Load:
-    """Keep taking the shape that is most like the room that remains, so that no resource runs out early."""
+    """Build a load by repeatedly taking the shape whose proportions best match the remaining room.
+
+    This keeps any one resource from running out early.
+    """
     scale, taken = [1 / amount if amount else 0.0 for amount in room], dict[int, int]()
     directions = {}
     for at in left:
@@ -113,6 +120,7 @@ def _in_proportion(shapes: Sequence[Shape], left: dict[int, int], room: Vector) 
 
 
 def repeats(work: Work, load: Load) -> int:
+    """How many nodes could each be given `load` out of `work`."""
     return min([work.get(at, 0) // count for at, count in load])
 
 
@@ -126,7 +134,10 @@ def deduct(work: dict[int, int], load: Load, times: int) -> None:
 def fill_lots(
     shapes: Sequence[Shape], work: Work, lots: Sequence[Lot], balanced: bool = False
 ) -> tuple[list[Lot], Work]:
-    """Each in turn, and the work that is left. A lot splits where its nodes get different work."""
+    """Fill the lots in order. Returns the filled lots and the work that is left.
+
+    A lot is split when its nodes get different loads.
+    """
     left, filled = dict(work), []
     smallest = [min(column) for column in zip(*(shapes[at].need for at in work), strict=True)]
     for lot in lots:

@@ -14,7 +14,10 @@ from trimtab.policy.resources.packer.shapes import Amounts, Kind, Limits, Node, 
 
 
 def pack(demand: Demand, nodes: Sequence[Node], kinds: Sequence[Kind], limits: Limits) -> Packing:
-    """Earlier nodes are filled first, so that later ones can fall idle."""
+    """Place the demand on `nodes`, and choose which `kinds` to launch for the rest.
+
+    Earlier nodes are filled first, so that later ones can become idle.
+    """
     problem = problem_of(demand, nodes, kinds)
     free = {node.id: blank_of(problem.resources, node.total, node.free, node.labels) for node in nodes}
     total = {node.id: blank_of(problem.resources, node.total, node.total, node.labels) for node in nodes}
@@ -54,7 +57,10 @@ def _work(shapes: Sequence[int], bundles: Sequence[Bundle]) -> Work:
 def _in_order(
     problem: Problem, nodes: Mapping[str, Blank], work: Work, first: Mapping[str, Load] | None = None
 ) -> dict[str, Load] | None:
-    """First fit, with GPU nodes last; None if some is left. Nodes in `first` stay anyway, so they lead."""
+    """Place all the work by first fit, with GPU nodes last. Returns each node's load, or None if some does not fit.
+
+    The nodes in `first` are being kept anyway, so they are filled before the others.
+    """
     names = sorted(nodes, key=lambda name: (name not in (first or ()), nodes[name].site.gpu))
     lots, ordered = [empty(nodes[name]) for name in names], sorted(work.items())
     for start in range(0, len(ordered), BATCH):
@@ -71,7 +77,11 @@ def _by_node(
     lots: Sequence[Lot],
     first: Mapping[str, Load],
 ) -> dict[str, Load]:
-    """The same work by first fit if that can be done, since the search pays no heed to the nodes' order."""
+    """Turn the search's lots into a load for each named node.
+
+    The search ignores the order of the nodes, so the work on existing nodes is placed again by first fit, if it all
+    fits that way.
+    """
     alike, loads = defaultdict[Blank, list[str]](list), dict[str, Load]()
     for name, blank in reversed([*nodes.items(), *new.items()]):
         alike[blank].append(name)

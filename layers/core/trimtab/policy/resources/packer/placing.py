@@ -1,4 +1,4 @@
-"""Place work on the nodes that there are, and buy for the rest. The order of the nodes plays no part."""
+"""Place work on the existing nodes, and choose new nodes for the rest. The order of the nodes has no effect."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,14 +9,17 @@ from trimtab.policy.resources.packer.filling import Lot, empty, fill_lots, worth
 from trimtab.policy.resources.packer.problem import Blank, Problem, Work, tally
 from trimtab.policy.resources.packer.shapes import Limits
 
-# More shapes than this are placed so many at a time and in one style, which bounds the work for each node.
+# If there are more shapes than this, they are placed in batches of this size and in only one style. That bounds the
+# computation for each node.
 BATCH = 48
 
 
 class Placed(NamedTuple):
+    """A packing so far: the nodes with their loads, what can still be launched, and the work that did not fit."""
+
     lots: Sequence[Lot]
     stock: Stock
-    bought: Counter[int]  # by kind
+    bought: Counter[int]  # the new nodes, by kind
     left: Work
 
 
@@ -55,7 +58,11 @@ def cost(problem: Problem, counts: Mapping[int, int]) -> int:
 
 
 def _fit(problem: Problem, before: Placed, work: Work, styles: Sequence[Style]) -> Placed:
-    """Empty nodes are chosen just as they were when they were bought, which finds the same packing again."""
+    """Place work on the nodes in `before`, without adding any.
+
+    Empty nodes are chosen by the same method as new ones. A tick therefore tends to find the same packing as the
+    earlier tick that launched them.
+    """
     by_price = sorted(range(len(problem.kinds)), key=lambda at: -problem.kinds[at].price)
     kind_of = {problem.blanks[at]: at for at in by_price}
     used = [lot for lot in before.lots if lot.load or lot.blank not in kind_of]
@@ -76,7 +83,8 @@ def _fit(problem: Problem, before: Placed, work: Work, styles: Sequence[Style]) 
 
     def tries() -> Iterator[Placed]:
         yield from map(fitted, styles)
-        if styles[1:]:  # the smallest nodes have the least choice, so it can pay to let them choose first
+        # The smallest nodes can hold the fewest shapes, so filling them first sometimes places more.
+        if styles[1:]:
             by_room = sorted(before.lots, key=lambda lot: (lot.blank.site.gpu, lot.room))
             lots, left = fill_lots(problem.shapes, work, by_room, balanced=True)
             yield before._replace(lots=lots, left=left)
@@ -106,13 +114,16 @@ def _lots(problem: Problem, picks: Sequence[Pick]) -> list[Lot]:
 
 
 def place_with_gangs(problem: Problem, before: Placed, bundles: Work) -> tuple[Placed, Mapping[int, str]]:
-    """Also the gangs that were left out, each with its limit. What is `left` is all of `bundles`."""
+    """Place the gangs and the plain bundles. Also returns the gangs that were left out, each with its limit.
+
+    A gang is placed whole or not at all, so the work that is `left` in the result consists only of plain bundles.
+    """
     refused = {
         at: "" for at, gang in enumerate(problem.gangs) if any(_is_hopeless(problem, before, s) for s in gang)
     }
     if together := _together(problem, before, bundles, refused):
         return together, refused
-    # Not all can run, so they are admitted in the order given, ahead of the plain bundles.
+    # Not everything fits, so gangs are admitted one by one in the order given, ahead of the plain bundles.
     placed, styles = before, STYLES if len(problem.gangs) <= BATCH else STYLES[:1]
     for at, gang in enumerate(problem.gangs):
         if at not in refused:
@@ -129,7 +140,7 @@ def _is_hopeless(problem: Problem, before: Placed, shape: int) -> bool:
 
 
 def _together(problem: Problem, before: Placed, bundles: Work, refused: Mapping[int, str]) -> Placed | None:
-    """None if part of a gang is left."""
+    """Place the bundles and all gangs not in `refused` in one pass. Returns None if part of a gang does not fit."""
     members = (each for at, gang in enumerate(problem.gangs) if at not in refused for each in gang.items())
     placed = place(problem, before, tally((*bundles.items(), *members)))
     return placed if all(count <= bundles.get(at, 0) for at, count in placed.left.items()) else None

@@ -1,4 +1,8 @@
-"""Demand, nodes and kinds in whole numbers, with equal bundles counted together."""
+"""Restate the demand, nodes and kinds in whole numbers, with identical bundles counted together.
+
+Identical bundles share one *shape*, and *work* is a count for each shape. A node's *room* is its free resources. Shapes
+and kinds are referred to by their index in the `Problem`, which is usually called `at`.
+"""
 
 import math
 from collections import Counter
@@ -15,39 +19,43 @@ from trimtab.policy.resources.packer.shapes import Amounts, Kind, Node
 UNIT = 10**12
 
 Vector = tuple[int, ...]  # an amount of each resource that the demand names
-Work = Mapping[int, int]  # counts by shape
+Work = Mapping[int, int]  # the number of bundles of each shape
 
 
 class Site(NamedTuple):
-    """All that matters about a node but its room."""
+    """The properties of a node, other than its room, that decide which work may go on it."""
 
     gpu: bool
     labels: tuple[tuple[str, str], ...]
 
 
 class Blank(NamedTuple):
-    """A node before any pending work is put on it."""
+    """A node before any pending work is put on it. Nodes with equal blanks are interchangeable."""
 
     site: Site
     room: Vector
 
 
 class Shape(NamedTuple):
+    """What one bundle requires. Identical bundles share a shape."""
+
     need: Vector
-    sites: frozenset[Site] | None  # None if any will do
-    apart: int  # from 1, the strict_spread group that it is in
-    able: tuple[int, ...]  # the kinds that can hold one
-    gpu: bool  # whether it justifies a GPU node
-    worth: float  # the least that its share of a node costs
+    sites: frozenset[Site] | None  # the sites whose labels it accepts; None if it accepts any
+    apart: int  # the number, from 1, of the strict_spread gang that it belongs to; otherwise 0
+    able: tuple[int, ...]  # the kinds whose empty node can hold one such bundle
+    gpu: bool  # it needs a GPU, or fits only on kinds that have one
+    # The price of the share of a node that it takes up, on the kind where that is lowest. GPU kinds count only if no
+    # other kind can hold it.
+    worth: float
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
     resources: tuple[str, ...]
     kinds: Sequence[Kind]
-    blanks: Sequence[Blank]  # of each kind
+    blanks: Sequence[Blank]  # an empty node of each kind
     shapes: Sequence[Shape]  # the hardest to place first
-    bundles: Sequence[int]  # the shape of each of the demand's
+    bundles: Sequence[int]  # the shape of each bundle in the demand
     gangs: Sequence[Work]
     floor: Sequence[int]
 
@@ -80,7 +88,10 @@ class _Ask(NamedTuple):
 
 
 def problem_of(demand: Demand, nodes: Sequence[Node], kinds: Sequence[Kind]) -> Problem:
-    """The order of the shapes does not depend on the nodes, so that it is the same at the next tick."""
+    """Build the problem, with its shapes sorted from the hardest to place to the easiest.
+
+    The order does not depend on the existing nodes, so it is the same at the next tick.
+    """
     every = [*demand.bundles, *demand.floor, *(bundle for gang in demand.groups for bundle in gang.bundles)]
     resources = tuple(sorted({name for bundle in every for name in bundle.resources}))
     blanks = [blank_of(resources, kind.resources, kind.resources, kind.labels) for kind in kinds]
@@ -117,6 +128,7 @@ def problem_of(demand: Demand, nodes: Sequence[Node], kinds: Sequence[Kind]) -> 
 
 
 def _members(gang: Gang, asks: Sequence[_Ask], number: int) -> list[tuple[_Ask, int]]:
+    """A gang's bundles, with their counts. A strict_pack gang becomes one bundle that is the sum of them all."""
     members = [(each, bundle.count) for each, bundle in zip(asks, gang.bundles, strict=True) if bundle.count]
     if gang.strategy == "strict_spread":
         return [(each._replace(apart=number), count) for each, count in members]

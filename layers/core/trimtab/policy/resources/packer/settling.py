@@ -1,7 +1,8 @@
-"""Launches that the next tick will find to be enough, and the search for cheaper ones.
+"""Find a set of launches that the next tick will agree is enough, and then search for a cheaper set.
 
-A heuristic may fail to find its own packing again. So the next tick is rehearsed, with the new nodes in place,
-until it buys nothing.
+The packer is a heuristic, so at the next tick it may not find the same packing, and may launch more. To prevent that,
+it *rehearses* the next tick: it packs again with the new nodes in place, until a packing adds no nodes. The launches
+are then *settled*.
 """
 
 from collections import Counter
@@ -16,15 +17,17 @@ from trimtab.policy.resources.packer.filling import worth
 from trimtab.policy.resources.packer.placing import Placed, cost, place, place_with_gangs, unplaced
 from trimtab.policy.resources.packer.problem import Blank, Problem, Work
 
-# Work is counted, not timed, so the answer is the same everywhere.
+# The search is limited by counts and not by time, so that it gives the same answer on every machine.
 MOST_ROUNDS = 12
 MOST_TRIALS = 40
-EFFORT = 1500  # trials, times the square of the shapes
-FEW_KINDS = 8  # with more, nodes are exchanged one for one
+EFFORT = 1500  # a cap on the number of trials times the square of the number of shapes
+FEW_KINDS = 8  # with more kinds than this, an exchange removes at most two nodes and adds at most one
 
 
 @dataclass(frozen=True, slots=True)
 class Scene:
+    """The fixed inputs of the search. Pending work goes in the nodes' `free` room, and the floor in their `total`."""
+
     problem: Problem
     free: Counter[Blank]
     total: Counter[Blank]
@@ -40,9 +43,9 @@ class Scene:
 
 
 class Outcome(NamedTuple):
-    launch: Counter[int]  # by kind
+    launch: Counter[int]  # how many nodes to launch, by kind
     pending: Placed
-    refused: Mapping[int, str]  # gangs, with their limits
+    refused: Mapping[int, str]  # the gangs that were left out, each with the limit that blocks it
     floor: Placed
 
     @property
@@ -84,7 +87,7 @@ def _rank(scene: Scene, outcome: Outcome) -> tuple[float, ...]:
 
 
 def _spare_gpu_nodes(scene: Scene, outcome: Outcome) -> int:
-    """New GPU nodes beyond those that hold GPU work."""
+    """How many of the new GPU nodes hold no GPU work."""
     problem = scene.problem
     new = {problem.blanks[at]: n for at, n in outcome.launch.items() if problem.blanks[at].site.gpu}
 
@@ -103,7 +106,7 @@ def _spare_gpu_nodes(scene: Scene, outcome: Outcome) -> int:
 
 
 def _improve(scene: Scene, best: Outcome) -> Outcome:
-    """Exchange a few nodes for cheaper ones, or for none, for as long as the work still fits."""
+    """Repeatedly exchange a few of the new nodes for cheaper ones, or drop them, as long as the work still fits."""
     size = len(scene.problem.shapes) ** 2 + len(scene.free) + len(scene.problem.gangs)
     trials, tried = min(MOST_TRIALS, EFFORT // size), set[frozenset[tuple[int, int]]]()
     while len(tried) < trials:
@@ -122,10 +125,10 @@ def _improve(scene: Scene, best: Outcome) -> Outcome:
 
 
 def _exchanges(scene: Scene, best: Outcome) -> Iterator[Counter[int]]:
-    """Those that save the most come first."""
+    """Yield the launch counts that differ from the best so far by one small exchange, largest saving first."""
     problem, few = scene.problem, len(scene.problem.kinds) <= FEW_KINDS
-    outs = _handfuls(problem, sorted(best.launch), range(1, 4 if few else 3))
-    ins = _handfuls(problem, range(len(problem.kinds)), range(3 if few else 2))
+    outs = _combinations(problem, sorted(best.launch), range(1, 4 if few else 3))
+    ins = _combinations(problem, range(len(problem.kinds)), range(3 if few else 2))
     placings = [placed for placed in (best.pending, best.floor) if placed.lots]
     slack = [_slack(scene, placed) for placed in placings]
     moves = [
@@ -148,16 +151,16 @@ def _exchanges(scene: Scene, best: Outcome) -> Iterator[Counter[int]]:
 
 
 def _slack(scene: Scene, placed: Placed) -> list[int]:
-    """The room that is left in all. An exchange that gives up more than this cannot fit."""
+    """The total unused room, by resource. An exchange that gives up more room than this cannot fit the work."""
     return [
         sum(lot.room[at] * lot.nodes for lot in placed.lots) for at in range(len(scene.problem.resources))
     ]
 
 
-def _handfuls(
+def _combinations(
     problem: Problem, kinds: Sequence[int], sizes: range
 ) -> list[tuple[Counter[int], int, list[int]]]:
-    """Each with its price and its room."""
+    """Every combination of `kinds` whose number of nodes is in `sizes`, each with its total price and room."""
     axes = range(len(problem.resources))
     return [
         (

@@ -1,4 +1,4 @@
-"""What the packer is given, and what it answers."""
+"""The packer's inputs and its result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,26 +17,27 @@ class Node(NamedTuple):
 
 
 class Kind(NamedTuple):
-    """Something that can be launched."""
+    """A kind of node that can be launched. Each corresponds to one offer."""
 
     key: str
-    pool: str  # kinds of one pool share its room
+    pool: str  # kinds of the same pool share that pool's maximum
     resources: Amounts
     labels: dict[str, str]
     price: int  # millionths of a dollar an hour
-    most: int  # more that its pool has room for
-    limit: str = ""  # names what keeps `most` so low
+    most: int  # how many more nodes its pool may have
+    limit: str = ""  # the name of the limit that sets `most`, for messages
 
 
 class Limits(NamedTuple):
-    room: int  # more nodes that the fleet may have
+    room: int  # how many more nodes the fleet may have
     budget: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Packing:
-    launch: Mapping[str, int] = field(default_factory=dict)  # by kind
-    assigned: Mapping[str, Amounts] = field(default_factory=dict)  # pending work, by node; new ones are key#n
+    launch: Mapping[str, int] = field(default_factory=dict)  # how many nodes to launch, by kind
+    # The pending work that was placed on each node. A new node is named `key#n`, after its kind.
+    assigned: Mapping[str, Amounts] = field(default_factory=dict)
     floor_nodes: frozenset[str] = frozenset()  # existing nodes that the floor needs
     unmet: tuple[Unmet, ...] = ()
     left: Demand = field(default_factory=Demand)  # the bundles and groups that were not placed
