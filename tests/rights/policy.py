@@ -80,29 +80,36 @@ def unused(statements, requests):
 @cache
 def roles(read_only=False):
     """Each function's statements, by the name of its folder."""
-    template = _template()
-    template.values["ReadOnly"] = str(read_only).lower()
-    resources = template.document["Resources"]
+    template = deployed(Template.load(), PARAMETERS | {"ReadOnly": str(read_only).lower()})
+    functions = template.resources("AWS::Serverless::Function")
+    return {short_name(name): statements_of(template, role_of(template, name)) for name in functions}
 
-    def of(function):
-        target = resources[function]["Properties"]["Role"]["Fn::GetAtt"]
-        role = resources[_listed(target)[0].partition(".")[0]]["Properties"]
-        managed = [resources[each["Ref"]]["Properties"] for each in role.get("ManagedPolicyArns", ())]
-        written = [s for each in role["Policies"] + managed for s in each["PolicyDocument"]["Statement"]]
-        return [Statement.of(each) for each in template.evaluate(written)]
 
-    return {short_name(name): of(name) for name in template.resources("AWS::Serverless::Function")}
+def role_of(template, function):
+    target = template.document["Resources"][function]["Properties"]["Role"]["Fn::GetAtt"]
+    return _listed(target)[0].partition(".")[0]
+
+
+def statements_of(template, holder):
+    """The statements of a role, a managed policy or a state machine, with those of its managed policies."""
+    written = template.document["Resources"][holder]["Properties"]
+    policies = [written] if "PolicyDocument" in written else written.get("Policies", [])
+    documents = [each.get("PolicyDocument", each) for each in policies]
+    own = [Statement.of(s) for each in documents for s in template.evaluate(each["Statement"])]
+    attached = [each["Ref"] for each in written.get("ManagedPolicyArns", ())]
+    return own + [s for name in attached for s in statements_of(template, name)]
 
 
 def short_name(function):
     return function.removeprefix(f"{STACK}-").removesuffix("Function").lower()
 
 
-def _template():
-    """With the names that the local cloud gives."""
-    template = Template.load()
+def deployed(template, parameters):
+    """A copy with those parameters, and with the names that the local cloud gives."""
+    template = Template(template.document, template.values | parameters)
     given = {"AWS::StackName": STACK, "AWS::Region": REGION, "AWS::Partition": "aws"}
-    template.values.update(PARAMETERS | given | {"AWS::AccountId": ACCOUNT})
+    stack_id = arn("cloudformation", f"stack/{STACK}/0123")
+    template.values.update(given | {"AWS::AccountId": ACCOUNT, "AWS::StackId": stack_id})
     for kind, shape in _ARNS.items():
         for name in template.resources(kind):
             physical = f"{STACK}-{name}"

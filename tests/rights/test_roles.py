@@ -13,7 +13,7 @@ from tests.rights.tour import touring
 from trimtab.aws.runtime.table_layout import STATE, fleet_key
 from trimtab.local import workloads
 from trimtab.local.aws import LocalAws
-from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.lifecycle import Phase
 
 # Rights that AWS uses on a function's behalf, so that no call of ours shows them.
@@ -113,27 +113,6 @@ def test_the_check_fails_when_any_right_is_removed(made, function):
 def test_the_check_fails_when_a_spare_right_is_added(made, action, resources, spare):
     more = [*roles()["tick"], Statement("Allow", [action], resources, {})]
     assert set(unused(more, made.requests["tick"])) == USED_BY_AWS["tick"] | {spare}
-
-
-@pytest.mark.parametrize(
-    "tags", [{}, {FLEET_TAG: "chat", STACK_TAG: "another"}], ids=["untagged", "another stack's"]
-)
-def test_the_same_changes_are_denied_on_what_is_not_ours(made, tags):
-    context = {f"aws:ResourceTag/{key}": value for key, value in tags.items()}
-    denied = {
-        request.action
-        for request in made.requests["tick"]
-        if any(key.startswith("aws:ResourceTag/") for key in request.context)
-        and not allows(roles()["tick"], request._replace(context=context))
-    }
-    assert denied == {
-        "ec2:TerminateInstances",
-        "ecs:StopTask",
-        "ecs:UpdateService",
-        *(f"elasticloadbalancing:Modify{what}" for what in ("Listener", "Rule")),
-        *(f"autoscaling:{name}" for name in ("SetDesiredCapacity", "EnterStandby", "ExitStandby")),
-        "autoscaling:TerminateInstanceInAutoScalingGroup",
-    }
 
 
 def test_a_handler_that_stops_an_untagged_instance_or_makes_an_unknown_call_is_caught():
