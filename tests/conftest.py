@@ -37,7 +37,7 @@ settings.load_profile("steady")
 
 @pytest.fixture
 def shared():
-    """Other projects' vectors and data, which are not ours to commit."""
+    """Other projects' data, which is not ours to commit."""
     if not SHARED.is_dir():
         pytest.skip("the reference data is not beside this checkout")
     return SHARED

@@ -1,12 +1,9 @@
 """SkyServe's recorded answers, against the tick's stages. Each deliberate difference is a rule with a test."""
 
-import json
 import math
 from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
-
-import pytest
 
 from tests.scenarios.story import fleet
 from trimtab.model.lifecycle import Phase
@@ -22,21 +19,13 @@ from trimtab.policy.sizing.bounds import bound
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.need import need_from_total
 from trimtab.policy.sizing.stage import Sized
-from trimtab.policy.sizing.zero import sleep
+from trimtab.policy.sizing.zero import scale_to_zero
 from trimtab.policy.supply.draining import pick_victims
 from trimtab.policy.supply.stage import meet
 
 # A launch that has no machine yet cannot be drained, so these stages are given provisioning replicas as starting.
 PHASES = {"provisioning": Phase.STARTING, "starting": Phase.STARTING, "ready": Phase.SERVING}
 NOW = 1000.0
-
-
-@pytest.fixture
-def rows(shared):
-    def read(name):
-        return [json.loads(line) for line in (shared / "vectors" / f"{name}.jsonl").read_text().splitlines()]
-
-    return read
 
 
 def turn_of(**settings):
@@ -83,7 +72,7 @@ def recommend(row):
     held = max(1, catalog.capacity(replicas))
     need = need_from_total(config, config.signals[0], catalog.scale, Reading(row["rate"]), held, turn.trail)
     idle = not need.active and not row["min"]
-    wanted = sleep(config, View(NOW, held, 0, 0, 0, {}), turn.trail) if idle else need.wanted
+    wanted = scale_to_zero(config, View(NOW, held, 0, 0, 0, {}), turn.trail) if idle else need.wanted
     members = members_after(turn, catalog, replicas, wanted)
     return len(members), [exact(catalog.offers[replica.offer].capacity) for replica in members]
 

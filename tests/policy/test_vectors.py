@@ -1,7 +1,5 @@
 """Single stages against answers from Modal Flash and Kubernetes."""
 
-import json
-
 import pytest
 
 from tests.scenarios.story import fleet
@@ -13,13 +11,6 @@ from trimtab.policy.sizing.bounds import bound
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.rate_limits import limit_rate
 from trimtab.policy.sizing.windows import stabilise, with_high, with_low
-
-
-def rows(shared, name, kind=None):
-    found = [json.loads(line) for line in (shared / "vectors" / f"{name}.jsonl").read_text().splitlines()]
-    found = [row for row in found if row.get("kind") == kind]
-    assert found
-    return found
 
 
 def history(points):
@@ -40,8 +31,8 @@ def bounded(count, row):
 
 
 @pytest.mark.parametrize("name", ["flash_recommend", "flash_rounding"])
-def test_wanted_is_flashs_in_exact_arithmetic(shared, name):
-    for row in rows(shared, name):
+def test_wanted_is_flashs_in_exact_arithmetic(rows, name):
+    for row in rows(name):
         settings = fleet(
             signals=[{"scrape": "vllm", "target": row["target"]}],
             replicas={"max": 5000, "buffer": row["buffer"]},
@@ -53,9 +44,9 @@ def test_wanted_is_flashs_in_exact_arithmetic(shared, name):
         assert Recommender(settings).observe(0, row["readings"], starting).wanted == row["expected"], row
 
 
-def test_windows_and_bounds_are_flashs_except_that_bounds_always_apply(shared):
+def test_windows_and_bounds_are_flashs_except_that_bounds_always_apply(rows):
     unclamped = 0
-    for row in rows(shared, "flash_stabilize"):
+    for row in rows("flash_stabilize"):
         if bounded(row["expected"], row) != max(row["expected"], 1):
             unclamped += 1
             continue
@@ -64,15 +55,15 @@ def test_windows_and_bounds_are_flashs_except_that_bounds_always_apply(shared):
     assert unclamped == 3
 
 
-def test_windows_are_kubernetes(shared):
-    for row in rows(shared, "hpa_cases", "stabilize"):
+def test_windows_are_kubernetes(rows):
+    for row in rows("hpa_cases", "stabilize"):
         points = [*sorted((-age, count) for age, count in row["earlier"]), (0, row["desired"])]
         count = stabilise(history(points), row["current"], row["up_window"], row["down_window"])
-        assert count == row["expected"], row["name"]
+        assert count == row["expected"], row
 
 
-def test_rate_limits_are_kubernetes(shared):
-    for row in rows(shared, "hpa_cases", "rate_limit"):
+def test_rate_limits_are_kubernetes(rows):
+    for row in rows("hpa_cases", "rate_limit"):
         limits = [{policy["unit"]: policy["value"], "period": policy["period"]} for policy in row["policies"]]
         rules = ScaleUp(limits=limits, select=row["select"])
         changes = tuple((-age, change) for age, change in row["events"])
