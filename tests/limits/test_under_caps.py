@@ -19,9 +19,9 @@ READ_PAGES = """
 from trimtab.metrics.demand import fetch_demand
 from trimtab.metrics.promql import query_total
 from trimtab.metrics.survey import DirectMetrics
-from trimtab.model.endpoint import Endpoint
+from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.machine import Target
-from trimtab.model.signals import Scrape, Signal
+from trimtab.model.config.signals import Scrape, Signal
 from trimtab.ports import PortError
 
 for port, timeout_s in (map(int, each.split()) for each in sys.argv[1:]):
@@ -37,8 +37,8 @@ for port, timeout_s in (map(int, each.split()) for each in sys.argv[1:]):
 """
 
 READ_FILES = """
-from trimtab.model.demandfile import load_demand
-from trimtab.model.fleetfile import FleetFileError, load_fleet
+from trimtab.files.demand_file import load_demand
+from trimtab.files.fleet_file import FleetFileError, load_fleet
 
 for path in sys.argv[1:]:
     for load in (load_fleet, load_demand):

@@ -29,7 +29,7 @@ class View:
     stalled: Collection[str] = ()
     group: Group | None = None
     # Most serving replicas fail their health checks. Such a fleet may read as idle only because it serves nobody.
-    mostly_unhealthy: bool = False
+    ailing: bool = False
     scale: Scale = PLAIN  # gives the unit of `current` and `coming`
     # The size of each serving replica. It is empty if all offers are the same size.
     sizes: Mapping[str, int] = field(default_factory=dict)
@@ -37,6 +37,11 @@ class View:
     watching: bool = False  # the fleet is read-only, so what runs does not follow the target
     # The load on draining replicas, by scrape key.
     leaving: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def mostly_unhealthy(self) -> bool:
+        """The field keeps its name from the first release, whose programs may pass it by keyword."""
+        return self.ailing
 
 
 def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
@@ -76,7 +81,7 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         totals=observation.totals,
         stalled=stalled,
         group=group,
-        mostly_unhealthy=mostly_unhealthy,
+        ailing=mostly_unhealthy,
         scale=catalog.scale,
         sizes={replica.id: catalog.sizes[replica.offer] for replica in serving}
         if catalog.scale.mixed

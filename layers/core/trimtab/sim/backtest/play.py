@@ -54,7 +54,7 @@ class Entrant:
     name: str
     kind: Kind
     replicas: int  # serving at the start
-    driver: Callable[[Stage], Pilot] | None
+    pilot: Callable[[Stage], Pilot] | None
     setting: str = ""
     layout: Layout | None = None  # in place of `replicas`, for one that has pools or spot
 
@@ -64,7 +64,7 @@ def replay(
 ) -> Outcome:
     """`report` is told now and then what share of the trace has been played."""
     arrivals, stage = conditions.arrivals, Stage(conditions, entrant.replicas, entrant.layout)
-    driver, history = entrant.driver(stage) if entrant.driver else None, stage.world.cloud.history
+    pilot, history = entrant.pilot(stage) if entrant.pilot else None, stage.world.cloud.history
     capacity, billed, lateness = Curve(arrivals), Curve(arrivals), Curve(arrivals)
     # The queues start empty. A policy that looked before they had filled would see a lull that never was.
     filled_at = min(2 * arrivals.service.mean_s, arrivals.trace.duration_s / 10)
@@ -77,8 +77,8 @@ def replay(
         stage.tally = scored if scoring else Tally(conditions.full_wait_s, conditions.patience_s)
         late, launched, drained = stage.tally.late, len(history), stage.drains
         interrupted = stage.interruptions
-        if driver and batch.start > filled_at:
-            driver.step()
+        if pilot and batch.start > filled_at:
+            pilot.step()
         alive = stage.play(batch)
         stage.blind = known_s < batch.end - batch.start
         capacity.add(batch.start, known_s * sum([station.slots for station in stage.routed]), known_s)

@@ -127,11 +127,11 @@ def _run_peer(name: str, conditions: Conditions, warm: int, tuned: bool, report:
     stock = Settings(effective_target(conditions), peer.down_s, "rate" if on_rate else peer.reads)
 
     def entrant(settings: Settings) -> Entrant:
-        def driver(stage: Stage) -> Rival:
+        def pilot(stage: Stage) -> Rival:
             return Rival(stage, conditions, peer.rule(settings.down_s), settings)
 
         words = f"{settings.reads} {settings.target:.4g}, {format_duration(settings.down_s)}"
-        return Entrant(name, "peer", warm, driver, words)
+        return Entrant(name, "peer", warm, pilot, words)
 
     if not tuned:
         return replay(conditions, entrant(stock), report)
