@@ -41,10 +41,10 @@ for_option = click.option(
     type=_length,
     default="1h",
     show_default=True,
-    help="It then ends by itself.",
+    help="How long it lasts before it ends by itself.",
 )
 reason_option = click.option(
-    "--reason", metavar="TEXT", type=_reason, default="", help="Shown beside your name."
+    "--reason", metavar="TEXT", type=_reason, default="", help="A note that is shown beside your name."
 )
 all_option = click.option("--all", "every", is_flag=True, help="Every fleet that the stack has now.")
 

@@ -25,7 +25,7 @@ zone_option = click.option(
     "zone",
     metavar="ZONE",
     type=_zone,
-    help="For times typed and shown.  [default: this machine's]",
+    help="The zone of times that you type and see.  [default: this machine's]",
 )
 at_option = click.option(
     "--at", metavar="TIME", help="Such as 02:47, '2026-03-01 02:47' or '10m ago'.  [default: the last tick]"

@@ -54,7 +54,13 @@ _time_option = partial(click.option, metavar="TIME", type=parse_duration, show_d
 
 @click.command("agent", context_settings={"allow_interspersed_args": False})
 @click.argument("server", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
-@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True, help="The server's.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=8000,
+    show_default=True,
+    help="The port that the server listens on.",
+)
 @click.option(
     "--fleet",
     metavar="NAME",
@@ -71,16 +77,18 @@ _time_option = partial(click.option, metavar="TIME", type=parse_duration, show_d
     default=0,
     envvar=RANK_VARIABLES,
     show_envvar=True,
-    help="Of this node in a multi-node server. Only rank 0 registers.",
+    help="This node's rank in a multi-node server. Only rank 0 registers.",
 )
 @_time_option("--startup-timeout", type=_positive_duration, help="The longest wait for the port.")
-@_time_option("--drain-timeout", "timeout", help="The longest wait for requests in flight.")
-@_time_option("--settle", help="Time for routing to catch up before a zero is believed.")
+@_time_option("--drain-timeout", "timeout", help="The longest that a drain waits for requests in flight.")
+@_time_option("--settle", help="The wait after deregistration before the server may count as idle.")
 @_time_option("--grace-period", help="A further wait before the server is signalled.")
 @click.option(
     "--in-flight", metavar="SIGNAL", type=check_scrape, help="The preset or selector for requests in flight."
 )
-@_time_option("--stop-timeout", default="30s", show_default=True, help="From SIGTERM to SIGKILL.")
+@_time_option(
+    "--stop-timeout", default="30s", show_default=True, help="The wait between SIGTERM and SIGKILL."
+)
 @_time_option(
     "--check-interval", type=_positive_duration, default="1s", show_default=True, help="Time between checks."
 )

@@ -49,7 +49,9 @@ def _names(_context: click.Context, _option: click.Parameter, given: str | None)
     "--try", "sweeps", metavar="KEY=A,B", multiple=True, help="Also run the fleet with these values."
 )
 @click.option("--policies", metavar="A,B", callback=_names, help=f"Run only these of {', '.join(POLICIES)}.")
-@click.option("--tune", is_flag=True, help="Give each peer its best settings, found in hindsight. Slow.")
+@click.option(
+    "--tune", is_flag=True, help="Give each other autoscaler its best settings, found in hindsight. Slow."
+)
 @_number(
     "--fail-above",
     "most_late",
@@ -58,14 +60,21 @@ def _names(_context: click.Context, _option: click.Parameter, given: str | None)
     (0, 1),
     "Exit 1 if more of trimtab's requests are queued.",
 )
-@_number("--warm-up", "warm_up_s", "TIME", parse_duration, (0, 1e9), "Play this much before scoring begins.")
+@_number(
+    "--warm-up",
+    "warm_up_s",
+    "TIME",
+    parse_duration,
+    (0, 1e9),
+    "Replay this much traffic before scoring begins.",
+)
 @_number(
     "--price",
     "price",
     "DOLLARS",
     float,
     (0, 1e6),
-    "For one replica-hour, where no pool gives a price.  [default: 1]",
+    "The price of a replica-hour, if no pool has one.  [default: 1]",
 )
 @_number("--boot", "boot_s", "TIME", parse_duration, (0, 86400), "A boot's length.  [default: boot_time]")
 @_number(

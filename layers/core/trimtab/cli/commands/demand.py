@@ -31,7 +31,11 @@ def command() -> None:
 @command.command("set")
 @click.argument("fleet")
 @click.argument("file")
-@click.option("--expires-in", metavar="DURATION", help="In place of the file's, which is 5m by default.")
+@click.option(
+    "--expires-in",
+    metavar="DURATION",
+    help="How long the demand lasts. It overrides the file's expires_in, which is 5m by default.",
+)
 @stack_options
 @json_option
 def set_command(fleet: str, file: str, expires_in: str | None, choice: StackChoice, as_json: bool) -> None:

@@ -15,7 +15,7 @@ from trimtab.ports import Snapshot
 @click.command("drain")
 @click.argument("fleet")
 @click.argument("replica")
-@click.option("--force", is_flag=True, help="Even if it is the only one that serves.")
+@click.option("--force", is_flag=True, help="Drain it even if no other replica is serving.")
 @reason_option
 @stack_options
 @json_option

@@ -12,8 +12,14 @@ from trimtab.sim.drill.script import HIGHEST_FLOOR, drill, scaled_down, shortene
 
 @click.command("drill")
 @click.argument("file", metavar="FLEET")
-@click.option("--histories", type=click.IntRange(1), default=50, show_default=True, help="How many to play.")
-@click.option("--seed", type=int, default=0, show_default=True, help="Of the first history.")
+@click.option(
+    "--histories",
+    type=click.IntRange(1),
+    default=50,
+    show_default=True,
+    help="How many fault histories to play.",
+)
+@click.option("--seed", type=int, default=0, show_default=True, help="The seed of the first history.")
 @json_option
 def command(file: str, histories: int, seed: int, as_json: bool) -> None:
     """Run a fleet file through crashes, stale listings and other faults, in a simulation. Needs no AWS account.

@@ -19,7 +19,11 @@ from trimtab.operate.decision_log import record_at
 @click.argument("fleet")
 @since_option("1d")
 @click.option(
-    "--limit", type=click.IntRange(1, 10_000), default=50, show_default=True, help="The latest so many."
+    "--limit",
+    type=click.IntRange(1, 10_000),
+    default=50,
+    show_default=True,
+    help="Show only this many of the latest changes.",
 )
 @zone_option
 @stack_options

@@ -27,7 +27,7 @@ from trimtab.operate.pins import pin_conflict
 @stack_options
 @json_option
 def command(fleet: str, count: int, length_s: float, reason: str, choice: StackChoice, as_json: bool) -> None:
-    """Hold a fleet at COUNT replicas for a time, whatever its load. A count that a limit would cut is refused.
+    """Hold a fleet at COUNT replicas for a time, whatever its load. A count outside the fleet's limits is refused.
 
     \b
     Example:

@@ -22,11 +22,11 @@ from trimtab.policy.capacity.catalog import capacity_of
 
 @click.command("plan")
 @click.argument("file", metavar="FLEET")
-@click.option("--load", type=float, metavar="N", help="In the first signal's unit.")
-@click.option("--demands", metavar="FILE", help="Pending work with shapes, as JSON or YAML.")
+@click.option("--load", type=float, metavar="N", help="The load to carry, in the first signal's unit.")
+@click.option("--demands", metavar="FILE", help="Pending work and its resources, as JSON or YAML.")
 @json_option
 def command(file: str, load: float | None, demands: str | None, as_json: bool) -> None:
-    """Show the cheapest mix for a load or for pending work, from an empty fleet. Needs no AWS account.
+    """Show the cheapest mix of pools for a load or for pending work, from an empty fleet. Needs no AWS account.
 
     \b
     Examples:

@@ -15,7 +15,7 @@ from trimtab.operate.mode import set_mode
 @click.command("takeover")
 @click.argument("fleet")
 @click.option(
-    "--force", is_flag=True, help="Go ahead though the live count will not be kept, or nothing will scale."
+    "--force", is_flag=True, help="Go ahead even if the group would be resized, or nothing would scale it."
 )
 @dry_run_option
 @stack_options

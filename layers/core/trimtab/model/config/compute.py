@@ -45,7 +45,7 @@ class EcsTasks(Section):
     capacity_provider: str = Field(default="FARGATE", min_length=1)
     """FARGATE, FARGATE_SPOT, or one of the cluster's EC2 capacity providers."""
     subnets: tuple[Subnet, ...] = ()
-    """For the awsvpc network mode."""
+    """The tasks' subnets, which only the awsvpc network mode needs."""
     security_groups: tuple[str, ...] = ()
     public_ip: bool = False
     cpu: Cpu | None = None
@@ -98,7 +98,7 @@ class Traffic(Section):
     listener_rule: str | None = Field(
         default=None, pattern=r"^arn:[^:]+:elasticloadbalancing:.*:listener(-rule)?/"
     )
-    """An ALB listener or rule that forwards to one target group per pool, with weights that we keep."""
+    """An ALB listener or rule that forwards to one target group per pool. trimtab sets the weights."""
     registered_by: Literal["trimtab", "group"] = "trimtab"
     """`apply` sets it to `group` for a service or group that is attached to the router itself."""
 

@@ -38,7 +38,7 @@ class Endpoint(Section):
     """Without a path, the check is a TCP connection."""
     metrics_path: UrlPath = "/metrics"
     metrics_port: Port | None = None
-    """For servers that publish metrics apart, as Triton does on 8002."""
+    """The port of the metrics page, if it differs from `port`. Triton uses 8002."""
     scheme: Literal["http", "https"] = "http"
     ca: str | None = None
     """PEM text of the authority that signed the replicas' certificates."""

@@ -33,7 +33,7 @@ NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$"
 class Replicas(Section):
     min: Count = 1
     max: Count = Field(ge=1, le=MOST_REPLICAS)
-    """Includes the buffer."""
+    """The most replicas to run, including the buffer."""
     buffer: Count = 0
     """Spare replicas on top of the need."""
 
@@ -45,7 +45,7 @@ class Replicas(Section):
 
 
 class RateLimit(Section):
-    """At most so many replicas, or so many percent, per period."""
+    """The most that the fleet may change in one period, as a number of replicas or a percentage."""
 
     replicas: Count | None = Field(default=None, ge=1)
     percent: Count | None = Field(default=None, ge=1)
@@ -69,7 +69,7 @@ _ALL, _FOUR = RateLimit(percent=100), RateLimit(replicas=4)
 class ScaleUp(Section):
     tolerance: Share = Field(default=0.1, le=1)
     window: Duration = Field(default=0.0, le=LONGEST_WINDOW_S)
-    """Grow to the least that was wanted over this time."""
+    """The fleet grows only as far as the lowest count that was wanted during this time."""
     limits: tuple[RateLimit, ...] = (_ALL, _FOUR)
     select: Literal["most", "least"] = "most"
     """Follow the limit that allows the most change, or the least."""
@@ -78,7 +78,7 @@ class ScaleUp(Section):
 class ScaleDown(Section):
     tolerance: Share = Field(default=0.1, lt=1)
     window: Duration = Field(default=300.0, le=LONGEST_WINDOW_S)
-    """Shrink to the most that was wanted over this time."""
+    """The fleet shrinks only as far as the highest count that was wanted during this time."""
     limits: tuple[RateLimit, ...] = (_ALL,)
     select: Literal["most", "least"] = "most"
     """Follow the limit that allows the most change, or the least."""
@@ -86,9 +86,9 @@ class ScaleDown(Section):
 
 class LaunchLimits(Section):
     batch: Count = Field(default=20, ge=1, le=100)
-    """Replicas per launch call."""
+    """The most replicas that one launch call asks for."""
     in_flight: Count = Field(default=200, ge=1)
-    """Replicas requested or starting at once."""
+    """The most replicas that may be requested or starting at once."""
 
 
 class Health(Section):
@@ -113,11 +113,11 @@ class Zero(Section):
 
 class DrainRules(Section):
     timeout: Duration = Field(default=900.0, le=86400)
-    """The longest wait for requests in flight."""
+    """The longest that a drain waits for requests in flight."""
     grace_period: Duration = Field(default=0.0, le=3600)
-    """A further wait before the stop."""
+    """A further wait between the last request and the stop."""
     settle: Duration = Field(default=30.0, le=600)
-    """Time for routing, and for gauges that lag, to catch up before a zero is believed."""
+    """The wait after deregistration before a replica may count as idle, so that routers and gauges catch up."""
     poll: Duration = Field(default=5.0, ge=1, le=300)
     in_flight: str | None = None
     """The preset or selector that counts requests in flight. By default it follows from the signals."""
@@ -134,7 +134,7 @@ class Fleet(Section):
     """In shadow mode ticks decide and record, and change nothing."""
     replicas: Replicas
     compute: Compute | None = None
-    """Only `apply` needs it."""
+    """What the replicas run on. Only `apply` needs it, so a file for a backtest may leave it out."""
     traffic: Traffic = Traffic()
     endpoint: Endpoint = Endpoint()
     signals: tuple[Signal, ...] = Field(min_length=1, max_length=10)
@@ -143,7 +143,7 @@ class Fleet(Section):
     scale_down: ScaleDown = ScaleDown()
     interval: Duration = Field(default=15.0, ge=10, le=60)
     boot_time: Duration = Field(default=300.0, le=86400)
-    """A first guess, until boots have been measured."""
+    """The time from a launch to serving. trimtab uses this guess until it has measured some boots."""
     startup_timeout: Duration = Field(default=1200.0, gt=0, le=86400)
     launch: LaunchLimits = LaunchLimits()
     health: Health = Health()
@@ -152,7 +152,7 @@ class Fleet(Section):
     schedules: tuple[Schedule, ...] = Field(default=(), max_length=50)
     pools: dict[PoolName, Pool] = Field(default_factory=dict, max_length=MOST_POOLS)
     capacities: dict[str, Amount] = Field(default_factory=dict)
-    """What one replica carries, by accelerator: A100, or A100:8."""
+    """The load that one replica carries, by accelerator. A key is a type (A100) or a type and count (A100:8)."""
     max_hourly_cost: Amount | None = None
     idle_timeout: Duration = 300.0
     """With a demand signal, a node that has had nothing to do for this long is drained."""

@@ -16,29 +16,29 @@ class ResizeRules(Section):
     max_cpu: Cpu
     max_memory: Memory
     timeout: Duration = Field(default=600.0, gt=0)
-    """For the task of the new size to be serving."""
+    """The longest wait for the task of the new size to start serving."""
     shrink_after: Duration = 1800.0
     """A larger task goes back to the baseline once it has been idle for this long."""
 
 
 class Pool(Section):
     capacity: Amount | None = None
-    """What one replica carries, in the first signal's unit. The default is that signal's own figure."""
+    """The load that one replica should carry, in the first signal's unit. The default is that signal's target."""
     accelerator: str | None = None
-    """Such as A100:8, to look the capacity up in `capacities`. `apply` reads it from the instance type."""
+    """The key to look up in `capacities`, such as A100:8. `apply` reads it from the instance type."""
     price: Amount | None = None
-    """Dollars an hour. `apply` looks up a spot pool's."""
+    """The price of one replica in dollars an hour. `apply` looks up the price of a Spot pool."""
     market: Market | None = None
     """on_demand or spot. The default follows `compute`."""
     min: Count = 0
     max: Count | None = None
     target_group: TargetGroupArn | None = None
-    """Its own, under `traffic.listener_rule`."""
+    """The pool's own target group, which `traffic.listener_rule` forwards to."""
     resources: Resources = Field(default_factory=dict)
-    """What one node offers to demand. `apply` reads CPU, GPU and memory from the instance type if absent."""
+    """The resources of one node. If they are left out, `apply` reads CPU, GPU and memory from the instance type."""
     labels: dict[str, Label] = Field(default_factory=dict)
     protected: bool = False
-    """Its nodes are never removed, as a head node must not be."""
+    """If true, trimtab never removes this pool's nodes. Use it for a cluster's head node."""
     resize: ResizeRules | None = None
 
     # Each field from here on overrides the setting of the same name under `compute`. The order matters: OVERRIDES is
@@ -64,19 +64,19 @@ OVERRIDES = tuple(Pool.model_fields)[tuple(Pool.model_fields).index("instance_ty
 
 class SpotRules(Section):
     on_demand_base: Count = 0
-    """On-demand replicas that are kept whatever spot offers."""
+    """The number of replicas that run on-demand even when Spot is available."""
     cover: bool = True
-    """Run on-demand in place of spot that cannot be had."""
+    """If true, on-demand replicas run in place of Spot replicas that cannot be launched."""
     max_share: Share = Field(default=0.5, gt=0, le=1)
-    """The most of the spot capacity that goes to one pool, while another has room."""
+    """The largest share of the Spot capacity that one pool may have, while another pool has room."""
 
 
 class RolloutRules(Section):
     strategy: Literal["rolling", "blue_green"] = "rolling"
     surge: Count = Field(default=2, ge=1)
-    """Old replicas that a rolling update replaces at once. They may take the fleet past `max`."""
+    """How many replicas a rolling update replaces at once. The fleet may exceed `max` by this many."""
     max_failures: Count = Field(default=3, ge=1)
-    """Failed starts in a row that halt a new version."""
+    """A new version is halted after this many of its replicas in a row fail to start."""
 
 
 class SwapRules(Section):

@@ -45,13 +45,13 @@ TimeOfDay = Annotated[str, BeforeValidator(_parse_time_of_day)]
 class Schedule(Section):
     min: Count = Field(ge=1)
     days: Annotated[tuple[str, ...], BeforeValidator(_parse_days)] = Field(default=DAYS, min_length=1)
-    """The days on which it starts."""
+    """The days on which the schedule starts."""
     start: TimeOfDay | None = None
     """When launching begins."""
     ready_by: TimeOfDay | None = None
     """When the replicas must be serving. Launching begins one boot earlier."""
     end: TimeOfDay
-    """On the next day, if it is not after the start."""
+    """When the schedule ends. A time that is not after the start means the next day."""
     time_zone: str = Field(examples=["Europe/Berlin"])
 
     @field_validator("time_zone")

@@ -41,7 +41,7 @@ class DemandSource(Section):
     url: str | None = Field(
         default=None, pattern=r"^https?://[^\s@]+$", examples=["http://scheduler.internal/demand"]
     )
-    """A scheduler in the VPC that serves the demand. Without it, demand comes from `trimtab demand set`."""
+    """The URL of a scheduler in the VPC that serves the demand. Without it, use `trimtab demand set`."""
     in_use: str = Field(default="resources_in_use", pattern=f"^{METRIC_NAME}$", examples=["resources_in_use"])
     """The gauge in which each node reports what is in use, with a `resource` label."""
 
@@ -57,15 +57,15 @@ class Signal(Section):
     cloudwatch: CloudWatch | None = None
     """A metric that gives the whole fleet's total."""
     demand: DemandSource | None = None
-    """Pending work with shapes, in place of a load."""
+    """Scale on pending work and the resources that it needs, instead of on a load."""
     target: Amount | None = None
     """The value that one replica should carry."""
     target_rate: Amount | None = None
     """For a counter: the requests per second that one replica should carry."""
     objective: Objective | None = None
-    """In place of a target: find the cheapest fleet that keeps queueing within this."""
+    """A limit on queueing, in place of a target. trimtab finds the cheapest fleet that meets it."""
     window: Duration = Field(default=60.0, ge=10, le=600)
-    """The time that a rate is taken over."""
+    """The time over which a request rate is averaged."""
 
     @field_validator("scrape")
     @classmethod

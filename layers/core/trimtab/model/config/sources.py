@@ -27,16 +27,18 @@ _SHORTHANDS = ("alb_requests", "alb_503", "sqs_backlog")
 
 
 class Prometheus(Section):
-    """Its checks run before pydantic's own, whose errors would repeat a credential written here by mistake."""
+    """The Prometheus server that answers a `promql` signal."""
+
+    # These checks run before pydantic's own, whose errors would repeat a credential written here by mistake.
 
     url: str = Field(examples=["http://prometheus.internal:9090"])
-    """Reached from inside the VPC; or, for Amazon Managed Prometheus, from outside it with SigV4."""
+    """The server's URL. It is reached from inside the VPC, except that Amazon Managed Prometheus uses SigV4."""
     bearer: str | None = None
     """The ARN of a secret or an SSM parameter that holds a token."""
     basic: str | None = None
     """The ARN of a secret or an SSM parameter that holds a user name and a password."""
     stale_after: Duration = Field(default=120.0, le=300)
-    """The age at which samples are no longer believed. 0 turns the check off."""
+    """Samples older than this count as missing. 0 turns the check off."""
 
     @model_validator(mode="before")
     @classmethod
@@ -100,11 +102,11 @@ class CloudWatch(Section):
     dimensions: dict[str, str] = Field(default_factory=dict, max_length=30)
     stat: str = "Average"
     expression: str | None = Field(default=None, min_length=1, max_length=2048)
-    """One that names its own metrics: a Metrics Insights query, or math over SEARCH."""
+    """An expression that names its own metrics: a Metrics Insights query, or metric math over SEARCH."""
     alb_requests: str | None = None
     """A target group's ARN. Reads its requests per second."""
     alb_503: str | None = None
-    """A target group's ARN. Reads the requests that its load balancer lately had no target for."""
+    """A target group's ARN. Reads how many recent requests its load balancer answered with 503."""
     sqs_backlog: str | None = None
     """A queue's name, URL or ARN. Reads its messages, waiting and in flight."""
     period: Duration = Field(default=60.0, le=3600)
