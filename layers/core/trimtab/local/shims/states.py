@@ -1,6 +1,7 @@
 """State machines that really run, and wait on the local clock."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from moto.stepfunctions.parser.asl.component.state.exec.state_task import lambda
 from moto.stepfunctions.parser.asl.component.state.wait.wait_function.wait_function import WaitFunction
 from moto.stepfunctions.parser.asl.eval.environment import Environment
 from moto.stepfunctions.parser.asl.eval.program_state import ProgramStopped
+from moto.stepfunctions.parser.backend.execution_worker import ExecutionWorker
 from moto.stepfunctions.parser.models import stepfunctions_parser_backends
 from moto.stepfunctions.responses import StepFunctionResponse
 
@@ -35,6 +37,7 @@ def running_state_machines(clock: Clock, client: Callable[[str], Any]) -> Iterat
     with (
         patch.dict(default_user_config["stepfunctions"], execute_state_machine=True),
         patch.object(WaitFunction, "_wait_interval", wait),
+        patch.object(ExecutionWorker, "stop", _stop_once_started),
         patch.object(Environment, "set_error", fail_unless_stopped),
         patch.object(
             retrier_decl, "time", SimpleNamespace(sleep=lambda seconds: clock.wait(seconds, closed))
@@ -49,6 +52,17 @@ def running_state_machines(clock: Clock, client: Callable[[str], Any]) -> Iterat
             for execution in running_executions():
                 execution.stop(stop_date=None, error=None, cause="the local cloud closed")
             closed.set()
+
+
+_moto_stop = ExecutionWorker.stop
+
+
+def _stop_once_started(worker: Any, **details: Any) -> None:
+    """moto cannot stop an execution until its thread has parsed the definition."""
+    deadline = time.monotonic() + 10
+    while worker.env is None and time.monotonic() < deadline:
+        time.sleep(0.01)
+    _moto_stop(worker, **details)
 
 
 def running_executions() -> list[Any]:
