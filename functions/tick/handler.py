@@ -82,7 +82,8 @@ def _publish(settings: wiring.Settings, fleet: str, samples: Sequence[Sample]) -
 
 
 def _tick(ports: Ports, request: events.TickRequest) -> TickResult:
-    # Every stack hears every alarm. News of another's fleet would wait here for a later fleet of that name.
+    # Every stack receives every alarm. If news of another stack's fleet were stored, a later fleet of that name
+    # would act on it.
     if request.news and request.fleet not in ports.store.fleets():
         return TickResult(Outcome.UNKNOWN_FLEET)
     return tick(ports, request.fleet, request.trigger, request.due, news=request.news)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -116,6 +117,21 @@ def test_every_renamed_definition_is_the_same_object_under_both_names():
         homes = [home for home in map(module, MOVED[where]) if hasattr(home, new)]
         assert homes, f"{old} was renamed to {new}, which does not exist"
         assert getattr(module(where), name) is getattr(homes[0], new), old
+
+
+def test_patching_through_an_old_path_takes_effect_and_is_undone():
+    home = module("policy.sizing.windows")
+    real = home.stabilise
+    with mock.patch("trimtab.policy.windows.stabilise") as fake:
+        assert home.stabilise is fake
+    assert home.stabilise is real
+
+
+def test_an_old_module_lists_its_names():
+    imported = {}
+    exec("from trimtab.policy.zero import *", imported)
+    assert imported["sleep"] is module("policy.sizing.zero").scale_to_zero
+    assert "sleep" in dir(module("policy.zero"))
 
 
 def test_the_package_exports_its_functions_with_what_they_return_and_raise():

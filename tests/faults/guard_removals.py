@@ -43,7 +43,7 @@ def ignore_what_drains_cost(patch):
     )
 
 
-def list_strangers(patch):
+def list_untagged_machines(patch):
     listing = SimCompute.listing
 
     def everyone(self):
@@ -66,7 +66,7 @@ def take_silence_for_zero(patch):
     patch.setattr(sizing, "need_from_replicas", need)
 
 
-def bench_for_ever(patch):
+def pause_pools_for_ever(patch):
     failure = facts.with_failure
     patch.setattr(
         facts,

@@ -4,14 +4,14 @@ import pytest
 
 from tests.faults.fleets import FLEETS
 from tests.faults.guard_removals import (
-    bench_for_ever,
     forget_tokens,
     ignore_max,
     ignore_what_drains_cost,
     launch_while_listings_lag,
-    list_strangers,
+    list_untagged_machines,
     never_adopt,
     never_shrink,
+    pause_pools_for_ever,
     take_silence_for_idleness,
     take_silence_for_zero,
 )
@@ -24,10 +24,10 @@ GUARDS = [
     (launch_while_listings_lag, "ec2", Guarantee.LIMITS),
     (ignore_what_drains_cost, "mixed", Guarantee.LIMITS),
     (ignore_max, "asg", Guarantee.LIMITS),
-    (list_strangers, "ec2", Guarantee.UNTAGGED),
+    (list_untagged_machines, "ec2", Guarantee.UNTAGGED),
     (take_silence_for_idleness, "ec2", Guarantee.NO_CUT),
     (take_silence_for_zero, "ec2", Guarantee.BLIND),
-    (bench_for_ever, "ec2", Guarantee.CONVERGES),
+    (pause_pools_for_ever, "ec2", Guarantee.CONVERGES),
     (never_shrink, "ec2", Guarantee.CONVERGES),
 ]
 

@@ -43,7 +43,7 @@ def test_a_rule_delivers_only_what_its_pattern_matches(aws):
     aws.functions.add("note", lambda event, _: seen.append(event["detail"]["alarmName"]))
     pattern = {"detail": {"alarmName": [{"prefix": "trimtab:"}], "state": {"value": ["ALARM"]}}}
 
-    def ring():
+    def raise_alarm():
         aws.bus.alarm("other")
         aws.bus.alarm("trimtab:calm", "OK")
         aws.bus.rebalance_advice("i-0123456789abcdef0")
@@ -52,5 +52,5 @@ def test_a_rule_delivers_only_what_its_pattern_matches(aws):
 
     with Background() as background:
         background.start(follow_rule(aws, "note", {"Pattern": pattern}))
-        eventually(ring)
+        eventually(raise_alarm)
     assert set(seen) == {"trimtab:chat"}

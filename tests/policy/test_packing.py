@@ -10,7 +10,7 @@ from trimtab.policy.resources.packer.shapes import Kind, Limits, Node
 SMALL = Kind("small", "small", {"CPU": 4}, {}, 100, 10**6)
 LARGE = Kind("large", "large", {"CPU": 16}, {"disk": "ssd"}, 350, 10**6)
 GPU = Kind("gpu", "gpu", {"CPU": 16, "GPU": 1}, {}, 90, 10**6)
-ROOMY = Limits(10**6)
+NO_LIMIT = Limits(10**6)
 
 
 def cpus(amount, count=1, **more):
@@ -22,7 +22,7 @@ def node(name, kind, **free):
 
 
 def launch(kinds, nodes=(), **demand):
-    return pack(Demand(**demand), nodes, kinds, ROOMY).launch
+    return pack(Demand(**demand), nodes, kinds, NO_LIMIT).launch
 
 
 def test_decimals_are_exact():
@@ -35,7 +35,10 @@ def test_huge_counts_end_on_the_cheapest_tail():
 
 def test_earlier_nodes_fill_first_and_gpu_nodes_last():
     nodes = [node("g", GPU), node("a", SMALL, CPU=2), node("b", SMALL), node("c", SMALL)]
-    assert pack(Demand(bundles=[cpus(1, 3)]), nodes, [], ROOMY).assigned == {"a": {"CPU": 2}, "b": {"CPU": 1}}
+    assert pack(Demand(bundles=[cpus(1, 3)]), nodes, [], NO_LIMIT).assigned == {
+        "a": {"CPU": 2},
+        "b": {"CPU": 1},
+    }
 
 
 def test_a_gpu_node_takes_other_work_only_in_spare_room_or_as_a_last_resort():
@@ -65,14 +68,14 @@ def test_a_group_that_cannot_be_whole_buys_nothing_and_holds_up_nothing():
 
 def test_the_floor_counts_total_resources_and_adds_to_nothing():
     busy = [node(name, SMALL, CPU=0) for name in "abc"]
-    packing = pack(Demand(floor=[cpus(1, 8)]), busy, [SMALL], ROOMY)
+    packing = pack(Demand(floor=[cpus(1, 8)]), busy, [SMALL], NO_LIMIT)
     assert (packing.launch, packing.floor_nodes) == ({}, {"a", "b"})
     assert launch([SMALL, LARGE], floor=[cpus(16)], bundles=[cpus(4)]) == {"large": 1}
 
 
 @pytest.mark.parametrize(
     ("most", "limits", "named"),
-    [(2, ROOMY, "its max"), (9, Limits(2), "replicas.max"), (9, Limits(9, 299), "max_hourly_cost")],
+    [(2, NO_LIMIT, "its max"), (9, Limits(2), "replicas.max"), (9, Limits(9, 299), "max_hourly_cost")],
 )
 def test_the_limit_that_blocks_is_named(most, limits, named):
     packing = pack(Demand(bundles=[cpus(4, 5)]), [], [SMALL._replace(most=most, limit="its max")], limits)

@@ -209,6 +209,7 @@ RENAMED = {
     "aws.cloudwatch.DOORBELL_S": "WAKE_METRIC_LOOKBACK_S",
     "aws.items.shelved": "archived_spec",
     "cli.overriding.hands_off": "read_only",
+    "model.offer.capacity_of": "accelerator_capacity",
     "policy.notices.heed": "apply_notice",
     "policy.notices.spare_those_at_risk": "follow_rebalance_advice",
     "policy.setbacks.is_benched": "is_paused",
@@ -220,18 +221,41 @@ RENAMED = {
 
 
 class _OldModule(ModuleType):
-    """Reads and writes attributes in the module that now defines them."""
+    """Reads, writes and deletes attributes in the module that now defines them."""
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return _public_names(self.__name__)
         if home := _find(self.__name__, name):
             return getattr(*home)
         raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: object) -> None:
-        if home := _find(self.__name__, name):
+        if home := _deleted.pop((self.__name__, name), None) or _find(self.__name__, name):
             setattr(*home, value)
         else:
             super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if home := _find(self.__name__, name):
+            delattr(*home)
+            _deleted[self.__name__, name] = home
+        else:
+            super().__delattr__(name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *_public_names(self.__name__)})
+
+
+# `mock.patch` ends by deleting a name and setting it again, so the name's home must be remembered in between.
+_deleted: dict[tuple[str, str], tuple[ModuleType, str]] = {}
+
+
+def _public_names(module: str) -> list[str]:
+    old = module.removeprefix("trimtab.")
+    names = {name for home in MOVED[old] for name in vars(import_module(f"trimtab.{home}"))}
+    names |= {key.rpartition(".")[2] for key in RENAMED if key.rpartition(".")[0] == old}
+    return sorted(name for name in names if not name.startswith("_") and _find(module, name))
 
 
 def _find(module: str, name: str) -> tuple[ModuleType, str] | None:

@@ -51,7 +51,11 @@ COUNTERS = {
 }
 # The reason codes that set `held_at_max`.
 HELD = frozenset({Code.MAX, Code.COST_CAP, Code.NO_ROOM})
-is_overdue = Replica.drain_overdue  # the name in the first release
+
+
+def is_overdue(replica: Replica, fleet: Fleet, now: float) -> bool:
+    """The first release's name for `Replica.drain_overdue`."""
+    return replica.drain_overdue(fleet, now)
 
 
 class Sample(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.offer import capacity_of
+from trimtab.model.config.offer import accelerator_capacity
 from trimtab.model.config.pools import Pool
 from trimtab.model.config.presets import in_flight_preset, near_presets
 from trimtab.model.config.units import format_duration
@@ -56,7 +56,7 @@ def _pool_advice(fleet: Fleet) -> Iterator[str]:
 
 
 def unknown_accelerator(name: str, pool: Pool, capacities: Mapping[str, float]) -> Iterator[str]:
-    if capacities and pool.capacity is None and not capacity_of(pool.accelerator or "", capacities):
+    if capacities and pool.capacity is None and not accelerator_capacity(pool.accelerator or "", capacities):
         has = (
             f"{pool.accelerator}, which is not in capacities" if pool.accelerator else "no known accelerator"
         )

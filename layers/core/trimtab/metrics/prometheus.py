@@ -98,6 +98,7 @@ def _why_refused(status: int, body: bytes, authorization: str, rules: Rules) -> 
 def _quote(text: object, authorization: str, rules: Rules) -> str:
     """A gateway's error message may repeat the request's headers."""
     shown = str(text)
-    if credential := authorization.partition(" ")[2] or authorization:
-        shown = shown.replace(credential, "***")
+    words = authorization.split()
+    for secret in filter(None, (authorization.partition(" ")[2], *words[-1:])):
+        shown = shown.replace(secret, "***")
     return " ".join(shown.split())[: rules.max_quoted_chars]

@@ -10,6 +10,8 @@ from trimtab.model.machine import Launch, Steering, Target
 from trimtab.model.observation import Observation
 from trimtab.model.state import State
 
+INPUTS_DROPPED = "inputs_dropped"  # the reason code on a record that was too large to keep its inputs
+
 
 @dataclass(frozen=True, slots=True)
 class Reason:

@@ -30,6 +30,8 @@ class Turn:
         """Whether trimtab may only observe and size the fleet: it is in shadow mode, paused, or an untagged group."""
         return self.spec.frozen_at(self.now) or (self.group is not None and not self.group.tagged)
 
+    hands_off = read_only  # the name in the first release
+
     def members(self, state: State) -> list[Replica]:
         """The replicas that count towards the target."""
         return [replica for replica in state.replicas if replica.is_member(self.fleet, self.now)]

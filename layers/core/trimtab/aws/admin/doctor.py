@@ -67,7 +67,7 @@ class Subject:
         )
 
     @cached_property
-    def apply_problems(self) -> dict[str, str]:
+    def misfits(self) -> dict[str, str]:
         """What `apply` would refuse today, by field."""
         try:
             resolve(self.fleet, self.clients, self.stack.vpc)
@@ -198,22 +198,18 @@ def _competing(subject: Subject) -> Verdict:
 def _delay(subject: Subject) -> Verdict:
     if not subject.fleet.target_groups:
         return Verdict("ok", "the fleet has no target group")
-    if text := subject.apply_problems.get("drain.timeout"):
+    if text := subject.misfits.get("drain.timeout"):
         detail, _, fix = text.partition("; ")
         return Verdict("fail", f"drain.timeout: {detail}", fix)
-    if any(field.endswith("target_group") for field in subject.apply_problems):
+    if any(field.endswith("target_group") for field in subject.misfits):
         return Verdict("unchecked", "the target group has another fault", "mend that first")
     return Verdict("ok", f"it covers drain.timeout, {format_duration(subject.fleet.drain.timeout)}")
 
 
 def _account(subject: Subject) -> Verdict:
-    apply_problems = [
-        f"{field}: {text}" for field, text in subject.apply_problems.items() if field != "drain.timeout"
-    ]
-    if apply_problems:
-        return Verdict(
-            "fail", "; ".join(apply_problems), "mend the account or the file, then run `trimtab apply`"
-        )
+    misfits = [f"{field}: {text}" for field, text in subject.misfits.items() if field != "drain.timeout"]
+    if misfits:
+        return Verdict("fail", "; ".join(misfits), "mend the account or the file, then run `trimtab apply`")
     return Verdict("ok", "what the file names is still there")
 
 

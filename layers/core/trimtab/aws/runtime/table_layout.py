@@ -20,7 +20,7 @@ from secrets import token_hex
 from typing import Any, TypeVar
 
 from trimtab.model.codec import FORMAT, decode, encode
-from trimtab.model.decision import Reason, Record
+from trimtab.model.decision import INPUTS_DROPPED, Reason, Record
 from trimtab.model.digest import Digest
 from trimtab.model.observation import Observation
 
@@ -66,7 +66,7 @@ def pack_record(record: Record) -> Item:
     item = pack(Record, record)
     if len(item["body"]["B"]) <= LARGEST_BODY:
         return item
-    note = Reason("log", "inputs_dropped", "this tick's inputs were too large to keep")
+    note = Reason("log", INPUTS_DROPPED, "this tick's inputs were too large to keep")
     bare = Observation(record.observation.now)
     return pack(Record, replace(record, before=None, observation=bare, reasons=(*record.reasons, note)))
 

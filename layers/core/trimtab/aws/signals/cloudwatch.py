@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 ALB = "AWS/ApplicationELB"
 SETTLE_S = 180  # a point can still grow for this long after its period ends
-WAKE_METRIC_LOOKBACK_S = 300  # longer than SETTLE_S, so that a late point is still heard
+WAKE_METRIC_LOOKBACK_S = 300  # longer than SETTLE_S, so that a late point is still read
 _QUEUE_REGION = re.compile(r"(?:arn:[\w-]+:sqs:|https://sqs\.)([a-z0-9-]+)")
 
 
@@ -35,7 +35,7 @@ def read_total(clients: Clients, source: CloudWatch, now: float) -> Reading:
             if source.sqs_backlog:
                 return Reading(backlog(clients, source.sqs_backlog))
             if source.alb_503:
-                return Reading(_turned_away(clients, source.alb_503, now))
+                return Reading(_count_503s(clients, source.alb_503, now))
             if source.alb_requests:
                 return Reading(_request_rate(clients, source.alb_requests, source.period, now))
             hint = "check the names and every dimension, and that period is no shorter than the metric's"
@@ -78,7 +78,7 @@ def _queue_url(clients: Clients, queue: str) -> str:
     return clients.sqs.get_queue_url(QueueName=queue)["QueueUrl"]
 
 
-def _turned_away(clients: Clients, target_group: str, now: float) -> float:
+def _count_503s(clients: Clients, target_group: str, now: float) -> float:
     """Published only when it is not zero, and a partial point is proof enough that someone called."""
     dimensions = {"LoadBalancer": balancer_of(clients, target_group)}
     metric = CloudWatch(namespace=ALB, metric="HTTPCode_ELB_503_Count", dimensions=dimensions, stat="Sum")

@@ -11,8 +11,8 @@ from trimtab.cli.fleet_argument import fleet_file
 from trimtab.cli.output import BadInput, console, json_option, print_json, say, warn
 from trimtab.files.demand_file import load_demand
 from trimtab.files.fleet_file import FleetFileError
-from trimtab.model.config import offer as offers
 from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import accelerator_capacity
 from trimtab.model.config.rejection import RejectedError
 from trimtab.model.observation import LARGEST_READING, usable
 from trimtab.planning.for_demand import DemandPlan, missing_resources, plan_for_demand
@@ -44,7 +44,7 @@ def command(file: str, load: float | None, demands: str | None, as_json: bool) -
     _answer_load(fleet, load, as_json)
     for name, pool in fleet.pools.items():
         looked_up = fleet.capacities and pool.capacity is None
-        if looked_up and not offers.capacity_of(pool.accelerator or "", fleet.capacities):
+        if looked_up and not accelerator_capacity(pool.accelerator or "", fleet.capacities):
             warn(f"pool {name}: {pool.accelerator} is not in capacities, so it gets the smallest figure")
 
 

@@ -13,7 +13,7 @@ from trimtab.cli.past_ticks import find_tick, heading
 from trimtab.cli.times import Zone, at_option, zone_option
 from trimtab.cli.views.why import actions, effect
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.decision import Record
+from trimtab.model.decision import INPUTS_DROPPED, Record
 from trimtab.operate.decision_log import spec_of
 from trimtab.operate.incident import MARK, Incident, conclusions, decide_again, dump, parse
 from trimtab.sim.backtest.variants import variants
@@ -99,7 +99,7 @@ def _from_stack(name: str, at: str | None, zone: Zone, choice: StackChoice) -> t
     with connect(choice) as connection:
         record, asked = find_tick(connection, name, at, zone)
         spec = spec_of(connection.ports.store, name, record)
-    if any(reason.code == "inputs_dropped" for reason in record.reasons):
+    if any(reason.code == INPUTS_DROPPED for reason in record.reasons):
         raise Failure("that tick's inputs were too large to keep; `trimtab why` still shows its reasons")
     if spec is None:
         raise Failure(

@@ -78,7 +78,7 @@ def offer_for(name: str, pool: Pool, base: Ec2 | EcsTasks | None, capacities: Ma
     version = hashlib.sha256(launched.encode()).hexdigest()[:8]
     capacity = pool.capacity
     if capacity is None and capacities:
-        capacity = capacity_of(pool.accelerator or "", capacities) or min(capacities.values())
+        capacity = accelerator_capacity(pool.accelerator or "", capacities) or min(capacities.values())
     task = settings if isinstance(settings, EcsTasks) else pool
     sized = {resource: amount for resource, amount in (("CPU", task.cpu), ("memory", task.memory)) if amount}
     resources, labels = sized | pool.resources, {"pool": name} | pool.labels
@@ -113,7 +113,7 @@ def _settings(pool: Pool, base: Ec2 | EcsTasks) -> Ec2 | EcsTasks:
     return base.model_copy(update=changes)
 
 
-def capacity_of(accelerator: str, capacities: Mapping[str, float]) -> float | None:
+def accelerator_capacity(accelerator: str, capacities: Mapping[str, float]) -> float | None:
     """Look up the capacity of an accelerator, or return None if it is unknown.
 
     `A100:8` means eight A100s, and `A100` means one. If `A100:8` has no entry, it gets eight times that of `A100`.

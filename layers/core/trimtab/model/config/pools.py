@@ -23,7 +23,8 @@ class ResizeRules(Section):
 
 class Pool(Section):
     capacity: Amount | None = None
-    """The load that one replica should carry, in the first signal's unit. The default is that signal's target."""
+    """The load that one replica should carry, in the first signal's unit. The default is that signal's `target`,
+    `target_rate` or `objective.slots`."""
     accelerator: str | None = None
     """The key to look up in `capacities`, such as A100:8. `apply` reads it from the instance type."""
     price: Amount | None = None

@@ -16,7 +16,7 @@ from trimtab.policy.supply.draining import drain
 
 
 def mark_idle(
-    turn: Turn, state: State, catalog: Catalog, usage: Usage, wanted: Collection[str], readable: bool
+    turn: Turn, state: State, catalog: Catalog, usage: Usage, wanted: Collection[str], sighted: bool
 ) -> State:
     """Record since when each node has been idle, and since when an enlarged node has been idle.
 
@@ -24,7 +24,7 @@ def mark_idle(
     the wait starts again if the node is silent, the fleet is blind, or there is a gap between ticks.
     """
     watched = (
-        readable and turn.now - (state.ticked_at or turn.now) <= LONGEST_GAP_INTERVALS * turn.fleet.interval
+        sighted and turn.now - (state.ticked_at or turn.now) <= LONGEST_GAP_INTERVALS * turn.fleet.interval
     )
     baselines = {offer.pool: size_of(offer) for offer in state.rollout.current}
 

@@ -48,7 +48,7 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
     blind = _is_blind(turn, state, usage)
     wanted = {*packing.assigned, *packing.floor_nodes}
     state = mark_idle(
-        turn, state, catalog, usage, wanted, readable=not blind and not _group_is_paused(turn, state, packing)
+        turn, state, catalog, usage, wanted, sighted=not blind and not _group_is_paused(turn, state, packing)
     )
     if not blind and not turn.overrides.pause:
         state = drain_idle(turn, state, catalog, least)

@@ -70,7 +70,7 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
     if view.mostly_unhealthy and count < held:
         trail.note("demand", "ailing", "most replicas fail their health check, so nothing shrinks")
     count = max(count, held) if failed else count
-    history = remember(fleet, memory.history, view.now, count, held, readable=not failed)
+    history = remember(fleet, memory.history, view.now, count, held, sighted=not failed)
     if view.current:  # growth from zero does not wait for the up window
         count = _wait_out_windows(fleet, view, history, count, held, trail)
     count = _limit_rate(fleet, memory, view, count, held, trail)

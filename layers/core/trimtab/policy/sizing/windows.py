@@ -12,7 +12,7 @@ LONGEST_GAP_INTERVALS = 4
 
 
 def remember(
-    fleet: Fleet, history: History | None, now: float, wanted: int, held: int, readable: bool
+    fleet: Fleet, history: History | None, now: float, wanted: int, held: int, sighted: bool
 ) -> History:
     """Add this tick's wanted count to the history.
 
@@ -25,16 +25,16 @@ def remember(
         history = History(at=now, sighted_at=now, highs=seed, lows=seed if fleet.scale_up.window else ())
     longest_gap_s = LONGEST_GAP_INTERVALS * fleet.interval
     elapsed_s = max(0.0, now - history.at)
-    watched = readable and history.sighted_at == history.at
+    watched = sighted and history.sighted_at == history.at
     unseen_s = max(0.0, elapsed_s - longest_gap_s) if watched else elapsed_s
     highs = tuple((at + unseen_s, count) for at, count in history.highs) if unseen_s else history.highs
 
     stale = now - history.sighted_at > max(fleet.scale_down.window, longest_gap_s)
     if stale:
         highs = with_high(highs, now, held)
-    if readable or wanted > held:
+    if sighted or wanted > held:
         highs = with_high(highs, now, wanted)
-    return History(now, now if readable else history.sighted_at, highs, with_low(history.lows, now, wanted))
+    return History(now, now if sighted else history.sighted_at, highs, with_low(history.lows, now, wanted))
 
 
 def with_high(highs: Points, now: float, count: int) -> Points:

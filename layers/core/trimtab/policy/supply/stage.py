@@ -180,7 +180,7 @@ class _Supply:
             capped = budget is not None and mix(1, None)[1] > covered
             limit = f"the cost cap of ${fleet.max_hourly_cost:g} an hour" if capped else "max"
             text = f"short by {catalog.scale.say(lacking - covered)}, held by {limit}"
-            turn.trail.note("place", Code.COST_CAP if capped else "no_room", text)
+            turn.trail.note("place", Code.COST_CAP if capped else Code.NO_ROOM, text)
         return launch(turn, state, [(offer, n) for offer, n in zip(offers, chosen, strict=True) if n])
 
     def _most(self, offer: Offer, share: float) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.offer import capacity_of
+from trimtab.model.config.offer import accelerator_capacity
 from trimtab.model.config.presets import find_preset
 from trimtab.model.config.signals import Objective
 from trimtab.model.config.units import format_duration
@@ -119,7 +119,9 @@ def _pool_caveats(conditions: Conditions, options: Options) -> Iterator[str]:
     if fleet.traffic.shares_evenly and len({offer.capacity for offer in fleet.offers}) > 1:
         yield "The fleet has one unweighted router, so large and small replicas get the same share of requests."
     for name, pool in fleet.pools.items():
-        if fleet.capacities and not (pool.capacity or capacity_of(pool.accelerator or "", fleet.capacities)):
+        if fleet.capacities and not (
+            pool.capacity or accelerator_capacity(pool.accelerator or "", fleet.capacities)
+        ):
             yield f"The pool {name} names no accelerator in `capacities`: assumed the smallest figure."
 
 

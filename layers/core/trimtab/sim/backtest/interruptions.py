@@ -24,17 +24,17 @@ class Interruptions:
         self._cloud, self._places, self._step_s = cloud, places, step_s
         self._chance, self._together = -math.expm1(-hazard.per_hour * step_s / 3600), hazard.together
         self._random = Random(f"spot {seed}").random
-        self._doomed: dict[str, tuple[Server, float]] = {}
+        self._interrupted: dict[str, tuple[Server, float]] = {}
 
     def step(self) -> list[Notice]:
         """Kill those whose notice runs out before the next step, and give new notices."""
         now = self._cloud.clock()
-        for name, (server, ends_at) in list(self._doomed.items()):
+        for name, (server, ends_at) in list(self._interrupted.items()):
             if ends_at < now + self._step_s:
                 self._cloud.terminate(server)
-                del self._doomed[name]
+                del self._interrupted[name]
         struck = self._struck()
-        self._doomed |= {server.id: (server, now + SPOT_NOTICE_S) for server in struck}
+        self._interrupted |= {server.id: (server, now + SPOT_NOTICE_S) for server in struck}
         return [Notice(now, server.id, "interruption") for server in struck]
 
     def _struck(self) -> list[Server]:
@@ -44,6 +44,6 @@ class Interruptions:
             for server in self._cloud.servers.values()
             if (pool_of(server.machine.offer), server.machine.zone) in places
             and server.stopped_at == math.inf
-            and server.id not in self._doomed
+            and server.id not in self._interrupted
         ]
         return [server for server in exposed if self._together or self._random() < self._chance]

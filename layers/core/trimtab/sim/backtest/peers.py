@@ -42,7 +42,7 @@ class Mean:
 
 
 class Highest:
-    """The most that was wanted within the window. After a start or a blind spell, that is the fleet as it is."""
+    """The most that was wanted within the window. After a start or a failed reading, that is the fleet as it is."""
 
     def __init__(self, window_s: float) -> None:
         self._window_s = window_s

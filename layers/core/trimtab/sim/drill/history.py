@@ -129,7 +129,7 @@ class History:
         self.tick(ports=sabotaged(self.world.ports, mishap, at_call, self._meanwhile))
 
     def botch_drain(self, mishap: Mishap, at_call: int) -> None:
-        """The mishap lies in wait until drains have made that many calls."""
+        """The mishap happens once drains have made that many calls."""
         self._drain_ports = sabotaged(self.world.ports, mishap, at_call, self.tick)
         self.wait(self.fleet.interval)
 

@@ -26,15 +26,15 @@ EXPONENTIAL = ((0.3, 0.168), (0.3, 0.620), (0.2, 1.223), (0.12, 1.999), (0.06, 3
 @dataclass(slots=True)
 class BatchStation(Station):
     mean: float = 0.0  # in flight, without those that will give up
-    z_score: float = 0.0  # standard normal: how far its gauge is from the mean
+    luck: float = 0.0  # standard normal: how far its gauge is from the mean
     admitted: float = 0.0
     give_ups: deque[tuple[float, float]] = field(default_factory=deque)  # when, and how many
 
 
 class Scatter(NamedTuple):
-    """Load as a function of the z-score: two straight lines that meet at `load`."""
+    """Load as a function of `luck`, a z-score: two straight lines that meet at `load`."""
 
-    z_score: float
+    luck: float
     load: float
     below: float
     above: float
@@ -105,8 +105,8 @@ class BatchEngine:
         for station in cohort:
             station.mean = mean
             station.admitted += admitted
-            station.z_score = z_score = memory * station.z_score + gauss(0.0, fresh)
-            load = int(centre + (z_score - pivot) * (above if z_score > pivot else below) + random())
+            station.luck = luck = memory * station.luck + gauss(0.0, fresh)
+            load = int(centre + (luck - pivot) * (above if luck > pivot else below) + random())
             # Counters never fall, and what came in is either finished or in flight.
             unfinished = int(station.admitted) - station.finished
             load = 0 if load < 0 else unfinished if load > unfinished else load

@@ -15,7 +15,7 @@ class Style(NamedTuple):
     hardest_first: bool  # prefer the kinds that take the hardest remaining shape, whatever their value
     # This multiple of the highest price is added to every node's price. It favours fewer and larger nodes, which
     # helps when the number of nodes is limited.
-    node_penalty: float = 0
+    toll: float = 0
 
 
 STYLES = (
@@ -23,8 +23,8 @@ STYLES = (
     Style(balanced=True, hardest_first=False),
     Style(balanced=True, hardest_first=True),
     Style(balanced=False, hardest_first=False),
-    Style(balanced=False, hardest_first=False, node_penalty=0.25),
-    Style(balanced=True, hardest_first=False, node_penalty=100),
+    Style(balanced=False, hardest_first=False, toll=0.25),
+    Style(balanced=True, hardest_first=False, toll=100),
 )
 
 
@@ -112,13 +112,11 @@ def _refill(
 
 
 def _best_value(problem: Problem, offered: Mapping[int, Load], style: Style) -> int:
-    node_penalty = 1 + (
-        style.node_penalty and style.node_penalty * max(kind.price + 1 for kind in problem.kinds)
-    )
+    toll = 1 + (style.toll and style.toll * max(kind.price + 1 for kind in problem.kinds))
 
     def merit(at: int) -> tuple[int, float, float]:
         carried, hardest = worth(problem.shapes, offered[at]), offered[at][0][0]
-        value = round(carried / (problem.kinds[at].price + node_penalty), 5)
+        value = round(carried / (problem.kinds[at].price + toll), 5)
         return -hardest if style.hardest_first else 0, value, carried
 
     return max(offered, key=merit)
