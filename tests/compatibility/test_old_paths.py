@@ -119,12 +119,22 @@ def test_every_renamed_definition_is_the_same_object_under_both_names():
         assert getattr(module(where), name) is getattr(homes[0], new), old
 
 
-def test_patching_through_an_old_path_takes_effect_and_is_undone():
-    home = module("policy.sizing.windows")
-    real = home.stabilise
-    with mock.patch("trimtab.policy.windows.stabilise") as fake:
-        assert home.stabilise is fake
-    assert home.stabilise is real
+@pytest.mark.parametrize("create", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ("policy.windows", "policy.sizing.windows", "stabilise"),
+        ("policy.sizing", "policy.sizing.stage", "need_from_replicas"),
+    ],
+)
+def test_patching_through_an_old_path_takes_effect_and_is_undone(old, new, name, create):
+    home = module(new)
+    real = getattr(home, name)
+    with mock.patch(f"trimtab.{old}.{name}", create=create) as fake:
+        with mock.patch(f"trimtab.{old}.{name}", create=create) as inner:
+            assert getattr(home, name) is inner
+        assert getattr(home, name) is fake
+    assert getattr(home, name) is real
 
 
 def test_an_old_module_lists_its_names():

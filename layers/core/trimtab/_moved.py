@@ -221,7 +221,7 @@ RENAMED = {
 
 
 class _OldModule(ModuleType):
-    """Reads, writes and deletes attributes in the module that now defines them."""
+    """Reads and writes attributes in the module that now defines them."""
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
@@ -231,15 +231,19 @@ class _OldModule(ModuleType):
         raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: object) -> None:
-        if home := _deleted.pop((self.__name__, name), None) or _find(self.__name__, name):
-            setattr(*home, value)
-        else:
+        if not (home := _find(self.__name__, name)):
             super().__setattr__(name, value)
+            return
+        earlier = _replaced.setdefault(home, [])
+        if earlier and earlier[-1] is value:
+            earlier.pop()
+        else:
+            earlier.append(getattr(*home))
+        setattr(*home, value)
 
     def __delattr__(self, name: str) -> None:
-        if home := _find(self.__name__, name):
-            delattr(*home)
-            _deleted[self.__name__, name] = home
+        if (home := _find(self.__name__, name)) and _replaced.get(home):
+            setattr(*home, _replaced[home].pop())
         else:
             super().__delattr__(name)
 
@@ -247,8 +251,9 @@ class _OldModule(ModuleType):
         return sorted({*super().__dir__(), *_public_names(self.__name__)})
 
 
-# `mock.patch` ends by deleting a name and setting it again, so the name's home must be remembered in between.
-_deleted: dict[tuple[str, str], tuple[ModuleType, str]] = {}
+# `mock.patch` undoes a patch by deleting the name. Deleting through an old path therefore puts back the value that
+# the patch replaced, and never removes the definition, which other modules rely on.
+_replaced: dict[tuple[ModuleType, str], list[object]] = {}
 
 
 def _public_names(module: str) -> list[str]:
