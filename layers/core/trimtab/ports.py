@@ -179,6 +179,14 @@ class WeightedTraffic(Traffic, Protocol):
     def weigh(self, weights: Mapping[str, int]) -> None: ...
 
 
+@runtime_checkable
+class LaggingTraffic(Traffic, Protocol):
+    """A router that may go on sending new requests to a target after it reports the target as deregistered."""
+
+    def lag_s(self) -> float:
+        """Return how long that may last."""
+
+
 class Metrics(Protocol):
     def survey(self, endpoint: Endpoint, targets: Sequence[Target], scrapes: Sequence[Scrape]) -> Survey:
         """Check each target's health and take each reading. A faulty replica affects only its own results."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-FORMAT = 1
+FORMAT = 2
 # This limit is well above the JSON of the largest fleet, and well below the 400 MB that a compressed item could
 # expand to.
 MOST_JSON_BYTES = 32 * 2**20

@@ -43,6 +43,11 @@ class Machine(NamedTuple):
     withdrawn: bool = False
     offer: str = ""  # its pool/version tag
     protected: bool = False  # it has the tag that forbids trimtab to remove it
+    scale_in_protected: bool = False  # its group protects it from scale-in, so others should go first
+    returnable: bool = (
+        True  # False while a withdrawn machine cannot be put back, as when it is entering standby
+    )
+    reason: str = ""  # AWS's own words on why it stopped or ended
 
     def target(self, endpoint: Endpoint) -> Target:
         return Target(self.id, self.address, self.port or endpoint.port, self.offer)

@@ -70,12 +70,18 @@ class Group:
     min: int = 0
     max: int | None = None
     deploying: bool = False
+    problem: str = ""  # AWS's own words on why the group has fewer machines than it wants
+    # Why trimtab must leave the group alone although it is tagged: it belongs to another stack, or is set up in a way
+    # that trimtab does not support.
+    obstacle: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Listing:
     machines: tuple[Machine, ...] = ()
     group: Group | None = None
+    # The IDs of running machines that have the fleet's tag, but belong to another stack or VPC.
+    foreign: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

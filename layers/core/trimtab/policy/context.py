@@ -27,8 +27,12 @@ class Turn:
 
     @property
     def read_only(self) -> bool:
-        """Whether trimtab may only observe and size the fleet: it is in shadow mode, paused, or an untagged group."""
-        return self.spec.frozen_at(self.now) or (self.group is not None and not self.group.tagged)
+        """Whether trimtab may only observe and size the fleet: it is in shadow mode or paused, or its group is not
+        trimtab's to change."""
+        group = self.group
+        return self.spec.frozen_at(self.now) or (
+            group is not None and (not group.tagged or bool(group.obstacle))
+        )
 
     hands_off = read_only  # the name in the first release
 

@@ -24,6 +24,8 @@ LONGEST_POSTPONEMENT_S = 3600
 
 def reconcile(turn: Turn, state: State) -> State:
     machines = {machine.id: machine for machine in turn.observation.listing.machines}
+    text = "left alone, as they have this fleet's tag but belong to another stack or VPC"
+    turn.trail.note_replicas("lifecycle", "foreign", text, turn.observation.listing.foreign)
     if state.launches:
         state = _settle_launches(turn, bind_machines(turn, state, turn.observation.listing.machines))
     state = _follow_machines(turn, _find_standby_again(turn, state, machines), machines)

@@ -53,6 +53,8 @@ def _note_read_only_or_resume(turn: Turn, state: State) -> State:
         turn.trail.note("bounds", "shadow", "shadow mode, so nothing is changed")
     elif (pause := turn.overrides.pause) and pause.scope == "all":
         turn.trail.note("bounds", "paused", f"all changes are paused{signed(pause)}")
+    elif turn.group and turn.group.obstacle:
+        turn.trail.note("bounds", "obstacle", f"{turn.group.obstacle}, so nothing is changed")
     elif turn.read_only:
         text = f"the group lacks the tag {FLEET_TAG}={turn.fleet.name}, so nothing is changed"
         turn.trail.note("bounds", "untagged", text)
