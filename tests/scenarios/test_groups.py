@@ -132,17 +132,20 @@ def test_a_retiring_group_is_emptied_and_forgotten(kind):
     assert story.store.load("chat") is None
 
 
-def test_instances_that_are_slow_to_leave_standby_keep_their_places(monkeypatch):
+@pytest.mark.parametrize(("slow_s", "launched"), [(60, 0), (900, 2)])
+def test_instances_that_are_slow_to_leave_standby_keep_their_places_for_a_while(
+    slow_s, launched, monkeypatch
+):
     story = Story(serving=3, load=None, scale_down={"window": 0}, **GROUP_KINDS["asg"])
     for server in story.servers:
         server.reading = Reading(5)
     story.run(60)
-    story.load = 75
+    story.load, withdraw = 75, story.group.withdraw
     with monkeypatch.context() as patch:
-        patch.setattr(story.group, "withdraw", lambda server, withdrawn: None)
-        story.run(900)
+        patch.setattr(story.group, "withdraw", lambda s, out: s in story.servers or withdraw(s, out))
+        story.run(slow_s)
     story.run(60)
-    assert not story.launched
+    assert len(story.launched) == launched
     assert len(story.router.registered) == story.group.settings.desired == 3
 
 

@@ -13,7 +13,7 @@ from trimtab.model.machine import Power
 from trimtab.model.observation import Route
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.spec import Spec
-from trimtab.ports import PortError, Ports, Verdict
+from trimtab.ports import LaggingTraffic, PortError, Ports, Verdict
 
 # Step Functions fails an execution at 25,000 history events, and a poll takes about ten.
 MOST_POLLS = 1500
@@ -44,6 +44,9 @@ class Progress:
     cut: int | None = 0  # requests in flight at the last poll, which a stop would cut off; None if unknown
     stops: int = 0
     outcome: str = ""
+    polled: bool = False  # `cut` comes from a poll that this execution made
+    # The earliest deadline, if the replica got requests for longer than the tick could know.
+    not_before: float = 0.0
 
     def then(self, step: Step, wait_s: float = 0) -> "Progress":
         return replace(self, step=step, wait_s=max(0, math.ceil(wait_s)))
@@ -66,7 +69,8 @@ def advance(ports: Ports, progress: Progress) -> Progress:
         return progress.end("called off")
     if snapshot.spec.frozen_at(ports.clock()):  # a tick restarts the drain once changes are allowed
         return progress.end("paused")
-    run = _Run(ports, snapshot.spec, replica, replica.drain, sum(each.drain is not None for each in replicas))
+    drains = sum(each.drain is not None for each in replicas)
+    run = _Run(ports, snapshot.spec, replica, replica.drain, drains, progress.not_before)
     steps = {
         Step.DEREGISTER: run.deregister,
         Step.POLL: run.poll,
@@ -91,22 +95,30 @@ class _Run:
     replica: Replica
     drain: Drain
     drains: int = 1  # how many drains are under way in this fleet
+    not_before: float = 0.0
 
     def deregister(self, progress: Progress) -> Progress:
         fleet = self.spec.fleet
         was_routed = self._unroute()
-        settle_s = fleet.drain.settle if self.replica.served or was_routed else 0
-        return progress.then(Step.POLL, min(settle_s, self._time_left()))
+        if not (self.replica.served or was_routed):
+            return progress.then(Step.POLL)
+        lag_s, now = self._lag_s(), self.ports.clock()
+        if (lag_s or was_routed) and not progress.not_before:
+            progress = replace(progress, not_before=now + lag_s + self.drain.timeout_s)
+        left_s = max(self.drain.deadline, progress.not_before) - now
+        return progress.then(Step.POLL, min(max(fleet.drain.settle, lag_s), left_s))
 
     def poll(self, progress: Progress) -> Progress:
         rules = self.spec.fleet.drain
         (in_flight, alive), left_s = self._in_flight(), self._time_left()
-        if alive and left_s > 0 and in_flight != 0:
+        if alive and left_s > 0 and (in_flight != 0 or self._got_requests_lately()):
             wait_s = max(rules.poll, rules.timeout / MOST_POLLS, self.drains / MOST_POLLS_PER_S)
-            return replace(progress, cut=in_flight).then(Step.POLL, min(wait_s, left_s))
+            return replace(progress, cut=in_flight, polled=True).then(Step.POLL, min(wait_s, left_s))
         # If the deadline has passed or the machine is down, a zero may only mean that the load balancer or AWS has
         # just closed the connections. Keep the previous poll's count in that case.
         cut = progress.cut if in_flight == 0 and (left_s <= 0 or not alive) else in_flight
+        if not alive and self.replica.served and not (progress.polled or progress.cut):
+            cut = None  # the machine ended before any reading
         return replace(progress, cut=cut).then(Step.STOP, rules.grace_period if self.replica.served else 0)
 
     def stop(self, progress: Progress) -> Progress:
@@ -149,7 +161,23 @@ class _Run:
         return bool(group and group.deploying)
 
     def _time_left(self) -> float:
-        return self.drain.deadline - self.ports.clock()
+        return max(self.drain.deadline, self.not_before) - self.ports.clock()
+
+    def _got_requests_lately(self) -> bool:
+        """Whether a tick has seen the replica get new requests within the settling time."""
+        drain, settle_s = self.drain, self.spec.fleet.drain.settle
+        quiet_s = self.ports.clock() - drain.started_at - drain.postponed_s
+        return self.replica.served and drain.postponed_s > 0 and quiet_s < settle_s
+
+    def _lag_s(self) -> float:
+        """How long the router may go on sending requests after it reports the replica as deregistered."""
+        traffic = self.ports.traffic(self.spec.fleet)
+        try:
+            return traffic.lag_s() if traffic and isinstance(traffic, LaggingTraffic) else 0
+        except PortError:
+            if self._time_left() > 0:
+                raise
+            return 0
 
     def _unroute(self) -> bool:
         """Take the replica out of routing, and return whether it was still routed, or may have been."""

@@ -53,7 +53,8 @@ def _demand(ports: Ports, snapshot: Snapshot, now: float) -> tuple[Demand | None
 
 
 def _totals(ports: Ports, fleet: Fleet, state: State) -> Mapping[str, Reading]:
-    wake_metrics = [fleet.wake_metric] if fleet.wake_metric and not state.sizing.target else []
+    unserved = not state.sizing.target or not any(replica.carries for replica in state.replicas)
+    wake_metrics = [fleet.wake_metric] if fleet.wake_metric and unserved else []
     totals, began = {}, ports.clock()
     for source in (*fleet.totals, *wake_metrics):
         try:

@@ -19,6 +19,7 @@ PER_STACK = frozenset(
         "tick_errors",
         "failing",
         "blind",
+        "short",
         "held_at_max",
         "launches_failing",
         "drain_overdue",

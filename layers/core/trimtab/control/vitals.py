@@ -12,6 +12,7 @@ from trimtab.model.decision import Record
 from trimtab.model.facts import TickFailed
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
+from trimtab.model.shortfall import Cause
 from trimtab.model.state import State
 from trimtab.policy.reasons import Code
 from trimtab.ports import Snapshot, Store
@@ -19,6 +20,7 @@ from trimtab.ports import Snapshot, Store
 GAUGES = {
     "target": "Replicas that the fleet should have.",
     "serving": "Replicas that are serving.",
+    "carrying": "Replicas that get requests from the router, and answer them.",
     "replicas": "Replicas by pool and phase.",
     "resources_used": "Resources in use. CPU is in vCPUs and memory in MiB.",
     "resources_capacity": "Resources of the serving replicas. CPU is in vCPUs and memory in MiB.",
@@ -27,9 +29,10 @@ GAUGES = {
     "hourly_cost_dollars": "What the replicas with a known price cost an hour.",
     "last_tick_timestamp_seconds": "When the last completed tick began.",
     "tick_duration_seconds": "How long that tick took, up to its commit.",
+    "short": "What the fleet lacks, once it has been short for two minutes with no boot on time to cover it.",
     "blind": "1 while readings are missing, or ticks keep failing.",
     "held_at_max": "1 while a maximum or the cost cap holds the fleet below what it wants.",
-    "launches_failing": "1 while launches are paused or retried after refusals or failed starts.",
+    "launches_failing": "1 while launches are paused or retried after failures, or a group cannot launch.",
     "drain_overdue": "Draining replicas that should have been stopped by now.",
     "failing": "1 while ticks keep failing, and back off.",
     "second_writer": "1 while something else keeps setting the group's count.",
@@ -43,7 +46,8 @@ COUNTERS = {
     "boot_seconds": "Time from request to serving, summed over boots.",
     "stops": "Drains that ended with the replica gone.",
     "drain_seconds": "Time from the start of a drain to its end, summed over stops.",
-    "requests_cut": "Requests known to be in flight at a drain's deadline.",
+    "requests_cut": "Requests last seen in flight on a replica when it was stopped or lost.",
+    "cuts_unknown": "Replicas that were stopped or lost with no reading of their requests in flight.",
     "replicas_lost": "Replicas that went without being drained.",
     "interruptions": "Spot interruptions.",
     "action_errors": "Actions that failed.",
@@ -51,6 +55,7 @@ COUNTERS = {
 }
 # The reason codes that set `held_at_max`.
 HELD = frozenset({Code.MAX, Code.COST_CAP, Code.NO_ROOM})
+SPOT_SETBACKS = ("interrupted", "advised")  # these pause launches although none has failed
 
 
 def is_overdue(replica: Replica, fleet: Fleet, now: float) -> bool:
@@ -99,6 +104,7 @@ def _sizes(fleet: Fleet, state: State) -> Iterator[Sample]:
     if (target := state.sizing.target if state.count is None else state.count) is not None:
         yield Sample("target", target)
     yield Sample("serving", sum(replica.phase is Phase.SERVING for replica in state.replicas))
+    yield Sample("carrying", sum(replica.carries for replica in state.replicas))
     counts = Counter((pool_of(each.offer) or DEFAULT_POOL, each.phase) for each in state.replicas)
     for pool in sorted({*(fleet.pools or [DEFAULT_POOL]), *(pool for pool, _ in counts)}):
         for phase in Phase:
@@ -131,6 +137,9 @@ def _troubles(snapshot: Snapshot, record: Record | None) -> Iterator[Sample]:
         # A setback (a run of failed launches) stays in the state long after its pause ends, so count it only while it
         # is paused or being retried. Counting the retry keeps the gauge from dropping between two pauses.
         trying = {each.offer for each in state.replicas if each.phase is Phase.REQUESTED}
-        paused = (s.until > now or s.offer in trying for s in state.setbacks if s.kind != "interrupted")
-        yield Sample("launches_failing", int(any(paused)))
+        paused = (s.until > now or s.offer in trying for s in state.setbacks if s.kind not in SPOT_SETBACKS)
+        short = state.shortfall if state.shortfall and state.shortfall.stuck else None
+        group_fails = short is not None and short.cause is Cause.GROUP
+        yield Sample("launches_failing", int(any(paused) or group_fails))
+        yield Sample("short", short.missing if short else 0)
         yield Sample("drain_overdue", sum(each.drain_overdue(fleet, now) for each in state.replicas))

@@ -17,7 +17,8 @@ class Digest(NamedTuple):
     running: int  # the number of machines, including those that are booting or draining
     target_cost: float | None  # dollars an hour, if known
     running_cost: float | None
-    # True if the tick changed the target, the spec's revision, the fleet's read-only status or any replica's phase.
+    # True if the tick changed the target, the spec's revision, the fleet's read-only status, the cause of a
+    # shortfall or any replica's phase.
     eventful: bool
 
 
@@ -29,7 +30,13 @@ def digest_of(record: Record, after: State) -> Digest:
     # The target does not say which pools its replicas come from, so it has a cost only if all pools have one price.
     price = max(listed) if len(listed) == 1 else 0.0
     old, new = (
-        (each.count, each.revision, each.watching, {r.id: r.phase for r in each.replicas})
+        (
+            each.count,
+            each.revision,
+            each.watching,
+            each.shortfall and each.shortfall.cause,
+            {r.id: r.phase for r in each.replicas},
+        )
         for each in (before, after)
     )
     return Digest(

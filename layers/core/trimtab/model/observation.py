@@ -26,6 +26,8 @@ class Reading(NamedTuple):
 
 
 UNREAD = Reading(None, "not scraped")
+# The problem of a reading from a port on which nothing listens. Unlike a time-out, overload does not cause it.
+CONNECTION_REFUSED = "connection refused"
 # No real reading is this large, and a sum of smaller readings cannot overflow.
 LARGEST_READING = 1e18
 

@@ -7,10 +7,15 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.lifecycle import LIFECYCLE, Phase
 from trimtab.model.machine import Target
 
-UNNEEDED = "no longer needed"  # the cause of a drain that may be called off if load returns
+# Causes of a drain or an eviction that a later tick reads back. They are stored, so their text must not change.
+UNNEEDED = "no longer needed"
+OVER_A_LIMIT = "over a limit"
+DELETING = "the fleet is being deleted"
+OUTDATED = "a newer version took its place"
+NO_ANSWER = "gave no answer"
 
 # Why a replica is superseded. Such a replica keeps serving, outside the target, until its replacement takes over.
-Superseded = Literal["rollout", "swap", "upsize", "rebalance", "resize"]
+Superseded = Literal["rollout", "swap", "upsize", "rebalance", "resize", "health", "unrouted", "late"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +28,7 @@ class Drain:
     cut: int | None = None  # requests in flight when the wait ended; None if unknown
     stop_error: str = ""
     recalled: bool = False  # trimtab is trying to call the drain off
+    unwatched_s: float = 0.0  # time in which no tick ran, or the fleet was read-only
 
     @property
     def deadline(self) -> float:
@@ -38,13 +44,13 @@ class Replica:
     address: str = ""
     port: int | None = None
     token: str = ""  # its launch's token, kept until it has a machine
-    requested_at: float | None = None  # kept until it serves, to time its boot; None if unknown
+    requested_at: float | None = None  # kept until it carries, to time its boot; None if unknown
     served: bool = False  # it may have been given requests
     failing_since: float | None = None  # when it began to fail health checks, or to hang
     # When its progress counters stopped moving although it had requests in flight.
     flat_since: float | None = None
-    # EC2 advised replacing it, so it leaves once it can be spared. Any notice during a drain also sets this, so that
-    # the drain is not called off.
+    # EC2 advised replacing it, so it leaves once its replacement carries. Any notice during a drain also sets this,
+    # so that the drain is not called off.
     at_risk: bool = False
     offer: str = ""  # the key of its pool and version
     superseded: Superseded | None = None  # set while it serves outside the target, waiting to be replaced
@@ -52,17 +58,49 @@ class Replica:
     idle_since: float | None = None  # with a demand signal: since when it has had no work
     roomy_since: float | None = None  # like `idle_since`, but set only for a task that was enlarged
     resizable: bool = True  # False once an attempt to resize it has failed
-    replaces: str = ""  # during a resize: the ID of the replica that this one will replace
+    replaces: str = ""  # with a demand signal: the ID of the replica that this one will replace
     held_back: bool = False  # healthy, but kept out of routing until a blue-green switch
     returning: bool = False  # its drain was called off, and its group has yet to take it back
     missing_since: float | None = None  # when AWS stopped listing its machine
     cause: str = ""  # why it is unhealthy, draining or gone
     failed: bool = False  # it left because of a fault, not for lack of load
     drain: Drain | None = None
+    receives: bool = False  # the router sends it requests, whether or not it can answer them
+    unused_since: float | None = None  # since when it has been serving without carrying
+    joined_at: float | None = None  # when it began to carry; cleared once it has lasted a few minutes
+    # For a replica that ended without a finished drain: its loss has yet to be counted, and how many requests it held
+    # at the last reading, if that is known.
+    cut_uncounted: bool = False
+    last_in_flight: int | None = None
+
+    @property
+    def carries(self) -> bool:
+        """Whether it is capacity: its router sends it requests, and it is not known to be failing them.
+
+        `policy/lifecycle/routing.py` works this out at each tick.
+        """
+        return self.phase is Phase.SERVING and self.unused_since is None and not self.held_back
+
+    @property
+    def joining(self) -> bool:
+        """Whether it passes its health check, and has been waiting ever since for the router to start using it."""
+        return (
+            self.phase is Phase.SERVING and self.unused_since is not None and self.unused_since <= self.since
+        )
+
+    @property
+    def may_be_called_back(self) -> bool:
+        """Whether it worked when its drain began, and the drain can still be called off."""
+        drain = self.drain
+        if drain is None or drain.recalled or drain.stopping_since is not None or self.at_risk:
+            return False
+        return self.served and self.cause in (UNNEEDED, OVER_A_LIMIT, DELETING, OUTDATED)
 
     def to(self, phase: Phase, now: float, **changes: Any) -> Self:
         if phase not in LIFECYCLE[self.phase].leads_to:
             raise ValueError(f"{self.id} cannot go from {self.phase} to {phase}")
+        if phase is Phase.SERVING:
+            changes["unused_since"] = now  # until the router is seen to use it
         return replace(self, phase=phase, since=now, **changes)
 
     def to_draining(self, fleet: Fleet, now: float, cause: str, *, failed: bool = False) -> Self:

@@ -10,9 +10,10 @@ from trimtab.model.learned import Learned
 from trimtab.model.machine import Launch, Refusal
 from trimtab.model.observation import Reading
 from trimtab.model.replica import Replica
+from trimtab.model.shortfall import Shortfall
 
 Points = tuple[tuple[float, int], ...]  # (time, count), oldest first
-SetbackKind = Refusal | Literal["start", "interrupted"]
+SetbackKind = Refusal | Literal["start", "crash", "interrupted", "advised"]
 Arrivals = tuple[tuple[float, float, float], ...]  # (time, requests, seconds over which they arrived)
 
 
@@ -87,6 +88,17 @@ class Rollout:
     proven: bool = True  # a replica of the new version has served
     switched: bool = True  # the new version takes traffic, and is used when the fleet grows
     halted: str = ""  # why the rollout was halted; empty if it was not
+    stalled: bool = False  # it is halted only because it cannot move, and goes on as soon as it can
+    moved_at: float | None = None  # when it last made progress; None if the first release started it
+    failures: int = 0  # replicas of the new version that failed after they had begun to serve
+    settings: str = ""  # while halted: a hash of the settings whose correction lifts the halt
+    # After the rollout is complete: the old offers, kept until a new replica has lasted a few minutes.
+    fallback: tuple[Offer, ...] = ()
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether the new version has failed, so that the fleet has gone back to the previous one."""
+        return bool(self.halted) and not self.stalled
 
     @property
     def offers(self) -> tuple[Offer, ...]:
@@ -99,8 +111,8 @@ class Rollout:
 
     @property
     def usable(self) -> tuple[Offer, ...]:
-        """The offers to launch from: the previous ones if the rollout is halted, otherwise the current ones."""
-        return self.previous if self.halted else self.current
+        """The offers to launch from: the previous ones if the new version has failed, otherwise the current ones."""
+        return self.previous if self.abandoned else self.current
 
     @property
     def fresh(self) -> set[str]:
@@ -130,6 +142,10 @@ class State:
     rebuilt: bool = False  # this state was lost, and has just been rebuilt from the decision log
     watching: bool = False  # the last tick was read-only, so it did not act on its target
     count: int | None = None  # the target in replicas; `sizing.target` may be in units of capacity
+    shortfall: Shortfall | None = None
+    # By pool: the listener's weights as last seen, and when each recently went to or from zero.
+    weights: Mapping[str, int] | None = None
+    reweighed_at: Mapping[str, float] = field(default_factory=dict)
 
     def with_replicas(self, change: Callable[[Replica], Replica]) -> Self:
         """The same state, with `change` applied to each replica that is not gone."""

@@ -155,7 +155,7 @@ def _has_worked(snapshot: Snapshot) -> bool:
         return True
     rollout = snapshot.state.rollout
     seen = {version_of(offer.key) for offer in rollout.current}
-    return rollout.proven and not rollout.halted and (not seen or seen == versions(snapshot.spec.fleet))
+    return rollout.proven and not rollout.abandoned and (not seen or seen == versions(snapshot.spec.fleet))
 
 
 def _stranding(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, str]]:

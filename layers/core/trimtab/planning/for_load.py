@@ -17,7 +17,7 @@ from trimtab.model.observation import Observation
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import Rollout, Sizing, State
-from trimtab.policy.capacity.catalog import MICRO, capacity_of, catalog_of, micros
+from trimtab.policy.capacity.catalog import MICRO, capacity_of, catalog_of, highest_level, micros
 from trimtab.policy.capacity.cheapest_mix import Option, best_mix
 from trimtab.policy.capacity.exact import exact
 from trimtab.policy.context import Turn
@@ -144,15 +144,8 @@ def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int,
 
 
 def _levels(fleet: Fleet) -> list[float]:
-    """The levels that are worth trying.
-
-    A level excludes every weaker pool. It may not exclude a pool with a `min`, every Spot pool, or every on-demand pool
-    if the fleet has an on-demand base.
-    """
-    needed = [[offer] for offer in fleet.offers if offer.min]
-    needed.append([offer for offer in fleet.offers if offer.spot])
-    needed.append([offer for offer in fleet.offers if not offer.spot and fleet.spot.on_demand_base])
-    top = min((max(capacity_of(fleet, o) for o in group) for group in needed if group), default=math.inf)
+    """The levels that are worth trying."""
+    top = highest_level(fleet, fleet.offers)
     return sorted({level for offer in fleet.offers if (level := capacity_of(fleet, offer)) <= top})
 
 

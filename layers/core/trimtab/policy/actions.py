@@ -40,7 +40,7 @@ def actions_for(
     done = [Forget()] if turn.spec.retiring and emptied and turn.now >= state.launch_after else []
     if turn.read_only:  # a read-only fleet is deleted without touching its replicas
         return (Forget(),) if turn.spec.retiring and not turn.overrides.pause else ()
-    if waiting := awaiting_zero(turn, weights):
+    if waiting := awaiting_zero(turn, state, weights):
         state = replace(state, replicas=tuple(r for r in state.replicas if not _waits(turn, r, waiting)))
     return (
         *([Weigh(weights)] if weights and weights != turn.observation.weights else []),
@@ -53,11 +53,13 @@ def actions_for(
 
 
 def _waits(turn: Turn, replica: Replica, pools: Collection[str]) -> bool:
-    """Whether this replica's drain must wait until the listener's weight for its pool is zero."""
+    """Whether this replica must stay registered until the listener's weight for its pool is zero."""
     drain = replica.drain
-    if drain is None or drain.recalled or pool_of(replica.offer) not in pools:
+    if pool_of(replica.offer) not in pools:
         return False
-    return not replica.overdue(turn.fleet, turn.now - drain.postponed_s)
+    if drain is None:
+        return replica.phase is Phase.UNHEALTHY
+    return not drain.recalled and not replica.overdue(turn.fleet, turn.now - drain.postponed_s)
 
 
 def _routing(turn: Turn, state: State) -> Iterator[Action]:
@@ -75,9 +77,10 @@ def _routing(turn: Turn, state: State) -> Iterator[Action]:
     if joining := [r for r in serving if r.id not in routed and r.missing_since is None is r.failing_since]:
         yield Register(tuple(replica.target(turn.fleet) for replica in joining))
     if wrongly_routed := routed.difference([replica.id for replica in serving]):
-        # When no replica is serving, unhealthy ones stay registered: they may answer, and an empty target group always
+        # While no replica carries, unhealthy ones stay registered: they may answer, and an empty target group always
         # returns 503.
-        phases = (Phase.DRAINING, Phase.GONE, Phase.UNHEALTHY) if serving else (Phase.DRAINING, Phase.GONE)
+        spared = not any(replica.carries for replica in serving)
+        phases = (Phase.DRAINING, Phase.GONE) if spared else (Phase.DRAINING, Phase.GONE, Phase.UNHEALTHY)
         if leaving := [
             r for r in (*state.replicas, *state.gone) if r.id in wrongly_routed and r.phase in phases
         ]:

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.observation import Group, Observation
+from trimtab.model.observation import CONNECTION_REFUSED, UNREAD, Group, Observation, Route, usable
 from trimtab.model.overrides import Overrides
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 from trimtab.policy.reasons import Trail
+
+# Ticks up to this many intervals apart still count as continuous observation.
+LONGEST_GAP_INTERVALS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,20 @@ class Turn:
     def members(self, state: State) -> list[Replica]:
         """The replicas that count towards the target."""
         return [replica for replica in state.replicas if replica.is_member(self.fleet, self.now)]
+
+    def route(self, replica: Replica) -> Route | None:
+        """What the router says of the replica, or None if it is not registered or there is no answer."""
+        return self.observation.routes.get(replica.id) if self.observation.routes else None
+
+    def in_flight(self, replica: Replica) -> float | None:
+        """The replica's requests in flight, or None if they are unknown."""
+        count = self.observation.survey.in_flight(replica.id, self.fleet.in_flight)
+        return count if usable(count) else None
+
+    def is_silent(self, replica: Replica) -> bool:
+        """Whether no scrape of the replica got any answer, as happens to both a lost machine and a swamped one."""
+        readings = [each.get(replica.id, UNREAD) for each in self.observation.survey.readings.values()]
+        return not any(usable(each.value) or CONNECTION_REFUSED in each.problem for each in readings)
 
     @property
     def overrides(self) -> Overrides:

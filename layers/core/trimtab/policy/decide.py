@@ -15,8 +15,10 @@ from trimtab.policy.lifecycle.stage import follow_replicas, starting_state
 from trimtab.policy.listener_weights import weights_for
 from trimtab.policy.reasons import Code, Trail
 from trimtab.policy.resources.stage import meet_demand
+from trimtab.policy.shortfall import note_shortfall
 from trimtab.policy.sizing.stage import Sized, size_fleet
 from trimtab.policy.supply.group_count import steer
+from trimtab.policy.supply.rollouts import watch_for_stall
 from trimtab.policy.supply.stage import meet
 
 # A decision's summary is made of the reasons with these stages or codes. The other reasons are detail.
@@ -36,6 +38,7 @@ SUMMARY_CODES = (
     Code.ROLLING,
     Code.HALTED,
     Code.RESIZE_STARTED,
+    Code.SHORT,
 )
 
 
@@ -51,6 +54,7 @@ def decide(spec: Spec, state: State | None, observation: Observation) -> Decisio
         sized = size_fleet(turn, state, catalog)  # 2. sizing/: how much is needed
         state = meet(turn, state, catalog, sized)  # 3. supply/: what to launch, drain or replace
     state, steering = steer(turn, state, sized.target)  # 3. supply/: the count of a group
+    state = watch_for_stall(turn, note_shortfall(turn, state, catalog, sized))
     count = _count(turn, state, catalog, sized)
     state = _for_next_tick(turn, before, state, sized, count)
     weights = weights_for(turn, state, catalog)

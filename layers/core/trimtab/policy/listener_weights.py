@@ -1,4 +1,4 @@
-"""Weights for a load balancer's listener rule, in proportion to each pool's serving capacity."""
+"""Weights for a load balancer's listener rule, in proportion to the capacity that each pool can carry."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -25,10 +25,11 @@ def weights_for(turn: Turn, state: State, catalog: Catalog) -> Mapping[str, int]
     serving = [
         replica for replica in state.replicas if replica.phase is Phase.SERVING and not replica.held_back
     ]
-    # A load balancer returns 503 for the share of an empty target group, so a replica counts only once it is
-    # registered.
+    # A load balancer returns 503 for the share of a target group that has no target to use. So a replica counts only
+    # if it carries, or will as soon as its pool has a weight.
+    ready = [r for r in serving if r.carries or (routes.get(r.id) is Route.HEALTHY and not r.receives)]
     routed = [replica for replica in serving if routes.get(replica.id, Route.LEAVING) is not Route.LEAVING]
-    for replica in routed or serving:
+    for replica in ready or [r for r in serving if r.receives] or routed or serving:
         capacity[pool_of(replica.offer)] += catalog.true_sizes[replica.offer]
     most = max(capacity.values(), default=0)
     if not most:
@@ -39,12 +40,11 @@ def weights_for(turn: Turn, state: State, catalog: Catalog) -> Mapping[str, int]
     }
 
 
-def awaiting_zero(turn: Turn, weights: Mapping[str, int] | None) -> set[str]:
-    """The pools whose weight should be zero, but is not yet seen to be zero in the listener.
+def awaiting_zero(turn: Turn, state: State, weights: Mapping[str, int] | None) -> set[str]:
+    """The pools whose weight should be zero, but has not been zero in the listener for long enough.
 
     The listener may still send these pools requests, so their last replicas must stay registered.
     """
     seen = turn.observation.weights
-    return {
-        pool for pool, weight in (weights or {}).items() if not weight and (seen is None or seen.get(pool))
-    }
+    unwanted = (pool for pool, weight in (weights or {}).items() if not weight)
+    return {pool for pool in unwanted if seen is None or seen.get(pool) or pool in state.reweighed_at}

@@ -258,7 +258,7 @@ class Fleet(Section):
 
     @cached_property
     def wake_metric(self) -> CloudWatch | None:
-        """The load balancer's 503 count, if it may wake the fleet. It is read only while the fleet is at zero."""
+        """The load balancer's 503 count, if it may wake the fleet. It is read only while no replica carries."""
         wanted = "alb_503" in self.zero.wake_on and self.target_groups
         return CloudWatch(alb_503=self.target_groups[0]) if wanted else None
 

@@ -15,6 +15,7 @@ from trimtab.model.state import Setback, SetbackKind
 ANYWHERE = ""
 PAUSES_S = (60, 600)  # the first pause and the longest
 INTERRUPTED_PAUSES_S = (300, 3600)
+ADVISED_PAUSES_S = (3600, 3600)
 REMEMBERED_S = 3600
 # One or two failed starts may be chance, so those replicas are replaced with no pause.
 START_FAILURES_ALLOWED = 2
@@ -27,14 +28,17 @@ def with_failure(
 ) -> Setbacks:
     """Add a failure to its setback. The pause doubles each time that a new try fails after the last pause has ended.
 
-    A lack of capacity or a Spot interruption pauses only its subnet. Any other failure pauses the whole offer.
+    A lack of capacity, a Spot interruption or EC2's advice pauses only its subnet. Any other failure pauses the whole
+    offer.
     """
-    subnet = subnet if kind in (Refusal.CAPACITY, "interrupted") else ""
+    subnet = subnet if kind in (Refusal.CAPACITY, "interrupted", "advised") else ""
     last = next((s for s in setbacks if (s.kind, s.offer, s.subnet) == (kind, offer, subnet)), None)
     run = last or Setback(kind, subnet, code, message, at, at, count=0, pause_s=0, until=at, offer=offer)
     run = replace(run, code=code, message=message, last_at=max(at, run.last_at), count=run.count + 1)
-    if at >= run.until and (kind != "start" or run.count > START_FAILURES_ALLOWED):
-        first_s, longest_s = INTERRUPTED_PAUSES_S if kind == "interrupted" else PAUSES_S
+    if at >= run.until and (kind not in ("start", "crash") or run.count > START_FAILURES_ALLOWED):
+        first_s, longest_s = {"interrupted": INTERRUPTED_PAUSES_S, "advised": ADVISED_PAUSES_S}.get(
+            kind, PAUSES_S
+        )
         pause_s = min(longest_s, max(first_s, 2 * run.pause_s))
         run = replace(run, pause_s=pause_s, until=at + pause_s)
     return (*(s for s in setbacks if s is not last), run)
@@ -57,9 +61,14 @@ def after_launch(setbacks: Setbacks, launch: Launch, at: float) -> Setbacks:
     )
 
 
-def after_boot(setbacks: Setbacks, offers: Collection[str]) -> Setbacks:
-    """Drop the start-failure setbacks of `offers`, each of which has just had a replica boot successfully."""
-    return tuple(s for s in setbacks if s.kind != "start" or s.offer not in offers)
+def after_boot(setbacks: Setbacks, offers: Collection[str], kind: SetbackKind = "start") -> Setbacks:
+    """Drop the setbacks of one kind for `offers`, each of which has just had a replica succeed."""
+    return tuple(s for s in setbacks if s.kind != kind or s.offer not in offers)
+
+
+def resumed(setbacks: Setbacks, kinds: Collection[SetbackKind], now: float) -> Setbacks:
+    """End the pauses of these kinds, and keep the record of their failures."""
+    return tuple(replace(s, until=now) if s.kind in kinds and s.until > now else s for s in setbacks)
 
 
 def subnets_of(offer: Offer) -> Sequence[str]:

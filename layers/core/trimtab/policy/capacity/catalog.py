@@ -85,7 +85,11 @@ def catalog_of(
     options = tuple(Option(sizes[o.key], micros(o.price), o.most(most)) for o in usable)
     # The largest possible target counts older versions too. Otherwise a rollout to a smaller type would cut the target
     # while the old replicas are still running.
-    everything = tuple(Option(sizes[o.key], micros(o.price), o.most(most)) for o in known)
+    # A pool's `max` covers all of its versions together, so only its largest version counts.
+    largest = {offer.pool: offer for offer in sorted(known, key=lambda o: (sizes[o.key], -o.price))}
+    everything = tuple(
+        Option(sizes[o.key], micros(o.price), _most(fleet, o, usable)) for o in largest.values()
+    )
     cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
     spare = min([o for o in usable if o.spot] or usable, key=lambda o: (o.price / sizes[o.key], sizes[o.key]))
     scale = Scale(
@@ -99,6 +103,26 @@ def catalog_of(
         affordable=None if cap is None else _reach(everything, most, cap),
     )
     return Catalog(offers, sizes, true_sizes, scale)
+
+
+def _most(fleet: Fleet, offer: Offer, usable: Sequence[Offer]) -> int:
+    """The most replicas that an offer may have. With no cover, on-demand supplies only the base or its `min`."""
+    most = offer.most(fleet.replicas.max)
+    if offer.spot or fleet.spot.cover or not any(each.spot for each in usable):
+        return most
+    return min(most, max(offer.min, fleet.spot.on_demand_base))
+
+
+def highest_level(fleet: Fleet, offers: Sequence[Offer]) -> float:
+    """The highest level at which the fleet can have what its file asks for.
+
+    A level excludes every weaker pool. It may not exclude a pool with a `min`, every Spot pool, or every on-demand pool
+    if the fleet has an on-demand base.
+    """
+    needed = [[offer] for offer in offers if offer.min]
+    needed.append([offer for offer in offers if offer.spot])
+    needed.append([offer for offer in offers if not offer.spot and fleet.spot.on_demand_base])
+    return min((max(capacity_of(fleet, o) for o in group) for group in needed if group), default=math.inf)
 
 
 @lru_cache(maxsize=64)
@@ -153,6 +177,10 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
     ] or usable
     best = min(ready, key=lambda offer: offer.price / capacity_of(fleet, offer))
     level = min(capacity_of(fleet, offer) for offer in (*(members or [best]), *(o for o in usable if o.min)))
+    if (
+        not members or not fleet.spot.cover
+    ):  # a running fleet with cover has what it needs at its present level
+        level = min(level, highest_level(fleet, ready if fleet.spot.cover else usable))
     return min(level, max(capacity_of(fleet, offer) for offer in ready))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Refusal
 from trimtab.model.state import State
 from trimtab.policy.context import Turn
@@ -24,16 +23,15 @@ COUNTED: dict[str, str] = {
 def updated_counters(turn: Turn, before: State, after: State) -> Mapping[str, float]:
     added = [(COUNTED[r.code], r.numbers.get("count", 1)) for r in turn.trail.reasons if r.code in COUNTED]
     for reason in turn.trail.reasons:
-        if reason.code == Code.DRAIN_DEADLINE:
-            added.append(("requests_cut", reason.numbers.get("cut", 0)))
+        if reason.code in (Code.DRAIN_DEADLINE, Code.CUT):
+            added.append(
+                ("requests_cut", reason.numbers["cut"]) if "cut" in reason.numbers else ("cuts_unknown", 1)
+            )
+        elif reason.code == Code.BOOTED:
+            added += [("boots", reason.numbers["count"]), ("boot_seconds", reason.numbers["seconds"])]
     for replica in after.gone:
         if replica.since == turn.now and replica.drain and before.ticked_at != turn.now:
             added += [("stops", 1), ("drain_seconds", turn.now - replica.drain.started_at)]
-    if after.boots_s is not before.boots_s:
-        serving = {replica.id for replica in after.replicas if replica.phase is Phase.SERVING}
-        for replica in before.replicas:
-            if replica.requested_at is not None and replica.id in serving:
-                added += [("boots", 1), ("boot_seconds", turn.now - replica.requested_at)]
     tally = dict(before.tally)
     for name, amount in added:
         tally[name] = tally.get(name, 0) + amount

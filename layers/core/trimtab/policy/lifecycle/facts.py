@@ -126,10 +126,12 @@ def _drain_ended(turn: Turn, state: State, fact: DrainEnded) -> State:
     replica = _find(state, fact.replica)
     if not (replica and replica.drain) or replica.drain.cut is not None:
         return state
+    if replica.phase is Phase.GONE and replica.last_in_flight is not None and not replica.cut_uncounted:
+        return state  # what it held has been counted already
     if fact.cut == 0:
         turn.trail.note("lifecycle", "drained", f"{fact.replica} drained with no request cut", cut=0)
     elif fact.cut is None:
-        text = f"{fact.replica} reached its drain deadline with no reading, so requests may have been cut"
+        text = f"{fact.replica} ended its drain with no reading, so requests may have been cut"
         turn.trail.note("lifecycle", Code.DRAIN_DEADLINE, text)
     else:
         text = f"{fact.replica} reached its drain deadline, cutting {fact.cut} requests"

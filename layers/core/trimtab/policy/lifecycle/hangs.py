@@ -1,4 +1,7 @@
-"""Detect hung model servers, which have requests in flight but make no progress and still pass health checks."""
+"""Read from a replica's counters whether it is working.
+
+A hung model server has requests in flight but makes no progress, and may still pass its health checks.
+"""
 
 from dataclasses import replace
 
@@ -38,7 +41,8 @@ def _watched(turn: Turn, replica: Replica, old: Reading, new: Reading) -> Replic
     # Once a hung replica is out of routing, its callers give up. So having no requests does not show that it has
     # recovered.
     suspect = bool(new.value) or (replica.phase is Phase.UNHEALTHY and replica.flat_since is not None)
-    flat = suspect and new.progress == old.progress and turn.fleet.health.hung_after > 0
+    still = (new.progress, new.finished) == (old.progress, old.finished)
+    flat = suspect and still and turn.fleet.health.hung_after > 0
     if flat == (replica.flat_since is not None):
         return replica
     return replace(replica, flat_since=turn.now if flat else None)
@@ -46,3 +50,29 @@ def _watched(turn: Turn, replica: Replica, old: Reading, new: Reading) -> Replic
 
 def is_hung(turn: Turn, replica: Replica) -> bool:
     return replica.flat_since is not None and turn.now - replica.flat_since >= turn.fleet.health.hung_after
+
+
+def _last_two(turn: Turn, state: State, replica: Replica) -> tuple[Reading, Reading]:
+    """The replica's readings of requests in flight at the last tick and at this one."""
+    key = turn.fleet.in_flight[0].key if turn.fleet.in_flight else ""
+    before, after = state.meters.get(key, {}), turn.observation.survey.readings.get(key, {})
+    return before.get(replica.id, UNREAD), after.get(replica.id, UNREAD)
+
+
+def makes_progress(turn: Turn, state: State, replica: Replica) -> bool:
+    """Whether the replica's own counters show that it is working on requests."""
+    old, new = _last_two(turn, state, replica)
+    before, after = (old.finished, new.finished) if new.progress is None else (old.progress, new.progress)
+    if after is None or is_hung(turn, replica):
+        return False
+    if before is None or turn.now - (state.ticked_at or 0) < SHORTEST_SPAN_S:
+        return bool(new.value) and replica.flat_since is None
+    return after > before
+
+
+def had_arrivals(turn: Turn, state: State, replica: Replica) -> bool:
+    """Whether the replica has taken a new request since the last tick."""
+    old, new = _last_two(turn, state, replica)
+    if old.value is None or new.value is None:
+        return False
+    return new.value - old.value + max(0, (new.finished or 0) - (old.finished or 0)) >= 1

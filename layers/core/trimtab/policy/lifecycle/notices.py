@@ -7,7 +7,8 @@ from trimtab.model.facts import Notice
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import ANYWHERE, with_failure, with_start_failure
+from trimtab.policy.capacity.backoff import ANYWHERE, is_paused, resumed, with_failure, with_start_failure
+from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.context import Turn
 
 SPOT_NOTICE_S = 120
@@ -28,7 +29,7 @@ def apply_notice(turn: Turn, state: State, notice: Notice) -> State:
         # The replica is already draining. `at_risk` keeps its drain from being called off.
         updated = replace(replica, at_risk=True)
     elif notice.what == "rebalance":
-        updated = replace(replica, at_risk=True)
+        return _note_advice(turn, state, replica)
     else:
         turn.trail.note("lifecycle", notice.what, f"{replica.id} leaves: {cause}")
         updated = replica.to_draining(turn.fleet, turn.now, cause, failed=notice.what != "operator")
@@ -52,33 +53,47 @@ def _pause_interrupted_pool(turn: Turn, state: State, replica: Replica) -> State
     if len(state.rollout.current) < 2:
         return state
     setbacks, cause = state.setbacks, CAUSES["interruption"]
-    for subnet in [name for name, zone in turn.spec.zones.items() if zone == replica.zone] or [ANYWHERE]:
+    for subnet in _subnets_beside(turn, replica):
         setbacks = with_failure(
             setbacks, "interrupted", replica.offer, subnet, "SpotInterruption", cause, turn.now
         )
     return replace(state, setbacks=setbacks)
 
 
-def follow_rebalance_advice(turn: Turn, state: State) -> State:
-    """Drain the replicas that got an EC2 rebalance recommendation, but keep half the target serving.
+def _subnets_beside(turn: Turn, replica: Replica) -> list[str]:
+    return [name for name, zone in turn.spec.zones.items() if zone == replica.zone] or [ANYWHERE]
 
-    Recommendations can arrive for a whole fleet at once, and an interruption may never follow. The at-risk replicas
-    that must keep serving are marked superseded, as far as `max` allows, so that their replacements start.
+
+def _note_advice(turn: Turn, state: State, replica: Replica) -> State:
+    """Mark an advised replica for replacement, and prefer other pools and zones to its own for a while.
+
+    EC2's advice follows the pool and zone, and an interruption may never come. If the advice already stood when this
+    replica was launched, the next one would be advised too, so this one is kept.
     """
-    at_risk = [replica for replica in state.replicas if replica.at_risk and replica.drain is None]
-    if not at_risk or turn.read_only:
+    subnets, setbacks = _subnets_beside(turn, replica), state.setbacks
+    launched_at = replica.requested_at or replica.since
+    advised = (s for s in setbacks if (s.kind, s.offer) == ("advised", replica.offer) and s.subnet in subnets)
+    if not replica.at_risk and any(setback.first_at <= launched_at for setback in advised):
+        turn.trail.note(
+            "lifecycle", "advice_stands", f"{replica.id} is kept: EC2 advises against all of its kind"
+        )
         return state
-    serving = sum(replica.phase is Phase.SERVING for replica in state.replicas)
-    target = state.count or serving
-    spare = max(0, serving - -(-target // 2))
-    working = [replica for replica in at_risk if replica.phase is Phase.SERVING]
-    going = [replica.id for replica in (*(r for r in at_risk if r not in working), *working[:spare])]
-    superseded = [replica.id for replica in working[spare:][: max(0, turn.fleet.replicas.max - target)]]
-    turn.trail.note_replicas("lifecycle", "rebalance", "leaving on EC2's advice", going)
+    for subnet in subnets:
+        setbacks = with_failure(
+            setbacks,
+            "advised",
+            replica.offer,
+            subnet,
+            "RebalanceRecommendation",
+            CAUSES["rebalance"],
+            turn.now,
+        )
+    if all(is_paused(setbacks, offer, turn.now) for offer in state.rollout.usable):
+        setbacks = resumed(setbacks, ["advised"], turn.now)
+    state = state.with_replicas(lambda each: replace(each, at_risk=True) if each is replica else each)
+    return replace(state, setbacks=setbacks)
 
-    def moved(replica: Replica) -> Replica:
-        if replica.id in going:
-            return replica.to_draining(turn.fleet, turn.now, CAUSES["rebalance"], failed=True)
-        return replace(replica, superseded="rebalance") if replica.id in superseded else replica
 
-    return state.with_replicas(moved)
+def follow_rebalance_advice(turn: Turn, state: State) -> State:
+    """Supersede the replicas that got an EC2 rebalance recommendation."""
+    return supersede(turn, state, [replica for replica in state.replicas if replica.at_risk], "rebalance")

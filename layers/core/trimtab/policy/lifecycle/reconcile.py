@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from trimtab.model.config.offer import pool_of
 from trimtab.model.lifecycle import LISTING_LAG_S, Phase
-from trimtab.model.machine import Machine, Power
+from trimtab.model.machine import Machine, Power, Refusal
 from trimtab.model.observation import Route
 from trimtab.model.replica import UNNEEDED, Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import with_start_failure
+from trimtab.policy.capacity.backoff import resumed, with_start_failure
 from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.cuts import with_last_reading
 from trimtab.policy.lifecycle.facts import bind_machines, close_launch
 from trimtab.policy.reasons import Code
 
@@ -19,7 +20,8 @@ from trimtab.policy.reasons import Code
 GONE_KEPT_S = 2 * LISTING_LAG_S
 GONE_KEPT_COUNT = 10
 LONGEST_TICK_S = 120
-LONGEST_POSTPONEMENT_S = 3600
+# A replica whose drain was called off is drained again if its group has not taken it back within this time.
+RETURNING_S = 120
 
 
 def reconcile(turn: Turn, state: State) -> State:
@@ -29,31 +31,18 @@ def reconcile(turn: Turn, state: State) -> State:
     if state.launches:
         state = _settle_launches(turn, bind_machines(turn, state, turn.observation.listing.machines))
     state = _follow_machines(turn, _find_standby_again(turn, state, machines), machines)
-    return _adopt(turn, _follow_routes(turn, state), machines)
+    return _adopt(turn, _forget_addresses(turn, state), machines)
 
 
-def _follow_routes(turn: Turn, state: State) -> State:
-    routes = turn.observation.routes
-    if routes is None or (
-        not any(r.drain for r in state.replicas) and not any(r.address for r in state.gone)
-    ):
+def _forget_addresses(turn: Turn, state: State) -> State:
+    """Forget a gone replica's address once it is out of routing, because AWS may give it to another machine."""
+    if turn.observation.routes is None or not any(replica.address for replica in state.gone):
         return state
-    routed = {name for name, route in routes.items() if route is not Route.LEAVING}
-
-    def postponed(replica: Replica) -> Replica:
-        """Postpone the drain's deadline while the replica is still in routing, where it keeps getting requests."""
-        drain = replica.drain
-        if drain is None or routes.get(replica.id) not in (Route.HEALTHY, Route.UNCHECKED):
-            return replica
-        postponed_s = min(turn.now - drain.started_at, LONGEST_POSTPONEMENT_S)
-        return replace(replica, drain=replace(drain, postponed_s=postponed_s))
-
-    # Forget a gone replica's address once it is out of routing, because AWS may give the address to another machine.
     gone = (
-        r if r.id in routed or not r.address or r.since == turn.now else replace(r, address="")
+        replace(r, address="") if turn.route(r) in (None, Route.LEAVING) and r.since != turn.now else r
         for r in state.gone
     )
-    return replace(state.with_replicas(postponed), gone=tuple(gone))
+    return replace(state, gone=tuple(gone))
 
 
 def _settle_launches(turn: Turn, state: State) -> State:
@@ -101,7 +90,20 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
         replica = (
             before if before.phase is Phase.REQUESTED else _follow(turn, before, machines.get(before.id))
         )
-        (gone if replica.phase is Phase.GONE else kept).append(replica)
+        if replica.phase is not Phase.GONE:
+            kept.append(replica)
+        else:
+            # A replica that someone put in standby still runs, and cuts nothing.
+            parked = (machine := machines.get(replica.id)) and machine.power is Power.RUNNING
+            gone.append(
+                replica
+                if parked and turn.group and turn.group.keeps_leavers
+                else with_last_reading(turn, state, replica)
+            )
+            if (
+                replica.drain and replica.failing_since is not None
+            ):  # its place may be what launches were waiting for
+                setbacks = resumed(setbacks, (Refusal.CAPACITY, Refusal.QUOTA), turn.now)
         if replica.failed and before.phase is not Phase.DRAINING:
             turn.trail.note("lifecycle", Code.LOST, f"{replica.id} was lost: {replica.cause}")
             if not replica.served and not turn.group:
@@ -124,7 +126,7 @@ def _handed_back(turn: Turn, machine: Machine | None) -> bool:
 def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
     """Update one replica's record from its machine. `machine` is None if the listing omits it."""
     if turn.group and (machine is None or (machine.withdrawn and not _withdrawn_by_us(replica))):
-        return _left_group(turn, replica)
+        return _left_group(turn, replica, machine)
     if machine is None:
         if replica.missing_since is None:
             return replace(replica, missing_since=turn.now)
@@ -138,14 +140,27 @@ def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
         if protected and drain and drain.stopping_since is None:
             drain = replace(drain, recalled=True)
         replica = replace(replica, protected=protected, drain=drain)
-    if replica.returning and not machine.withdrawn:
-        replica = replace(replica, returning=False)
+    if replica.returning:
+        replica = _follow_return(turn, replica, machine)
     if machine.power is Power.TERMINATED:
-        return _to_gone(turn, replica, "something else terminated it")
+        return _to_gone(turn, replica, _with_reason("something else terminated it", machine))
     stopped = machine.power is Power.STOPPED or (machine.withdrawn and not turn.group)
     if stopped and replica.phase is not Phase.DRAINING and not turn.read_only:
-        return replica.to_draining(turn.fleet, turn.now, "something else stopped it", failed=True)
+        return replica.to_draining(
+            turn.fleet, turn.now, _with_reason("something else stopped it", machine), failed=True
+        )
     return replica
+
+
+def _follow_return(turn: Turn, replica: Replica, machine: Machine) -> Replica:
+    """Follow a replica whose drain was called off, and drain it again if its group does not take it back in time."""
+    if not machine.withdrawn:
+        return replace(replica, returning=False)
+    in_time = machine.returnable and turn.now - replica.since <= RETURNING_S
+    if in_time or replica.drain or replica.protected or turn.read_only:
+        return replica
+    # `at_risk` keeps the new drain from being called off, so the group launches a replacement.
+    return replace(replica, returning=False, at_risk=True).to_draining(turn.fleet, turn.now, UNNEEDED)
 
 
 def _is_protected(turn: Turn, machine: Machine, offer: str) -> bool:
@@ -157,14 +172,19 @@ def _withdrawn_by_us(replica: Replica) -> bool:
     return replica.drain is not None or replica.returning
 
 
-def _left_group(turn: Turn, replica: Replica) -> Replica:
+def _left_group(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
     """Record at once that a replica is gone, without waiting to see whether the listing is only stale.
 
     A group launches a replacement immediately, so the replica cannot go on counting towards the target. trimtab does
     not stop the machine, because someone may have put it in standby on purpose. If it comes back, it is adopted again.
     """
     stopped = replica.drain is not None and replica.drain.stopping_since is not None
-    return _to_gone(turn, replace(replica, missing_since=None if stopped else turn.now), "it left the group")
+    replica = replace(replica, missing_since=None if stopped else turn.now)
+    return _to_gone(turn, replica, _with_reason("it left the group", machine))
+
+
+def _with_reason(cause: str, machine: Machine | None) -> str:
+    return f"{cause}: {machine.reason}" if machine and machine.reason else cause
 
 
 def _to_gone(turn: Turn, replica: Replica, cause: str) -> Replica:

@@ -8,30 +8,43 @@ from trimtab.model.overrides import signed
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import still_relevant
 from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.boots import record_failures, record_successes, replace_late
+from trimtab.policy.lifecycle.cuts import count_cuts
+from trimtab.policy.lifecycle.evictions import evict
 from trimtab.policy.lifecycle.facts import fold_facts
+from trimtab.policy.lifecycle.gaps import skip_gap
 from trimtab.policy.lifecycle.hangs import watch_progress
 from trimtab.policy.lifecycle.health import check_health
 from trimtab.policy.lifecycle.notices import follow_rebalance_advice
 from trimtab.policy.lifecycle.reconcile import reconcile
+from trimtab.policy.lifecycle.routing import follow_routing, replace_unrouted
 from trimtab.policy.lifecycle.versions import follow_versions
 
 
 def starting_state(turn: Turn, stored: State | None) -> State:
     """The state that this decision starts from. `stored` is None if it was lost."""
-    return stored if stored and not stored.rebuilt else _start_over(turn, stored)
+    return skip_gap(turn, stored) if stored and not stored.rebuilt else _start_over(turn, stored)
 
 
-def follow_replicas(turn: Turn, state: State) -> State:
+def follow_replicas(turn: Turn, before: State) -> State:
     steps = (
         _note_read_only_or_resume,
         fold_facts,
+        count_cuts,
         reconcile,
         watch_progress,
         check_health,
-        _age_launches_and_setbacks,
+        follow_routing,
+        record_successes,
+        evict,
+        replace_unrouted,
+        replace_late,
         follow_rebalance_advice,
+        lambda turn, state: record_failures(turn, before, state),
+        _age_launches_and_setbacks,
         follow_versions,
     )
+    state = before
     for step in steps:
         state = step(turn, state)
     return state

@@ -1,15 +1,21 @@
 """Track which version each replica runs, and decide which version may be launched."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import Offer, at_size, pool_of, size_of, unsized, version_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Refusal
 from trimtab.model.replica import Replica
 from trimtab.model.state import Rollout, State
+from trimtab.policy.capacity.backoff import subnets_of
 from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.policy.context import Turn
+
+# In a large fleet a few replicas fail whatever the version, so a halt also needs this share of the new ones to fail.
+FAILING_SHARE = 0.25
 
 
 def follow_versions(turn: Turn, state: State) -> State:
@@ -24,8 +30,12 @@ def follow_versions(turn: Turn, state: State) -> State:
     if rollout.older:
         running = {replica.offer for replica in replicas}
         rollout = replace(rollout, older=tuple(offer for offer in rollout.older if offer.key in running))
-    if rollout.previous and not rollout.halted:
+    if rollout.abandoned:
+        rollout = _resume_if_corrected(turn, rollout)
+    elif rollout.previous:
         rollout = _halt_or_complete(turn, state, rollout)
+    elif rollout.fallback:
+        rollout = _watch_after_completion(turn, state, rollout)
     if rollout is state.rollout and replicas is state.replicas:
         return state
     return replace(state, rollout=rollout, replicas=replicas)
@@ -38,9 +48,11 @@ def _after_edit(turn: Turn, state: State) -> Rollout:
         return rollout
     keys, before = {offer.key for offer in offers}, {offer.key for offer in rollout.current}
     if keys == before or not before:
-        return replace(rollout, current=offers, previous=_bounded_as(rollout.previous, offers))
+        previous, fallback = (_bounded_as(each, offers) for each in (rollout.previous, rollout.fallback))
+        moved_at = rollout.moved_at if before else turn.now
+        return replace(rollout, current=offers, previous=previous, fallback=fallback, moved_at=moved_at)
     # `previous` is what a halted rollout falls back on, so it must be a version that has served.
-    previous = rollout.current if rollout.proven and not rollout.halted else rollout.previous
+    previous = rollout.current if rollout.proven and not rollout.abandoned else rollout.previous
     fallen_back = keys <= {offer.key for offer in previous}
     older = (*rollout.older, *rollout.previous, *rollout.current)
     # A pool that was only renamed keeps its replicas. Once its old offer is dropped here, `_offer_key` assigns them to
@@ -63,6 +75,7 @@ def _after_edit(turn: Turn, state: State) -> Rollout:
         turn.now,
         proven=settled,
         switched=settled,
+        moved_at=turn.now,
     )
 
 
@@ -104,18 +117,63 @@ def _halt_or_complete(turn: Turn, state: State, rollout: Rollout) -> Rollout:
     faults = [s for s in state.setbacks if s.offer in fresh and s.kind in ("start", Refusal.INVALID)]
     old_ones = any(replica.offer not in fresh for replica in state.replicas)
     if (old_ones or not rollout.proven) and sum(s.count for s in faults) >= turn.fleet.rollout.max_failures:
-        why = f"{sum(s.count for s in faults)} starts failed: {faults[-1].message}"
-        turn.trail.note("rollout", "rollout_halted", f"the new version is halted, since {why}")
-        return replace(rollout, halted=why)
-    if not rollout.proven and any(r.offer in fresh and r.phase is Phase.SERVING for r in state.replicas):
+        return _halted(turn, rollout, f"{sum(s.count for s in faults)} starts failed: {faults[-1].message}")
+    if why := _fails_in_service(turn, state, rollout):
+        return _halted(turn, rollout, why)
+    if not rollout.proven and any(
+        unsized(r.offer)[0] in fresh and r.phase is Phase.SERVING for r in state.replicas
+    ):
         return replace(rollout, proven=True)
     # If the changed pool has no replicas, its new version can never be proven. Complete the rollout anyway, so that the
     # old version is not launched again.
     unused = not any(r.offer in fresh for r in state.replicas) and any(r.served for r in state.replicas)
     if (rollout.proven or unused) and not outdated(rollout, state.replicas):
         turn.trail.note("rollout", "rollout_done", "every replica is of the new version")
-        return replace(rollout, previous=(), proven=True, switched=True)
+        fallback = () if unused else rollout.previous
+        return replace(rollout, previous=(), proven=True, switched=True, fallback=fallback)
     return rollout
+
+
+def _fails_in_service(turn: Turn, state: State, rollout: Rollout) -> str:
+    """Why to halt a version whose replicas fail after they have served, or "" if too few have."""
+    running = sum(replica.offer in rollout.fresh for replica in state.replicas)
+    enough = rollout.failures >= max(turn.fleet.rollout.max_failures, FAILING_SHARE * running)
+    return f"{rollout.failures} of its replicas failed after they had begun to serve" if enough else ""
+
+
+def _watch_after_completion(turn: Turn, state: State, rollout: Rollout) -> Rollout:
+    """A small or a blue-green rollout can be complete before its replicas fail, so it may still be halted."""
+    reopened = replace(rollout, previous=rollout.fallback, fallback=())
+    if why := _fails_in_service(turn, state, reopened):
+        return _halted(turn, reopened, why)
+    lasted = any(r.carries and r.joined_at is None and r.offer in reopened.fresh for r in state.replicas)
+    return replace(rollout, fallback=(), failures=0) if lasted or state.count == 0 else rollout
+
+
+def _halted(turn: Turn, rollout: Rollout, why: str) -> Rollout:
+    turn.trail.note("rollout", "rollout_halted", f"the new version is halted, since {why}")
+    return replace(rollout, halted=why, stalled=False, settings=_start_settings(turn.fleet))
+
+
+def _resume_if_corrected(turn: Turn, rollout: Rollout) -> Rollout:
+    settings = _start_settings(turn.fleet)
+    if rollout.settings in (settings, ""):  # the first release stored no hash
+        return replace(rollout, settings=settings)
+    turn.trail.note(
+        "rollout", "rollout_resumed", "the fleet's settings were edited, so the new version is tried again"
+    )
+    return replace(
+        rollout, halted="", settings="", failures=0, moved_at=turn.now, proven=False, switched=False
+    )
+
+
+def _start_settings(fleet: Fleet) -> str:
+    """A hash of the settings, besides the version itself, that can make a sound version look broken."""
+    subnets = [subnets_of(offer) for offer in fleet.offers]
+    text = fleet.model_dump_json(
+        include={"startup_timeout", "endpoint", "health", "rollout", "traffic"}, exclude_defaults=True
+    )
+    return hashlib.sha256(f"{text}{subnets}".encode()).hexdigest()[:8]
 
 
 def outdated(rollout: Rollout, replicas: Sequence[Replica]) -> list[Replica]:

@@ -9,9 +9,8 @@ from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import UNNEEDED, Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog
-from trimtab.policy.context import Turn
+from trimtab.policy.context import LONGEST_GAP_INTERVALS, Turn
 from trimtab.policy.resources.nodes import Usage
-from trimtab.policy.sizing.windows import LONGEST_GAP_INTERVALS
 from trimtab.policy.supply.draining import drain
 
 

@@ -17,12 +17,14 @@ from trimtab.model.machine import Refusal
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.capacity.superseding import room_to_replace, supersede
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code
 from trimtab.policy.resources.nodes import Usage, node_of
 from trimtab.policy.resources.packer.pack import pack
 from trimtab.policy.resources.packer.shapes import Amounts, Limits, Node
-from trimtab.policy.supply.launching import launch, launchable
+from trimtab.policy.resources.replacing import launch_in_place_of
+from trimtab.policy.supply.launching import launchable
 
 REFUSAL_KEPT_S = 3600
 ENDED_KEPT = 20
@@ -84,7 +86,7 @@ def _follow(turn: Turn, state: State, resize: Resize) -> State:
     new = next((r for r in state.replicas if r.replaces == resize.replica and r.drain is None), None)
     pool = turn.fleet.pools.get(pool_of(resize.offer))
     timeout_s = pool.resize.timeout if pool and pool.resize else 0
-    if new and new.phase is Phase.SERVING:
+    if new and new.carries:
         return _end(turn, state, resize, replace(resize, status="done"))
     if new and (turn.now - resize.since < timeout_s or new.phase is Phase.REQUESTED):
         return state
@@ -113,6 +115,8 @@ def _end(turn: Turn, state: State, old: Resize, ended: Resize) -> State:
     turn.trail.note("resize", f"resize_{ended.status}", text)
 
     def moved(replica: Replica) -> Replica:
+        if ended.status == "done":
+            return replica  # the old task leaves through the gate, like any superseded replica
         if replica.replaces == old.replica:
             given_up = ended.status == "timed_out" and replica.drain is None
             replica = (
@@ -121,8 +125,6 @@ def _end(turn: Turn, state: State, old: Resize, ended: Resize) -> State:
             return replace(replica, replaces="")
         if replica.id != old.replica or replica.drain:
             return replica
-        if ended.status == "done" and not replica.protected:
-            return replica.to_draining(turn.fleet, turn.now, f"resized to {old.size}")
         return replace(replica, superseded=None, resizable=ended.status == "queued")
 
     resizes = tuple(replace(ended, since=turn.now) if each is old else each for each in state.cluster.resizes)
@@ -206,17 +208,15 @@ def start_resizes(
             Resize(replica.id, size_of(offer), offer.key, "queued", turn.now),
             len(state.replicas),
         )
-        busy = sum(each.status == "in_progress" for each in state.cluster.resizes) >= turn.fleet.rollout.surge
+        under_way = sum(each.superseded in ("rollout", "resize") for each in state.replicas)
+        busy = under_way >= turn.fleet.rollout.surge or not room_to_replace(turn, state)
         affordable = budget is None or spent + micros(offer.price) <= budget
         if not busy and affordable and launchable(turn, state, [offer], "a resize"):
-            state = launch(turn, state, [(offer, 1)])
+            state = launch_in_place_of(turn, state, offer, replica)
         if len(state.replicas) > before:
             turn.trail.note("resize", Code.RESIZE_STARTED, f"resizing {replica.id} to {resize.size}")
             resize, spent = replace(resize, status="in_progress"), spent + micros(offer.price)
-            replicas = (
-                replace(r, superseded="resize") if r.id == replica.id else r for r in state.replicas[:-1]
-            )
-            state = replace(state, replicas=(*replicas, replace(state.replicas[-1], replaces=replica.id)))
+            state = supersede(turn, state, [replica], "resize", room=1)
         elif not affordable:
             resize = replace(resize, why="the cost cap has no room for both tasks at once")
         state = replace(state, cluster=replace(state.cluster, resizes=(*state.cluster.resizes, resize)))

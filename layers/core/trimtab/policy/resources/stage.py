@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.model.config.demand import Demand
+from trimtab.model.config.fleet import MOST_REPLICAS
 from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
@@ -16,6 +17,7 @@ from trimtab.policy.resources.idle import drain_idle, mark_idle
 from trimtab.policy.resources.nodes import Usage, in_filling_order, kinds_of, limits_of, node_of, usage_of
 from trimtab.policy.resources.packer.pack import pack
 from trimtab.policy.resources.packer.shapes import Amounts, Limits, Node, Packing
+from trimtab.policy.resources.replacing import replace_nodes
 from trimtab.policy.resources.resizing import (
     enlargements,
     follow_resizes,
@@ -26,7 +28,7 @@ from trimtab.policy.resources.resizing import (
 from trimtab.policy.sizing.bounds import floor_and_ceiling
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.draining import call_back, recallable
-from trimtab.policy.supply.launching import launch, launchable
+from trimtab.policy.supply.launching import disregard_advice, launch, launchable
 from trimtab.policy.supply.over_limit import obey_limits
 
 MOST_UNMET_KEPT = 20
@@ -36,9 +38,11 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
     demand, before = turn.observation.demand, state
     least, most = floor_and_ceiling(turn, state)
     state = follow_resizes(turn, state)
+    usage = usage_of(turn, state, catalog)
+    state = replace_nodes(turn, state, catalog, usage, least, most)
+    catalog = build_catalog(turn, state)
     state = obey_limits(turn, state, catalog, most)
     state = _keep_floors(turn, state, catalog, least, most)
-    usage = usage_of(turn, state, catalog)
     state = call_back(
         turn, state, [r.id for r in recallable(turn, state, most) if any((usage.get(r.id) or {}).values())]
     )
@@ -57,11 +61,22 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
     count = len(turn.members(state))
     blind_since = (before.sizing.blind_since or turn.now) if blind else None
     state = _report(turn, before if turn.read_only else state, catalog, usage, demand, packing)
-    return state, Sized(count, count, Sizing(target=count, wanted=count, blind_since=blind_since))
+    need = max(least, count + _nodes_lacking(turn, state, packing))
+    if need > count:
+        state = disregard_advice(turn, state)
+    return state, Sized(count, count, Sizing(target=count, wanted=count, blind_since=blind_since), need)
+
+
+def _nodes_lacking(turn: Turn, state: State, packing: Packing) -> int:
+    """How many more nodes the demand would get if no limit and no pause held it back."""
+    if not any(unmet.limit for unmet in packing.unmet):
+        return 0
+    kinds = [kind._replace(most=MOST_REPLICAS) for kind in kinds_of(turn, state, state.rollout.usable)]
+    return max(1, sum(pack(packing.left, [], kinds, Limits(MOST_REPLICAS)).launch.values()))
 
 
 def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: int) -> State:
-    """Launch nodes to meet each pool's `min` and then the fleet's minimum, from the cheapest available pools."""
+    """Meet each pool's `min` and then the fleet's minimum, from draining nodes and then from the cheapest pools."""
     by_price = sorted(state.rollout.usable, key=lambda offer: offer.price)
     for offer, floor in (*((offer, offer.min) for offer in by_price), *((offer, None) for offer in by_price)):
         members = turn.members(state)
@@ -70,6 +85,11 @@ def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: i
             if floor is None
             else floor - sum(pool_of(r.offer) == offer.pool for r in members)
         )
+        if lacking > 0:
+            back = [
+                r.id for r in recallable(turn, state, most) if floor is None or pool_of(r.offer) == offer.pool
+            ]
+            state, lacking = call_back(turn, state, back[:lacking]), lacking - len(back)
         if lacking > 0 and launchable(turn, state, [offer], str(lacking)):
             [kind], (room, budget) = kinds_of(turn, state, [offer]), limits_of(turn, state, catalog, most)
             affordable = lacking if budget is None or not kind.price else budget // kind.price

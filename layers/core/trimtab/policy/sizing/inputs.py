@@ -1,14 +1,16 @@
 """The inputs of the sizing stages, gathered from the state and the observation."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trimtab.model.lifecycle import Phase
-from trimtab.model.observation import UNREAD, Group, Reading, usable
+from trimtab.model.observation import UNREAD, Group, Reading, Route, usable
 from trimtab.model.overrides import Overrides
+from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
 from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.timing import any_steady
 from trimtab.policy.capacity.unit import PLAIN, Scale
 from trimtab.policy.context import Turn
 from trimtab.policy.sizing.throughput import Flow, measure_flow
@@ -20,15 +22,16 @@ NO_OVERRIDES = Overrides()
 class View:
     now: float
     current: int  # the current target, including the buffer
-    serving: int
-    coming: int  # the capacity of members that are not serving: requested, starting or unhealthy
+    serving: int  # the replicas that get requests, or still hold some
+    coming: int  # the capacity of members whose readings cannot show low demand, such as those that get no requests
     boot_s: float
     readings: Mapping[str, Mapping[str, Reading]]  # scrape key -> each serving replica -> its reading
     flows: Mapping[str, Flow | None] = field(default_factory=dict)  # by scrape key
     totals: Mapping[str, Reading] = field(default_factory=dict)
     stalled: Collection[str] = ()
     group: Group | None = None
-    # Most serving replicas fail their health checks. Such a fleet may read as idle only because it serves nobody.
+    # Most replicas that have served fail their checks or do not carry. Such a fleet may read as idle only because it
+    # serves nobody.
     ailing: bool = False
     scale: Scale = PLAIN  # gives the unit of `current` and `coming`
     # The size of each serving replica. It is empty if all offers are the same size.
@@ -37,6 +40,8 @@ class View:
     watching: bool = False  # the fleet is read-only, so what runs does not follow the target
     # The load on draining replicas, by scrape key.
     leaving: Mapping[str, float] = field(default_factory=dict)
+    swamped: bool = False  # most replicas have stopped answering, and no help is on its way
+    starts_failing: bool = False  # no replica gets requests, and those that were launched failed to start
 
     @property
     def mostly_unhealthy(self) -> bool:
@@ -46,10 +51,12 @@ class View:
 
 def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     fleet, observation = turn.fleet, turn.observation
-    serving = [r for r in state.replicas if r.phase is Phase.SERVING and not r.held_back]
-    waiting = [r for r in turn.members(state) if r.phase is not Phase.SERVING and not r.held_back]
-    # A replica that began to serve at this tick has had no requests yet, so it is left out of the throughput.
-    counted = [replica.id for replica in serving if replica.since < turn.now]
+    up = [r for r in state.replicas if r.phase is Phase.SERVING and not r.held_back]
+    serving = [r for r in up if r.carries or r.receives or turn.in_flight(r)]
+    # A reading shows low demand only if the replica got requests for the whole time since the last tick.
+    counted = [r.id for r in serving if (r.carries or r.receives) and turn.now not in (r.since, r.joined_at)]
+    settled = {r.id for r in serving if (r.carries or r.receives) and r.joined_at != turn.now}
+    waiting = [r for r in turn.members(state) if r.id not in settled and not r.held_back]
     elapsed_s = 0.0 if state.ticked_at is None else turn.now - state.ticked_at
     draining = [replica.id for replica in state.replicas if replica.drain]
     readings, flows, leaving = {}, {}, {}
@@ -68,7 +75,11 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     if current is None:
         current = group.desired if group else catalog.capacity(turn.members(state))
     stalled = {replica.id for replica in serving if replica.flat_since is not None}
-    mostly_unhealthy = 2 * sum(replica.failing_since is not None for replica in serving) > len(serving)
+    established = [r for r in state.replicas if r.phase is Phase.UNHEALTHY] + [
+        r for r in up if r.receives or not r.joining
+    ]
+    troubled = [r for r in established if r.failing_since is not None or not r.carries]
+    mostly_unhealthy = 2 * len(troubled) > len(established)
     boot_s, coming = state.boot_s(fleet.boot_time), catalog.capacity(waiting)
     return View(
         now=turn.now,
@@ -89,4 +100,26 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         overrides=turn.overrides,
         watching=turn.read_only,
         leaving=leaving,
+        swamped=mostly_unhealthy and _is_swamped(turn, state, established, catalog, current),
+        starts_failing=not serving and any(setback.kind == "start" for setback in state.setbacks),
     )
+
+
+def _is_swamped(
+    turn: Turn, state: State, established: Sequence[Replica], catalog: Catalog, current: int
+) -> bool:
+    """Whether most replicas answer neither health checks nor scrapes, and the last growth has already arrived.
+
+    A probe that is cut off looks the same, so the router must agree, or some other replica must pass the check.
+    """
+    healthy, members = turn.observation.survey.healthy, turn.members(state)
+    lasting = state.shortfall and turn.now - state.shortfall.since >= turn.fleet.health.unhealthy_after
+    if not lasting or any_steady(turn, state) or any(r.phase.is_booting or r.joining for r in members):
+        return False
+    witnesses = (Route.UNHEALTHY, Route.UNCHECKED, None) if any(healthy.values()) else (Route.UNHEALTHY,)
+    mute = [
+        r
+        for r in established
+        if healthy.get(r.id) is False and turn.is_silent(r) and turn.route(r) in witnesses
+    ]
+    return 2 * len(mute) > len(established) and catalog.capacity(members) >= current

@@ -19,6 +19,8 @@ from trimtab.policy.sizing.inputs import View
 # With `silent_replicas: overloaded`, a silent replica is assumed to carry this multiple of the load that triggers a
 # scale-out. The figure is the one that Modal Flash uses.
 OVERLOAD = Fraction(3, 2)
+# A queue counts once it holds this share of the requests in flight. A large fleet nearly always has a few waiting.
+QUEUE_SHARE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +94,24 @@ def need_from_total(
     wanted = math.ceil(load) if grows else _shrunk(fleet, load, held)
     _note_load(signal, scale, total.value, "", wanted, _why_not_the_quotient(load, wanted, held, 0), trail)
     return Need(wanted, wanted, active=total.value > 0)
+
+
+def queue_stands(fleet: Fleet, view: View) -> bool:
+    """Whether requests are waiting on the replicas, which rules out shrinking whatever the signals say."""
+    for scrape in fleet.in_flight:
+        # Some servers publish only their queue. If the fleet is sized on that, a queue up to the target is intended.
+        intended = next((signal.target for signal in fleet.signals if signal.source == scrape), None) or 0
+        found = [
+            r
+            for name, r in view.readings.get(scrape.key, {}).items()
+            if usable(r.value) and name not in view.stalled
+        ]
+        waiting = sum(
+            r.waiting for r in found if r.waiting and (r.waiting != r.value or r.waiting > intended)
+        )
+        if waiting > QUEUE_SHARE * sum(r.value or 0 for r in found):
+            return True
+    return False
 
 
 def note_silent(signal: Signal, readings: Mapping[str, Reading], trail: Trail) -> None:

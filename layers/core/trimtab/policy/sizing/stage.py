@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from trimtab.model.config.fleet import MOST_REPLICAS, Fleet
 from trimtab.model.config.units import format_duration
 from trimtab.model.learned import Learned
+from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import UNREAD
+from trimtab.model.replica import OUTDATED
 from trimtab.model.state import Arrivals, History, Sizing, State
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.unit import rescaled
@@ -13,12 +15,15 @@ from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code, Trail
 from trimtab.policy.sizing.bounds import bound, without_buffer
 from trimtab.policy.sizing.inputs import View, view_of
-from trimtab.policy.sizing.need import Need, need_from_replicas, need_from_total
+from trimtab.policy.sizing.need import Need, need_from_replicas, need_from_total, queue_stands
 from trimtab.policy.sizing.objective.need import need_from_objective
 from trimtab.policy.sizing.rate_limits import limit_rate, with_change
 from trimtab.policy.sizing.throughput import request_rate
 from trimtab.policy.sizing.windows import remember, stabilise, with_high
 from trimtab.policy.sizing.zero import count_of_503s, is_idle, last_active, scale_to_zero
+
+# Replicas that do not answer give no measure of the load. Until they do, each boot grows the fleet by this factor.
+SWAMPED_GROWTH = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +42,13 @@ def size_fleet(turn: Turn, state: State, catalog: Catalog) -> Sized:
     if turn.spec.retiring:
         turn.trail.note("bounds", "retiring", "the fleet is being deleted")
         least = turn.group.min if turn.group else 0
-        return Sized(wanted=0, target=least, memory=Sizing(target=least, wanted=0))
+        return Sized(wanted=0, target=least, memory=state.sizing)  # in case it is called off
     memory = rescaled(state.sizing, catalog.scale, turn.fleet.signals[0].per_replica)
     if not turn.group and any(reason.code == Code.ADOPTED for reason in turn.trail.reasons):
         members = turn.members(state)
         memory = _hold_adopted(turn, memory, catalog.capacity(members))
+    if state.revision != turn.spec.revision:
+        state, memory = _without_drains(turn, state, memory, catalog)
     return size(turn.fleet, memory, view_of(turn, state, memory, catalog), turn.trail)
 
 
@@ -56,20 +63,45 @@ def _hold_adopted(turn: Turn, memory: Sizing, members: int) -> Sizing:
     return replace(memory, target=members, history=replace(memory.history, highs=highs))
 
 
+def _without_drains(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> tuple[State, Sizing]:
+    """The fleet as it would be if the drains that an edit may have regretted had never begun.
+
+    Sizing from there lets a corrected `max`, pin or target take effect at once, whatever the rate limits allow.
+    """
+    ids = {r.id for r in state.replicas if r.may_be_called_back and r.cause != OUTDATED}
+    if not ids or memory.target is None or turn.overrides.pause:
+        return state, memory
+    state = state.with_replicas(
+        lambda r: replace(r, phase=Phase.SERVING, drain=None, unused_since=None) if r.id in ids else r
+    )
+    return state, replace(
+        memory, target=max(memory.target, catalog.capacity(turn.members(state))), changes=()
+    )
+
+
 def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
     # Every stage works without the buffer, which is added once, at the end.
     buffer = fleet.replicas.buffer * view.scale.spare
     held = without_buffer(view.current, buffer if memory.target is None else memory.buffer)
     needs, arrivals, learned = _needs(fleet, memory, view, held, trail)
     wanted = max(need.wanted for need in needs)
+    queueing = queue_stands(fleet, view)
     failed = view.mostly_unhealthy or any(need.failed for need in needs)
     blind = _is_blind(fleet, view, needs, trail)
     active_at = last_active(fleet, memory, view, needs)
 
     count, ceiling = _cap_silence(needs, wanted, memory.silence_ceiling, trail)
+    if view.swamped and all(
+        need.failed for need, s in zip(needs, fleet.signals, strict=True) if not s.scrape
+    ):
+        wanted = count = max(count, SWAMPED_GROWTH * held)
+        text = f"most replicas have stopped answering, as under overload, which wants {view.scale.say(count)}"
+        trail.note("demand", "swamped", text, wanted=count)
     if view.mostly_unhealthy and count < held:
         trail.note("demand", "ailing", "most replicas fail their health check, so nothing shrinks")
-    count = max(count, held) if failed else count
+    elif queueing and count < held:
+        trail.note("demand", "queueing", "requests are queueing, so nothing shrinks")
+    count = max(count, held) if failed or queueing else count
     history = remember(fleet, memory.history, view.now, count, held, sighted=not failed)
     if view.current:  # growth from zero does not wait for the up window
         count = _wait_out_windows(fleet, view, history, count, held, trail)

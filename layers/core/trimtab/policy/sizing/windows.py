@@ -6,9 +6,7 @@ that was wanted during the down window.
 
 from trimtab.model.config.fleet import LONGEST_WINDOW_S, Fleet
 from trimtab.model.state import History, Points
-
-# Ticks up to this many intervals apart still count as continuous observation.
-LONGEST_GAP_INTERVALS = 4
+from trimtab.policy.context import LONGEST_GAP_INTERVALS
 
 
 def remember(

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.units import format_duration
 from trimtab.model.state import Sizing
+from trimtab.policy.context import LONGEST_GAP_INTERVALS
 from trimtab.policy.reasons import Code, Trail
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.need import Need
-from trimtab.policy.sizing.windows import LONGEST_GAP_INTERVALS
 
 WAKE_METRIC_SPAN_S = 360
 
@@ -27,6 +27,10 @@ def last_active(fleet: Fleet, memory: Sizing, view: View, needs: Sequence[Need])
     already_seen = (errors if memory.refusals is None else memory.refusals) if overlaps else 0
     if any(need.active for need in needs) or errors > already_seen:
         return view.now
+    if view.starts_failing and memory.active_at is not None:
+        # No replica can show whether anyone still asks. Unless something else does, stop buying after the idle time.
+        unread = any(need.failed for need, s in zip(needs, fleet.signals, strict=True) if s.can_wake)
+        return view.now if errors or unread else memory.active_at
     watched = memory.history and view.now - memory.history.at <= LONGEST_GAP_INTERVALS * fleet.interval
     unsure = (
         not watched

@@ -8,11 +8,11 @@ from enum import IntEnum
 
 from trimtab.model.config.offer import pool_of
 from trimtab.model.lifecycle import Phase
-from trimtab.model.observation import usable
-from trimtab.model.replica import UNNEEDED, Replica
+from trimtab.model.replica import OUTDATED, Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.catalog import Catalog, micros
 from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.hangs import is_hung
 
 
 class Status(IntEnum):
@@ -22,8 +22,9 @@ class Status(IntEnum):
     STARTING = 1
     UNHEALTHY = 2
     FAILING = 3
-    SILENT = 4
-    WELL = 5
+    UNUSED = 4  # it passes its health check, but does not carry
+    SILENT = 5
+    WELL = 6
 
 
 def drain(turn: Turn, state: State, victims: Sequence[Replica], cause: str) -> State:
@@ -35,23 +36,33 @@ def drain(turn: Turn, state: State, victims: Sequence[Replica], cause: str) -> S
 
 
 def recallable(turn: Turn, state: State, most: int) -> list[Replica]:
-    """The draining replicas that could return to service, latest first, within `most` and each pool's `max`."""
+    """The draining replicas that could return to service, latest first, within `most`, pools' limits and the cap."""
     if turn.group and not turn.group.keeps_leavers and turn.fleet.traffic.group_routes:
         return []  # an ECS service that does its own routing stops a task once it is scaled in
-    healthy = turn.observation.survey.healthy
+    healthy, offers = turn.observation.survey.healthy, {offer.key: offer for offer in state.rollout.offers}
+    wanted = {offer.key for offer in state.rollout.usable}
     fit = [
         replica
         for replica in state.replicas
-        if replica.drain and not replica.drain.recalled and replica.drain.stopping_since is None
-        if replica.cause == UNNEEDED and replica.served and healthy.get(replica.id) and not replica.at_risk
+        if replica.drain
+        and replica.may_be_called_back
+        and healthy.get(replica.id)
+        and not is_hung(turn, replica)
+        if replica.cause != OUTDATED or replica.offer in wanted
     ]
+    if not fit:
+        return []
+    stranded = {machine.id for machine in turn.observation.listing.machines if not machine.returnable}
     members = turn.members(state)
+    cap = turn.fleet.max_hourly_cost
+    budget = math.inf if cap is None else micros(cap) - sum(micros(offers[r.offer].price) for r in members)
     room = Counter({name: pool.max for name, pool in turn.fleet.pools.items() if pool.max is not None})
     bounded, chosen = set(room), []
     room.subtract(pool_of(replica.offer) for replica in members)
     for replica in sorted(fit, key=lambda replica: -replica.since):
-        if (pool := pool_of(replica.offer)) not in bounded or room[pool] > 0:
-            room[pool] -= 1
+        pool, price = pool_of(replica.offer), micros(offers[replica.offer].price)
+        if (pool not in bounded or room[pool] > 0) and price <= budget and replica.id not in stranded:
+            room[pool], budget = room[pool] - 1, budget - price
             chosen.append(replica)
     return chosen[: max(0, most - len(members))]
 
@@ -85,7 +96,8 @@ def pick_victims(
 
     `take` receives the candidate and the victims so far. `about` is roughly how many victims are expected.
 
-    The order is by status, then highest price per unit of capacity, smallest size, oldest version, fullest zone, least
+    Replicas that their group protects from scale-in come last, unless they are failing. Otherwise the order is by
+    status, then highest price per unit of capacity, smallest size, oldest version, fullest zone, least
     load, and newest replica.
     """
     members = [replica for replica in members if replica.drain is None and not replica.protected]
@@ -98,14 +110,16 @@ def pick_victims(
         key: (-offer.price / catalog.true_sizes[key], catalog.true_sizes[key], age)
         for age, (key, offer) in enumerate(catalog.offers.items())
     }
-    tiers: dict[tuple[Status, bool, tuple[float, int, int]], dict[str, list[Replica]]] = {}
+    spared = {machine.id for machine in turn.observation.listing.machines if machine.scale_in_protected}
+    tiers: dict[tuple[bool, Status, bool, tuple[float, int, int]], dict[str, list[Replica]]] = {}
     for replica in sorted(members, key=lambda replica: ranks[replica.id], reverse=True):
         status = Status.SILENT if replica.id in too_many else _status(replica)
         # A job can outlast any drain timeout, so an idle node is drained before a more expensive one that is working.
         working = bool(turn.fleet.demand and ranks[replica.id][0])
-        tiers.setdefault((status, working, worth[replica.offer]), {}).setdefault(replica.zone, []).append(
-            replica
-        )
+        last = replica.id in spared and status not in (Status.UNHEALTHY, Status.FAILING)
+        tiers.setdefault((last, status, working, worth[replica.offer]), {}).setdefault(
+            replica.zone, []
+        ).append(replica)
 
     population = Counter(replica.zone for replica in members)
     victims: list[Replica] = []
@@ -121,7 +135,9 @@ def pick_victims(
 
 def _status(replica: Replica) -> Status:
     if replica.phase is Phase.SERVING:
-        return Status.WELL if replica.failing_since is None else Status.FAILING
+        if replica.failing_since is not None:
+            return Status.FAILING
+        return Status.WELL if replica.carries else Status.UNUSED
     return Status[replica.phase.name]
 
 
@@ -129,5 +145,5 @@ def _load(turn: Turn, replica: Replica) -> float:
     """The replica's requests in flight, or infinity if the reading is missing."""
     if not turn.fleet.in_flight:
         return 0.0
-    in_flight = turn.observation.survey.in_flight(replica.id, turn.fleet.in_flight)
-    return in_flight if in_flight is not None and usable(in_flight) else math.inf
+    in_flight = turn.in_flight(replica)
+    return math.inf if in_flight is None else in_flight

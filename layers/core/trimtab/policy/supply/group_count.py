@@ -6,6 +6,7 @@ from trimtab.model.machine import Steering
 from trimtab.model.observation import Group
 from trimtab.model.replica import Replica
 from trimtab.model.state import Helm, State
+from trimtab.policy.capacity.backoff import starts_keep_failing
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code
 
@@ -44,6 +45,7 @@ def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None
     # A replica whose drain is being called off waits in standby until the outcome is known. Leave it out of the count,
     # or the group would launch a replacement for it.
     awaited = sum(bool(r.drain and r.drain.recalled) for r in state.replicas if r.id not in inside)
+    target = _while_starts_fail(turn, state, target)
     count = _count(turn, group, target - awaited, staying, leaving)
 
     # While replicas return from standby, the group's count is below the one that trimtab asked for. That is not an
@@ -57,6 +59,17 @@ def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None
         )
     memory = replace(memory, asked=count, confirmed=group.desired)
     return replace(state, helm=memory), None if settled else steering
+
+
+def _while_starts_fail(turn: Turn, state: State, target: int) -> int:
+    """The target, lowered so that a group whose replicas keep failing to start tries only one at a time."""
+    if not starts_keep_failing(state.setbacks, state.rollout.usable[0]):
+        return target
+    most = sum(not replica.phase.is_booting for replica in turn.members(state)) + 1
+    if most < target:
+        text = f"{target - most} must wait: replicas keep failing to start, so one is tried at a time"
+        turn.trail.note("place", Code.LAUNCH_LIMIT, text, waiting=target - most)
+    return min(target, most)
 
 
 def _present(turn: Turn, state: State) -> list[Replica]:

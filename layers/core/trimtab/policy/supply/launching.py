@@ -12,12 +12,13 @@ from trimtab.model.machine import Launch
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import (
-    REMEMBERED_S,
     closed_subnets,
     is_paused,
+    resumed,
     starts_keep_failing,
     subnets_of,
 )
+from trimtab.policy.capacity.zones import SUSPECT, failures_by_zone, has_untried_zone, zone_of
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code
 
@@ -44,8 +45,14 @@ def launchable(turn: Turn, state: State, offers: Sequence[Offer], lacking: str) 
         )
         turn.trail.note("place", Code.BACKING_OFF, f"short by {lacking}, but launches {pause}: {last.code}")
     # An offer whose replicas keep failing to start is used only if no other offer can be launched. `_allowed` then
-    # limits it to one replica at a time.
-    return [offer for offer in ready if not starts_keep_failing(state.setbacks, offer)] or ready
+    # limits it to one replica at a time. The same order applies to an offer that has failed in every zone.
+    sound = [offer for offer in ready if not starts_keep_failing(state.setbacks, offer)]
+    return [offer for offer in sound if has_untried_zone(turn, state, offer)] or sound or ready
+
+
+def disregard_advice(turn: Turn, state: State) -> State:
+    """Let the next tick launch where EC2 has advised against it, because nothing else could cover the need."""
+    return replace(state, setbacks=resumed(state.setbacks, ["advised"], turn.now))
 
 
 def launch(turn: Turn, state: State, mix: Sequence[tuple[Offer, int]]) -> State:
@@ -63,7 +70,7 @@ def _request(turn: Turn, state: State, offer: Offer, count: int) -> State:
     for subnet, share in _spread(turn, _best_subnets(turn, state, offer), members, count).items():
         what = f"{share} {offer.pool}" if turn.fleet.pools else share
         turn.trail.note(
-            "place", Code.LAUNCH, f"launching {what} in {_zone(turn, subnet) or 'the cluster'}", count=share
+            "place", Code.LAUNCH, f"launching {what} in {zone_of(turn, subnet) or 'the cluster'}", count=share
         )
         for done in range(0, share, batch):
             token = _token(turn, state, subnet, done)
@@ -75,7 +82,7 @@ def _request(turn: Turn, state: State, offer: Offer, count: int) -> State:
             f"{each.token[:8]}-{n}",
             Phase.REQUESTED,
             turn.now,
-            zone=_zone(turn, each.subnet),
+            zone=zone_of(turn, each.subnet),
             token=each.token,
             requested_at=turn.now,
             offer=offer.key,
@@ -91,18 +98,11 @@ def _best_subnets(turn: Turn, state: State, offer: Offer) -> list[str]:
     usable = [subnet for subnet in subnets_of(offer) if subnet not in closed]
     # A lack of capacity affects a whole zone, so other subnets in a paused subnet's zone are used only as a last
     # resort.
-    refused_zones = {_zone(turn, subnet) for subnet in closed}
-    usable = [subnet for subnet in usable if _zone(turn, subnet) not in refused_zones] or usable
-    # Avoid zones with more failed starts than the rest. A zone in which nothing starts is always the emptiest, so it
-    # would otherwise get every launch.
-    memory_s = turn.fleet.startup_timeout + REMEMBERED_S
-    failed_starts = Counter(
-        r.zone
-        for r in (*state.replicas, *state.gone)
-        if r.failed and not r.served and turn.now - r.since < memory_s
-    )
-    fewest = min((failed_starts[_zone(turn, subnet)] for subnet in usable), default=0)
-    return [subnet for subnet in usable if failed_starts[_zone(turn, subnet)] <= fewest + 1]
+    refused_zones = {zone_of(turn, subnet) for subnet in closed}
+    usable = [subnet for subnet in usable if zone_of(turn, subnet) not in refused_zones] or usable
+    failures = failures_by_zone(turn, state)
+    fewest = min((failures[zone_of(turn, subnet)] for subnet in usable), default=0)
+    return [subnet for subnet in usable if failures[zone_of(turn, subnet)] < fewest + SUSPECT]
 
 
 def _allowed(turn: Turn, state: State, offer: Offer, lacking: int) -> int:
@@ -128,7 +128,7 @@ def _spread(turn: Turn, subnets: Sequence[str], members: Sequence[Replica], coun
     """Divide `count` new replicas among the subnets, putting each in the zone that has the fewest members."""
     by_zone: dict[str, list[str]] = {}
     for subnet in subnets:
-        by_zone.setdefault(_zone(turn, subnet), []).append(subnet)
+        by_zone.setdefault(zone_of(turn, subnet), []).append(subnet)
     population = Counter(replica.zone for replica in members)
     shares: Counter[str] = Counter()
     for _ in range(count):
@@ -136,10 +136,6 @@ def _spread(turn: Turn, subnets: Sequence[str], members: Sequence[Replica], coun
         shares[by_zone[zone][population[zone] % len(by_zone[zone])]] += 1
         population[zone] += 1
     return shares
-
-
-def _zone(turn: Turn, subnet: str) -> str:
-    return turn.spec.zones.get(subnet, subnet)
 
 
 def _token(turn: Turn, state: State, subnet: str, offset: int) -> str:

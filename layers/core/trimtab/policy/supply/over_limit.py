@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from trimtab.model.replica import Replica
+from trimtab.model.config.offer import pool_of
+from trimtab.model.replica import OVER_A_LIMIT, Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.context import Turn
 from trimtab.policy.supply.draining import drain, pick_victims
-
-OVER_A_LIMIT = "over a limit"
 
 
 def obey_limits(turn: Turn, state: State, catalog: Catalog, most: int) -> State:
@@ -19,9 +18,9 @@ def obey_limits(turn: Turn, state: State, catalog: Catalog, most: int) -> State:
     """
     fleet = turn.fleet
     members = turn.members(state)
-    running = Counter(replica.offer for replica in members)
+    running = Counter(pool_of(replica.offer) for replica in members)
     over = Counter(
-        {key: n - limit for key, n in running.items() if (limit := catalog.offers[key].max) is not None}
+        {name: running[name] - pool.max for name, pool in fleet.pools.items() if pool.max is not None}
     )
     extra = len(members) - most
     cost = -(catalog.budget_left(fleet, members) or 0)
@@ -30,10 +29,10 @@ def obey_limits(turn: Turn, state: State, catalog: Catalog, most: int) -> State:
 
     def must_go(replica: Replica, _: Sequence[Replica]) -> bool:
         nonlocal extra, cost
-        if over[replica.offer] <= 0 and (+over or (extra <= 0 and cost <= 0)):
+        if over[pool_of(replica.offer)] <= 0 and (+over or (extra <= 0 and cost <= 0)):
             return False
         extra, cost = extra - 1, cost - catalog.cost([replica])
-        over[replica.offer] -= 1
+        over[pool_of(replica.offer)] -= 1
         return True
 
     victims = pick_victims(turn, catalog, members, max(0, extra), must_go)

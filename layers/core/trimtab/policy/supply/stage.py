@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trimtab.model.config.offer import Offer, pool_of
-from trimtab.model.lifecycle import Phase
-from trimtab.model.replica import UNNEEDED, Replica
+from trimtab.model.replica import DELETING, OVER_A_LIMIT, UNNEEDED, Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.cheapest_mix import best_mix
@@ -21,11 +20,12 @@ from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.draining import drain, pick_victims, recall
 from trimtab.policy.supply.group_count import removable
-from trimtab.policy.supply.launching import launch, launchable
+from trimtab.policy.supply.launching import disregard_advice, launch, launchable
 from trimtab.policy.supply.over_limit import obey_limits
-from trimtab.policy.supply.replacing import carrying, release, roll
+from trimtab.policy.supply.replacing import gate_for, release, take_back
+from trimtab.policy.supply.rollouts import roll
 from trimtab.policy.supply.spot_split import Split
-from trimtab.policy.supply.swaps import abandon_swap, swap, upsize
+from trimtab.policy.supply.swaps import swap, upsize
 
 Chosen = Callable[[Replica], bool]
 
@@ -33,11 +33,13 @@ Chosen = Callable[[Replica], bool]
 def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     if turn.read_only:
         return state
-    if turn.spec.retiring or turn.group:
-        return _meet_by_count(turn, state, catalog, sized.target)
-    state = abandon_swap(turn, state, catalog, sized)
+    if turn.spec.retiring:
+        return _meet_by_count(turn, state, catalog, sized)
+    state = take_back(turn, state, catalog, sized)
     state = roll(turn, state, catalog, sized)
     state = release(turn, state, catalog, sized)
+    if turn.group:
+        return _meet_by_count(turn, state, catalog, sized)
     members = turn.members(state)
     if len(catalog.offers) == 1 and len(members) == sized.target and not turn.fleet.pools:
         return state
@@ -45,7 +47,7 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     state = supply.shrink(state)
     state = recall(turn, state, catalog, sized.target - catalog.capacity(members), supply.most)
     rollout = state.rollout
-    if not rollout.halted and not rollout.switched and outdated(rollout, state.replicas):
+    if not rollout.abandoned and not rollout.switched and outdated(rollout, state.replicas):
         fresh = rollout.fresh
 
         def is_old(replica: Replica) -> bool:
@@ -62,24 +64,32 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
             state = supply.grow(state, rollout.previous, counts)
     usable = rollout.usable
     state = supply.grow(state, usable, supply.is_member)
+    if state.setbacks and catalog.capacity(turn.members(state)) < min(sized.need, sized.target):
+        state = disregard_advice(turn, state)
     state = upsize(turn, state, catalog, sized)
     return swap(turn, state, catalog, sized, usable)
 
 
-def _meet_by_count(turn: Turn, state: State, catalog: Catalog, target: int) -> State:
+def _meet_by_count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     """Meet the target only by draining replicas or calling off drains.
 
     This is for a group, which launches its own replicas, and for a fleet that is being deleted.
     """
-    members = [r for r in state.replicas if r.drain is None] if turn.spec.retiring else turn.members(state)
-    excess = len(members) - target
+    retiring, most = turn.spec.retiring, turn.fleet.replicas.max
+    members = [r for r in state.replicas if r.drain is None] if retiring else turn.members(state)
+    excess = len(members) - sized.target
     if excess < 0:
-        return recall(turn, state, catalog, -excess, turn.fleet.replicas.max)
-    excess = min(excess, removable(turn, state, target)) if turn.group else excess
+        return recall(turn, state, catalog, -excess, most)
+    excess = min(excess, removable(turn, state, sized.target)) if turn.group else excess
     if not excess:
         return state
-    victims = pick_victims(turn, catalog, members, excess, lambda _, taken: len(taken) < excess)
-    return drain(turn, state, victims, "the fleet is being deleted" if turn.spec.retiring else UNNEEDED)
+    gate, ordered = gate_for(state, catalog, sized), excess if retiring else len(members) - most
+
+    def may_go(replica: Replica, taken: Sequence[Replica]) -> bool:
+        return len(taken) < excess and (gate.lets_out(replica) or len(taken) < ordered)
+
+    victims = pick_victims(turn, catalog, members, excess, may_go)
+    return drain(turn, state, victims, DELETING if retiring else OVER_A_LIMIT if ordered > 0 else UNNEEDED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +174,9 @@ class _Supply:
         running = Counter(pool_of(replica.offer) for replica in members)
         placed = 0 if fleet.rollout.strategy == "blue_green" else len(turn.members(state))
         room = max(0, self.most - max(len(members), placed))
+        if placed:  # superseded replicas may take the fleet over `max`, but only by the surge
+            superseded = sum(replica.superseded is not None for replica in state.replicas)
+            room = max(0, min(room, fleet.replicas.max + fleet.rollout.surge - placed - superseded))
         # Draining replicas are still billed, so they count against the cost cap.
         left = catalog.budget_left(fleet, state.replicas)
         budget = None if left is None else max(0, left)
@@ -202,7 +215,7 @@ class _Supply:
         split = self._split(offers)
         for spot in sorted({offer.spot for offer in offers}):
             members = turn.members(state)
-            other = catalog.capacity(self._in_market(carrying(turn, members), not spot, offers))
+            other = catalog.capacity(self._in_market([r for r in members if r.carries], not spot, offers))
             keep = split.spot(other) if spot else split.on_demand(other)
             alone = all(offer.spot == spot for offer in offers)
             state = self._trim(
@@ -218,18 +231,16 @@ class _Supply:
         spare = catalog.capacity(in_market) - keep
         if spare <= 0:
             return state
-        # Do not drain a serving replica by counting on one that is still starting.
-        serving_spare = catalog.capacity([r for r in in_market if r.phase is Phase.SERVING]) - keep
+        gate = gate_for(state, catalog, self.sized)
         running, count = Counter(replica.offer for replica in in_market), len(members)
 
         def may_go(replica: Replica, _: Sequence[Replica]) -> bool:
-            nonlocal spare, serving_spare, count
-            size, serves = catalog.sizes[replica.offer], replica.phase is Phase.SERVING
-            needed = size > spare or (serves and size > serving_spare and replica.failing_since is None)
+            nonlocal spare, count
+            size = catalog.sizes[replica.offer]
             protected = self.sized.target and running[replica.offer] <= catalog.offers[replica.offer].min
-            if needed or protected or count <= self.sized.least:
+            if size > spare or protected or count <= self.sized.least or not gate.lets_out(replica):
                 return False
-            spare, serving_spare, count = spare - size, serving_spare - size * serves, count - 1
+            spare, count = spare - size, count - 1
             running[replica.offer] -= 1
             return True
 

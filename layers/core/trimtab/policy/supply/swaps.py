@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from trimtab.model.config.offer import Offer
-from trimtab.model.lifecycle import Phase
+from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import MICRO, Catalog, micros
 from trimtab.policy.capacity.cheapest_mix import best_mix
+from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.launching import launch
-from trimtab.policy.supply.replacing import supersede
 
 # The new mix must cover the highest need seen within this many boot times. Otherwise every dip in load would cause a
 # swap.
@@ -43,9 +43,9 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
         catalog.capacity(swappable),
         max(sized.target, recent_peak + sized.memory.buffer) - catalog.capacity(others),
     )
-    need -= sum(n * catalog.sizes[offer.key] for n, offer in zip(floors, offers, strict=True))
     if any(offer.spot for offer in usable):
         need = catalog.capacity(swappable)
+    need -= sum(n * catalog.sizes[offer.key] for n, offer in zip(floors, offers, strict=True))
     options = tuple(
         catalog.option(offer, (offer.most(fleet.replicas.max)) - floor)
         for offer, floor in zip(offers, floors, strict=True)
@@ -71,24 +71,16 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
         return state
     text = f"swapping {len(old)} for {sum(n for _, n in new)} that save ${saving / MICRO:.2f} an hour"
     turn.trail.note("place", Code.SWAP, text, saving=saving / MICRO)
-    return launch(turn, supersede(state, {replica.id for replica in old}, "swap"), new)
+    return launch(turn, supersede(turn, state, old, "swap"), new)
 
 
 def _at_rest(turn: Turn, state: State) -> bool:
-    """Whether every replica is serving, none is being replaced, and the replica records are complete.
+    """Whether every replica carries, none is being replaced, and the replica records are complete.
 
     For a while after the state is lost, there may be machines that no listing has shown yet.
     """
-    serving = all(replica.phase is Phase.SERVING and not replica.superseded for replica in state.replicas)
+    serving = all(replica.carries and not replica.superseded for replica in state.replicas)
     return serving and turn.now >= state.launch_after
-
-
-def abandon_swap(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
-    """Make a swap's superseded replicas members again if the fleet is short, as when launches fail or load grows."""
-    if not any(replica.superseded == "swap" for replica in state.replicas):
-        return state
-    members = catalog.capacity(turn.members(state))
-    return supersede(state, (), "swap") if members < sized.target else state
 
 
 def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
@@ -111,7 +103,7 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     )
     if large is None:
         return state
-    old: list[str] = []
+    old: list[Replica] = []
     room = min(
         fleet.rollout.surge, fleet.replicas.max if large.max is None else large.max - running[large.key]
     )
@@ -126,7 +118,9 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
             and len(old) < room
             and (budget is None or (len(old) + 1) * micros(large.price) <= budget)
         ):
-            old.append(replica.id)
+            old.append(replica)
             lacking, running[offer.key] = lacking - gain, running[offer.key] - 1
-    turn.trail.note_replicas("place", Code.SWAP, f"at max and short, so {large.pool} replaces", old)
-    return launch(turn, supersede(state, old, "upsize"), [(large, len(old))]) if old else state
+    turn.trail.note_replicas(
+        "place", Code.SWAP, f"at max and short, so {large.pool} replaces", [r.id for r in old]
+    )
+    return launch(turn, supersede(turn, state, old, "upsize"), [(large, len(old))]) if old else state

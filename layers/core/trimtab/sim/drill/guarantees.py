@@ -9,10 +9,9 @@ from trimtab.model.config.offer import pool_of
 from trimtab.model.decision import Decision
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Launch
-from trimtab.model.replica import UNNEEDED
+from trimtab.model.replica import OVER_A_LIMIT, UNNEEDED
 from trimtab.model.state import State
 from trimtab.policy.reasons import Code
-from trimtab.policy.supply.over_limit import OVER_A_LIMIT
 from trimtab.sim.drill.workload import Workload
 from trimtab.sim.fakes.cloud import Server
 from trimtab.sim.fakes.world import World

@@ -11,13 +11,13 @@ from trimtab.model.config.signals import Objective, Signal
 from trimtab.model.learned import Learned, Service
 from trimtab.model.observation import UNREAD, Reading
 from trimtab.policy.capacity.unit import Scale
+from trimtab.policy.context import LONGEST_GAP_INTERVALS
 from trimtab.policy.reasons import Trail, figure
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.need import Need, note_silent
 from trimtab.policy.sizing.objective.forecast import Forecast, first_forecaster, forecast
 from trimtab.policy.sizing.objective.margin import first_margin, headroom, steered
 from trimtab.policy.sizing.objective.measure import Gauge, Measure, measure, read_gauge
-from trimtab.policy.sizing.windows import LONGEST_GAP_INTERVALS
 
 # After the fleet is created, loses its state or has been blind, it does not shrink until traffic has been observed for
 # this long.

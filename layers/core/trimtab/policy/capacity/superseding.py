@@ -1,0 +1,35 @@
+"""The first half of the one way to replace a replica. `supply/replacing.py` has the second.
+
+The old replica is marked *superseded*. It no longer counts towards the target, so a replacement is launched, but it
+keeps serving until the gate lets it go.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from trimtab.model.replica import Replica, Superseded
+from trimtab.model.state import State
+from trimtab.policy.context import Turn
+
+
+def room_to_replace(turn: Turn, state: State) -> int:
+    """How many more replicas may be superseded. With their replacements, the fleet may exceed `max` by the surge."""
+    superseded = sum(replica.superseded is not None for replica in state.replicas)
+    size = min(turn.fleet.replicas.max, max(state.count or 0, len(turn.members(state))))
+    return max(0, turn.fleet.replicas.max + turn.fleet.rollout.surge - size - superseded)
+
+
+def supersede(
+    turn: Turn, state: State, candidates: Sequence[Replica], why: Superseded, room: int | None = None
+) -> State:
+    """Supersede as many of the candidates as there is room for, in their order. `room` overrides the usual limit."""
+    ids = [r.id for r in candidates if not (r.superseded or r.protected or r.drain)]
+    if not ids or turn.read_only:
+        return state
+    chosen = set(ids[: room_to_replace(turn, state) if room is None else max(0, room)])
+    return state.with_replicas(lambda r: replace(r, superseded=why) if r.id in chosen else r)
+
+
+def reinstate(state: State, chosen: Callable[[Replica], object]) -> State:
+    """Make the chosen superseded replicas members again."""
+    return state.with_replicas(lambda r: replace(r, superseded=None) if r.superseded and chosen(r) else r)

@@ -1,0 +1,38 @@
+"""How long a replica may take to become capacity, and when it has shown that it will stay so."""
+
+from trimtab.model.lifecycle import Phase
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.context import Turn
+
+# A boot is late once it has taken this multiple of the longest recent boot, plus the slack.
+LATE_FACTOR, LATE_SLACK_S = 1.5, 60
+# A Network Load Balancer can take five minutes to start using a target. This allows twice that.
+JOINING_S = 600
+# A replica that has carried for this long shows that the health check and the router work, and that it is not swamped.
+STEADY_S = 60
+
+
+def is_late(turn: Turn, state: State, replica: Replica) -> bool:
+    """Whether a replica that is on its way has taken too long to be counted on."""
+    if replica.joining:
+        return turn.now - replica.since > JOINING_S
+    longest_s = max(state.boots_s, default=turn.fleet.boot_time)
+    return replica.phase.is_booting and turn.now - replica.since > LATE_FACTOR * longest_s + LATE_SLACK_S
+
+
+def is_coming(turn: Turn, state: State, replica: Replica) -> bool:
+    """Whether the replica boots, waits for the router or returns from a drain, and is on time."""
+    if replica.phase is Phase.DRAINING:
+        return replica.drain is not None and replica.drain.recalled
+    waits = replica.joining and replica.failing_since is None
+    return (replica.phase.is_booting or waits) and not is_late(turn, state, replica)
+
+
+def any_steady(turn: Turn, state: State) -> bool:
+    """Whether some replica passes its health check and has carried for a while."""
+    healthy = turn.observation.survey.healthy
+    return any(
+        r.carries and healthy.get(r.id) and (r.joined_at is None or turn.now - r.joined_at >= STEADY_S)
+        for r in state.replicas
+    )

@@ -1,0 +1,54 @@
+"""Find the zones that accept launches but in which replicas do not work.
+
+Such a zone is always the emptiest, so spreading alone would give it every launch.
+"""
+
+from collections import Counter
+
+from trimtab.model.config.offer import Offer
+from trimtab.model.lifecycle import Phase
+from trimtab.model.replica import NO_ANSWER, Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import REMEMBERED_S, closed_subnets, subnets_of
+from trimtab.policy.context import Turn
+
+# A zone is suspect once its failures add up to this. A server that fails by itself says less about its zone than a
+# machine that never works or stops answering, so it takes two of those.
+SUSPECT, SERVER_FAILURE = 2, 1
+
+
+def zone_of(turn: Turn, subnet: str) -> str:
+    return turn.spec.zones.get(subnet, subnet)
+
+
+def failures_by_zone(turn: Turn, state: State, offer: Offer | None = None) -> Counter[str]:
+    """The weight of recent failures in each zone, of one offer or of all. A later success there clears them."""
+    failed = [(r, weight) for r in (*state.replicas, *state.gone) if (weight := _weight(r))]
+    if not failed:
+        return Counter()
+    worked_at = {r.zone: r.since for r in sorted(state.replicas, key=lambda r: r.since) if r.carries}
+    oldest = turn.now - turn.fleet.startup_timeout - REMEMBERED_S
+    weights: Counter[str] = Counter()
+    for replica, weight in failed:
+        at = replica.failing_since or replica.unused_since or replica.since
+        if at > max(oldest, worked_at.get(replica.zone, oldest)) and (
+            not offer or replica.offer == offer.key
+        ):
+            weights[replica.zone] += weight
+    return weights
+
+
+def _weight(replica: Replica) -> int:
+    if not (replica.failed or replica.phase is Phase.UNHEALTHY or replica.superseded in ("late", "unrouted")):
+        return 0
+    if not replica.served or replica.requested_at is not None or replica.cause.startswith(NO_ANSWER):
+        return SUSPECT
+    return SERVER_FAILURE if replica.failing_since or replica.unused_since else 0
+
+
+def has_untried_zone(turn: Turn, state: State, offer: Offer, besides: str | None = None) -> bool:
+    """Whether the offer can be launched in a zone, other than `besides`, in which it has not been failing."""
+    failures, closed = failures_by_zone(turn, state, offer), closed_subnets(state.setbacks, offer, turn.now)
+    zones = {zone_of(turn, subnet) for subnet in subnets_of(offer) if subnet not in closed}
+    # Tasks on their host's network have no subnet, so all of their failures count together.
+    return any((failures[zone] if zone else failures.total()) < SUSPECT for zone in zones - {besides})

@@ -1,0 +1,92 @@
+"""Learn from how new replicas turn out: how long they take to carry, and whether they then last."""
+
+from dataclasses import replace
+
+from trimtab.model.lifecycle import Phase
+from trimtab.model.replica import NO_ANSWER, Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import after_boot, with_failure
+from trimtab.policy.capacity.superseding import supersede
+from trimtab.policy.capacity.timing import is_late
+from trimtab.policy.capacity.zones import has_untried_zone
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.notices import CAUSES
+from trimtab.policy.reasons import Code
+
+BOOTS_KEPT = 9
+# A replica that fails within this time of first carrying counts against its offer.
+PROBATION_S = 300
+UNROUTED = "passed our health check, but the router did not use it"
+
+
+def boot_time_s(state: State, replica: Replica) -> float | None:
+    """The time from request to carrying, for a replica that was first seen to carry at this tick."""
+    if replica.requested_at is None or replica.phase is not Phase.SERVING:
+        return None
+    if not (replica.carries or replica.held_back):
+        return None
+    # The router began to use it at some time after the last tick. A forecast looks one interval further ahead anyway.
+    return max(replica.since, state.ticked_at or 0) - replica.requested_at
+
+
+def record_successes(turn: Turn, state: State) -> State:
+    """Record the boots that have just ended, and the replicas that have now lasted. Each clears its offer's setback."""
+    boots = {r.id: seconds for r in state.replicas if (seconds := boot_time_s(state, r)) is not None}
+    lasted = {
+        r.id for r in state.replicas if r.joined_at and r.carries and turn.now - r.joined_at >= PROBATION_S
+    }
+    if not boots and not lasted:
+        return state
+    if boots:
+        text = f"{len(boots)} finished booting"
+        turn.trail.note("lifecycle", Code.BOOTED, text, count=len(boots), seconds=sum(boots.values()))
+    setbacks = after_boot(state.setbacks, {r.offer for r in state.replicas if r.id in boots})
+    setbacks = after_boot(setbacks, {r.offer for r in state.replicas if r.id in lasted}, "crash")
+    state = state.with_replicas(lambda r: replace(r, requested_at=None) if r.id in boots else r)
+    state = state.with_replicas(lambda r: replace(r, joined_at=None) if r.id in lasted else r)
+    return replace(state, setbacks=setbacks, boots_s=(*state.boots_s, *boots.values())[-BOOTS_KEPT:])
+
+
+def record_failures(turn: Turn, before: State, state: State) -> State:
+    """Count each replica that was serving at the last tick, and has now failed, against its offer and its rollout."""
+    failed = [replica for replica in (*state.replicas, *state.gone) if _has_failed(replica)]
+    if not failed:
+        return state
+    was_serving = {r.id for r in before.replicas if r.phase is Phase.SERVING and not _has_failed(r)}
+    setbacks, rollout = state.setbacks, state.rollout
+    for replica in (each for each in failed if each.id in was_serving):
+        cause = replica.cause or (UNROUTED if replica.superseded == "unrouted" else "failed health checks")
+        if replica.requested_at is not None:
+            setbacks = with_failure(setbacks, "start", replica.offer, "", "NeverCarried", cause, turn.now)
+        elif replica.joined_at and not replica.superseded and not cause.startswith(NO_ANSWER):
+            # Overload explains neither a refused connection nor a lost machine, so launches may safely pause.
+            setbacks = with_failure(setbacks, "crash", replica.offer, "", "FailedEarly", cause, turn.now)
+        if (rollout.previous or rollout.fallback) and replica.offer in rollout.fresh:
+            rollout = replace(rollout, failures=rollout.failures + 1)
+    return replace(state, setbacks=setbacks, rollout=rollout)
+
+
+def _has_failed(replica: Replica) -> bool:
+    if replica.failed:
+        return not replica.cause.startswith(CAUSES["interruption"])
+    return replica.phase is Phase.UNHEALTHY or replica.superseded in ("health", "unrouted")
+
+
+def replace_late(turn: Turn, state: State) -> State:
+    """Supersede the replicas whose boot is late, if there is another zone or pool to try."""
+    rollout = state.rollout
+    late = [r for r in state.replicas if r.phase is Phase.STARTING and not r.served and not r.superseded]
+    # Only measured boots show that one is late, and they say nothing of a version that has yet to serve.
+    if not late or turn.group or not state.boots_s or not rollout.proven:
+        return state
+    spot = {offer.key: offer.spot for offer in rollout.offers}
+
+    def has_alternative(replica: Replica) -> bool:
+        return any(
+            has_untried_zone(turn, state, offer, replica.zone if offer.key == replica.offer else None)
+            for offer in rollout.usable
+            if offer.spot == spot.get(replica.offer)
+            and (offer.key != replica.offer or (offer.settings and offer.settings.subnets))
+        )
+
+    return supersede(turn, state, [r for r in late if is_late(turn, state, r) and has_alternative(r)], "late")

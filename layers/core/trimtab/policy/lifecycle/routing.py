@@ -1,0 +1,137 @@
+"""Work out from the router's own answers which replicas receive requests, and which of those carry them.
+
+Every later stage reads the result from `Replica.receives` and `Replica.carries`.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from trimtab.model.config.offer import pool_of
+from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import Route
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.superseding import supersede
+from trimtab.policy.capacity.timing import any_steady, is_late
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.hangs import had_arrivals, is_hung, makes_progress
+
+# How long a change is given to reach callers when the router cannot confirm it: a listener's new weight, or a
+# registration in Cloud Map, which clients cache.
+SPREAD_S = 60
+# The longest that a drain's deadline is put off while its replica stays registered, and while it is deregistered but
+# still gets new requests, as it does from a Network Load Balancer.
+LONGEST_POSTPONEMENT_S, LONGEST_LAG_S = 3600, 300
+
+
+def follow_routing(turn: Turn, state: State) -> State:
+    state = _follow_weights(turn, state)
+    if turn.fleet.traffic.routed and turn.observation.routes is None:
+        # Keep the last answers. Nothing can be registered either, so the wait for the router starts again.
+        return state.with_replicas(lambda r: _waiting_again(turn, r))
+    # A target group with no healthy target *fails open*: it sends requests to the unhealthy ones.
+    with_healthy = {_target_group(turn, r) for r in state.replicas if turn.route(r) is Route.HEALTHY}
+    state = state.with_replicas(lambda r: _marked(turn, state, r, with_healthy))
+    if turn.read_only:
+        state = state.with_replicas(lambda r: _waiting_again(turn, r))
+    if any(replica.drain for replica in state.replicas):
+        state = state.with_replicas(lambda r: _postponed(turn, state, r))
+    return state
+
+
+def _follow_weights(turn: Turn, state: State) -> State:
+    seen, before = turn.observation.weights, state.weights
+    if not turn.fleet.traffic.listener_rule or seen is None:
+        return state
+    recent = {pool: at for pool, at in state.reweighed_at.items() if turn.now - at < SPREAD_S}
+    if before is not None:
+        recent |= {
+            pool: turn.now for pool in {*seen, *before} if bool(seen.get(pool)) != bool(before.get(pool))
+        }
+    return replace(state, weights=seen, reweighed_at=recent)
+
+
+def _target_group(turn: Turn, replica: Replica) -> str:
+    return pool_of(replica.offer) if turn.fleet.traffic.listener_rule else ""
+
+
+def _marked(turn: Turn, state: State, replica: Replica, with_healthy: Collection[str]) -> Replica:
+    receives = _receives(turn, state, replica, with_healthy)
+    unused_since, joined_at = replica.unused_since, replica.joined_at
+    if replica.phase is Phase.SERVING and not replica.held_back:
+        if not (receives and _answers(turn, state, replica)):
+            unused_since = turn.now if unused_since is None else unused_since
+        elif unused_since is not None:
+            unused_since, joined_at = None, turn.now
+    if (receives, unused_since) == (replica.receives, replica.unused_since):
+        return replica
+    return replace(replica, receives=receives, unused_since=unused_since, joined_at=joined_at)
+
+
+def _receives(turn: Turn, state: State, replica: Replica, with_healthy: Collection[str]) -> bool:
+    traffic, route = turn.fleet.traffic, turn.route(replica)
+    if not traffic.routed:  # the user's own router follows the phases
+        return replica.phase is Phase.SERVING and not replica.held_back
+    group = _target_group(turn, replica)
+    weights = state.weights if group in turn.fleet.pools else None
+    # For a while after a weight goes to or from zero, callers still meet the old one.
+    if weights is not None and bool(weights.get(group)) == (group in state.reweighed_at):
+        return False
+    if route is Route.UNCHECKED:  # a target group waits for its first check, and Cloud Map may have none
+        return bool(traffic.cloud_map) and (
+            replica.receives or turn.now - replica.since >= SPREAD_S or replica.carries
+        )
+    return route is Route.HEALTHY or (route is Route.UNHEALTHY and group not in with_healthy)
+
+
+def _answers(turn: Turn, state: State, replica: Replica) -> bool:
+    """Whether a replica that receives requests is answering them, as far as anything shows."""
+    if is_hung(turn, replica):
+        return False
+    route, passes = turn.route(replica), replica.failing_since is None
+    if route is Route.HEALTHY or (passes and route is not Route.UNHEALTHY):
+        return True
+    # A router that fails open may not be reaching the replica at all, so only work on it shows that it does.
+    return makes_progress(turn, state, replica) or (passes and bool(turn.in_flight(replica)))
+
+
+def _waiting_again(turn: Turn, replica: Replica) -> Replica:
+    if not replica.joining:
+        return replica
+    return replace(replica, since=turn.now, unused_since=turn.now, requested_at=None)
+
+
+def _postponed(turn: Turn, state: State, replica: Replica) -> Replica:
+    """Put off a drain's deadline while its replica still gets new requests."""
+    if (drain := replica.drain) is None:
+        return replica
+    if turn.read_only:
+        drain = replace(drain, unwatched_s=drain.unwatched_s + turn.fleet.interval)
+    registered = replica.receives or turn.route(replica) in (Route.HEALTHY, Route.UNCHECKED)
+    if registered or had_arrivals(turn, state, replica):
+        longest_s = drain.unwatched_s + (LONGEST_POSTPONEMENT_S if registered else LONGEST_LAG_S)
+        drain = replace(
+            drain, postponed_s=max(drain.postponed_s, min(turn.now - drain.started_at, longest_s))
+        )
+    return replace(replica, drain=drain)
+
+
+def replace_unrouted(turn: Turn, state: State) -> State:
+    """Supersede the replicas that are registered, but that the router has not been using for too long.
+
+    If the router uses no replica at all, the fault is in the router or its health check, and new ones would not help.
+    """
+    health = turn.fleet.health
+
+    def overdue(replica: Replica) -> bool:
+        if replica.joining:
+            return is_late(turn, state, replica)
+        return turn.now - (replica.unused_since or turn.now) >= health.unhealthy_after + health.replace_after
+
+    due = [
+        replica
+        for replica in state.replicas
+        if replica.unused_since is not None and replica.phase is Phase.SERVING and not replica.receives
+        if turn.route(replica) in (Route.UNHEALTHY, Route.UNCHECKED) and overdue(replica)
+    ]
+    return supersede(turn, state, due, "unrouted") if due and any_steady(turn, state) else state

@@ -1,0 +1,81 @@
+"""Replace nodes one for one.
+
+The work that runs on a superseded node is not pending, so packing alone would launch nothing in its place.
+"""
+
+from dataclasses import replace
+
+from trimtab.model.config.offer import Offer, at_size, unsized
+from trimtab.model.replica import Replica
+from trimtab.model.state import Sizing, State
+from trimtab.policy.capacity.catalog import Catalog, build_catalog, micros
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.versions import with_offers
+from trimtab.policy.reasons import Code
+from trimtab.policy.resources.nodes import Usage, kinds_of, limits_of
+from trimtab.policy.sizing.stage import Sized
+from trimtab.policy.supply.launching import disregard_advice, launch, launchable
+from trimtab.policy.supply.replacing import release
+from trimtab.policy.supply.rollouts import roll
+
+
+def replace_nodes(turn: Turn, state: State, catalog: Catalog, usage: Usage, least: int, most: int) -> State:
+    """Advance any rollout, drain each superseded node whose replacement carries, and launch the missing ones."""
+    if turn.read_only:
+        return state
+    # The first release did not roll out such fleets. An upgrade must replace nothing, so wait for the next change.
+    if state.rollout.moved_at is not None:
+        nodes = catalog.capacity(turn.members(state))
+        state = roll(turn, state, catalog, Sized(nodes, nodes, Sizing()))
+    partners = {r.replaces: r for r in state.replicas if r.replaces and r.in_use(turn.fleet, turn.now)}
+    resizing = {resize.replica for resize in state.cluster.resizes if resize.open}
+    over = len(turn.members(state)) >= most
+
+    def is_idle(replica: Replica) -> bool:
+        used = usage.get(replica.id)
+        return not replica.served or (used is not None and not any(used.values()))
+
+    def ready(replica: Replica) -> bool:
+        if partner := partners.get(replica.id):
+            return partner.carries
+        return replica.id not in resizing and (over or (is_idle(replica) and replica.served))
+
+    state = release(turn, state, catalog, Sized(0, 0, Sizing(), least=least, most=most), ready)
+    waiting = {r.id: r for r in state.replicas if r.superseded}
+    state = state.with_replicas(
+        lambda r: replace(r, replaces="") if r.replaces and r.replaces not in waiting else r
+    )
+    for replica in waiting.values():
+        if replica.id not in partners and replica.id not in resizing:
+            state = _launch_partner(turn, state, catalog.offers[replica.offer], replica, most)
+    return state
+
+
+def launch_in_place_of(turn: Turn, state: State, offer: Offer, replica: Replica) -> State:
+    """Launch one node as the replacement for `replica`, if the launch limits allow it."""
+    launched = launch(turn, state, [(offer, 1)])
+    if len(launched.replicas) == len(state.replicas):
+        return state
+    return replace(launched, replicas=(*state.replicas, replace(launched.replicas[-1], replaces=replica.id)))
+
+
+def _launch_partner(turn: Turn, state: State, old: Offer, replica: Replica, most: int) -> State:
+    """Launch from the node's own pool, or else from the cheapest pool whose nodes have at least its resources."""
+    size = unsized(old.key)[1]
+    own = [at_size(o, size) if size else o for o in state.rollout.usable if o.pool == old.pool]
+    others = [
+        offer
+        for offer in sorted(state.rollout.usable, key=lambda offer: offer.price)
+        if offer.pool != old.pool
+        and all(offer.resources.get(name, 0) >= n for name, n in old.resources.items())
+    ]
+    room, budget = limits_of(turn, state, build_catalog(turn, state), most)
+    offers = launchable(turn, state, [*own, *others], "a replacement")
+    for offer, kind in zip(offers, kinds_of(turn, state, offers), strict=True):
+        if room and kind.most and (budget is None or micros(offer.price) <= budget):
+            return launch_in_place_of(turn, with_offers(state, [offer]), offer, replica)
+    if offers:
+        capped = budget is not None and all(micros(offer.price) > budget for offer in offers)
+        text = f"{replica.id} cannot be replaced within {'the cost cap' if capped else 'max'}"
+        turn.trail.note("place", Code.COST_CAP if capped else Code.NO_ROOM, text)
+    return disregard_advice(turn, state)

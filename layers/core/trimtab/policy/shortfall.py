@@ -1,0 +1,113 @@
+"""Say by how much a fleet carries less than it needs, and why."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Refusal
+from trimtab.model.observation import Route
+from trimtab.model.replica import Replica
+from trimtab.model.shortfall import Cause, Shortfall
+from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.timing import is_coming
+from trimtab.policy.context import LONGEST_GAP_INTERVALS, Turn
+from trimtab.policy.reasons import Code
+from trimtab.policy.sizing.stage import Sized
+
+Why = tuple[Cause, str]
+
+
+def note_shortfall(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    def amount(replicas: list[Replica]) -> int:
+        return len(replicas) if turn.fleet.demand else catalog.capacity(replicas)
+
+    needed = sized.need if sized.need <= sized.target else max(sized.need, sized.wanted)
+    needed = min(needed, sized.target) if turn.overrides.pin else needed
+    carrying = amount([replica for replica in state.replicas if replica.carries])
+    if carrying >= needed or turn.fleet.mode == "shadow":
+        return replace(state, shortfall=None) if state.shortfall else state
+    old = state.shortfall
+    since, coming = old.since if old else turn.now, [r for r in state.replicas if is_coming(turn, state, r)]
+    covered = carrying + amount(coming) >= needed
+    # Boots that are on time explain a shortfall, unless others have already failed during it.
+    found = (
+        _launch_failures(turn, state, since, covered)
+        if covered
+        else _causes(turn, state, since, sized, needed)
+    )
+    cause, detail = next(
+        found, (Cause.STARTING, f"{len(coming)} {'is' if len(coming) == 1 else 'are'} on the way")
+    )
+    elapsed_s = min(
+        max(0.0, turn.now - (state.ticked_at or turn.now)), LONGEST_GAP_INTERVALS * turn.fleet.interval
+    )
+    stuck_s = old.stuck_s + elapsed_s * (cause is not Cause.STARTING or not covered) if old else 0.0
+    unit = catalog.scale.unit if sized.memory.mixed else 1
+    shortfall = Shortfall(
+        since, needed * unit, carrying * unit, cause, detail, not sized.memory.mixed, stuck_s
+    )
+    turn.trail.note("place", Code.SHORT, str(shortfall), needed=shortfall.needed, carrying=shortfall.carrying)
+    return replace(state, shortfall=shortfall)
+
+
+def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -> Iterator[Why]:
+    """Yield each thing that keeps the fleet short, starting with the one that most needs attention."""
+    codes, group, fleet = {reason.code for reason in turn.trail.reasons}, turn.group, turn.fleet
+    if turn.read_only:
+        yield Cause.READ_ONLY, "trimtab may not change the fleet"
+    if problem := turn.observation.routing_problem:
+        yield Cause.ROUTING, f"the router cannot be read: {problem}"
+    if Code.SETTLING in codes:
+        yield Cause.SETTLING, "launches wait for listings to settle"
+    if group and group.problem:
+        yield Cause.GROUP, f"the group cannot launch: {group.problem}"
+    yield from _launch_failures(turn, state, since, covered=False)
+    if Code.COST_CAP in codes or any("cost" in unmet.limit for unmet in state.cluster.unmet):
+        yield Cause.COST_CAP, f"the cost cap of ${fleet.max_hourly_cost:g} an hour allows no more"
+    if group and group.max is not None and group.max <= len(state.replicas) > len(turn.members(state)):
+        yield Cause.MAX, f"the group's own maximum of {group.max} leaves no room for a replacement"
+    if group and (size := sum(replica.drain is None for replica in state.replicas)) < group.desired:
+        yield Cause.GROUP, f"the group has {size} of the {group.desired} machines that it was asked for"
+    yield from _idle_replicas(turn, state)
+    if needed > sized.target or Code.NO_ROOM in codes:
+        yield Cause.MAX, "a maximum allows no more"
+
+
+def _launch_failures(turn: Turn, state: State, since: float, covered: bool) -> Iterator[Why]:
+    """Yield the setbacks behind a shortfall, latest first. A refusal that was made up for elsewhere is not one."""
+    usable = {offer.key for offer in (*state.rollout.usable, *state.rollout.previous)}
+    for setback in sorted(state.setbacks, key=lambda setback: -setback.last_at):
+        kind, words = setback.kind, f"{setback.code}: {setback.message}"
+        if setback.offer.partition("@")[0] not in usable or max(setback.until, setback.last_at) < since:
+            continue
+        if kind in ("start", "crash"):
+            if setback.last_at > since or not covered:
+                yield Cause.STARTS_FAILING, f"new replicas fail: {setback.message}"
+        elif isinstance(kind, Refusal):
+            # A retry that has yet to be answered does not cover anything.
+            if not covered or any(launch.offer == setback.offer for launch in state.launches):
+                yield Cause(kind.value), f"AWS refuses launches: {words}"
+        elif not covered and setback.until > turn.now:
+            yield Cause.INTERRUPTED, f"launches of Spot are paused: {words}"
+    if covered and (late := sum(replica.superseded == "late" for replica in state.replicas)):
+        yield Cause.LATE, f"{late} took too long to start, and others are being tried"
+
+
+def _idle_replicas(turn: Turn, state: State) -> Iterator[Why]:
+    """Yield what is wrong with the replicas that exist, but neither carry nor are on their way."""
+    idle = [
+        r for r in state.replicas if not (r.carries or r.drain or r.held_back or is_coming(turn, state, r))
+    ]
+    if failing := [r for r in idle if r.failing_since is not None or r.phase is Phase.UNHEALTHY]:
+        yield Cause.UNHEALTHY, f"health checks fail, or nothing moves, on {len(failing)}"
+    if unused := [replica for replica in idle if replica.phase is Phase.SERVING]:
+        unhealthy = sum(turn.route(replica) is Route.UNHEALTHY for replica in unused)
+        yield (
+            Cause.ROUTING,
+            f"the router finds {unhealthy} unhealthy"
+            if unhealthy
+            else f"the router does not use {len(unused)}",
+        )
+    if idle:
+        yield Cause.LATE, f"{len(idle)} {'is' if len(idle) == 1 else 'are'} taking too long to start"

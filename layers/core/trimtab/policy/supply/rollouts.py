@@ -1,0 +1,146 @@
+"""Advance a rollout, by superseding the old version's replicas and switching traffic to the new one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trimtab.model.config.units import format_duration
+from trimtab.model.lifecycle import Phase
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.superseding import reinstate, room_to_replace, supersede
+from trimtab.policy.capacity.timing import is_coming, is_late
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.versions import outdated
+from trimtab.policy.reasons import Code
+from trimtab.policy.sizing.stage import Sized
+
+# A rollout in which nothing has booted or drained for this long is reported as halted.
+STALLED_AFTER_S = 600
+NO_ROOM_FOR_BOTH = "the cost cap has no room for both versions"
+
+
+def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    """Supersede old replicas: up to the surge at a time, or all at once in a blue-green rollout."""
+    old = outdated(state.rollout, state.replicas)
+    if not old and not any(
+        replica.held_back or replica.superseded == "rollout" for replica in state.replicas
+    ):
+        return state
+    if state.rollout.abandoned:
+        text = f"the new version is halted ({state.rollout.halted}); the old one scales"
+        turn.trail.note("rollout", Code.HALTED, text)
+        return _withdraw_new_version(turn, state, "its version was halted")
+    broken = _is_broken(turn, state, old)
+    if old and not broken and not _both_affordable(turn, state, catalog, sized):
+        turn.trail.note("rollout", Code.ROLLING, f"the blue-green rollout waits: {NO_ROOM_FOR_BOTH}")
+        return _withdraw_new_version(turn, state, NO_ROOM_FOR_BOTH)
+    state = _switch(turn, state, catalog, sized, old, broken)
+    rules, ids = turn.fleet.rollout, {replica.id for replica in old}
+    text = f"rolling out ({rules.strategy.replace('_', '-')}), with {len(old)} of the old version left"
+    turn.trail.note("rollout", Code.ROLLING, text, old=len(old))
+    state = reinstate(state, lambda r: r.superseded == "rollout" and r.id not in ids)
+    room = len(old)
+    if rules.strategy != "blue_green":
+        # Draining replicas still hold quota, so they count towards the surge.
+        under_way = sum(bool(r.drain) or r.superseded in ("rollout", "resize") for r in old)
+        room = min(room_to_replace(turn, state), len(old) if broken else rules.surge - under_way)
+    # A node that has just gone idle may soon be drained anyway, and then needs no replacement.
+    due = [r for r in old if r.idle_since is None or turn.now - r.idle_since > turn.fleet.idle_timeout]
+    due.sort(key=lambda r: (r.phase is Phase.SERVING, r.carries, r.idle_since is None, r.since))
+    return supersede(turn, state, due, "rollout", room)
+
+
+def _is_broken(turn: Turn, state: State, old: Sequence[Replica]) -> bool:
+    """Whether the old version does not work, so that there is nothing to protect and no reason to launch it again."""
+    failing = any(r.failing_since is not None or r.failed or is_late(turn, state, r) for r in old)
+    return failing and not any(replica.carries for replica in old)
+
+
+def _switch(
+    turn: Turn, state: State, catalog: Catalog, sized: Sized, old: Sequence[Replica], broken: bool
+) -> State:
+    """Switch traffic and growth to the new version once it is ready, or at once if the old one is `broken`.
+
+    Until then, the fleet grows with the old version. The new version is ready when one of its replicas serves. In a
+    blue-green rollout it must be able to carry the whole load, and until then it is kept out of routing.
+    """
+    rollout, blue_green = state.rollout, turn.fleet.rollout.strategy == "blue_green"
+    current, fresh = {offer.key for offer in rollout.current}, rollout.fresh
+    ready = [
+        replica for replica in state.replicas if replica.offer in current and replica.phase is Phase.SERVING
+    ]
+    enough = catalog.capacity(ready) >= sized.target - sized.memory.buffer
+    alone = not any(replica.phase is Phase.SERVING for replica in old)
+    if not rollout.switched and (broken or (rollout.proven and (enough or alone or not blue_green))):
+        turn.trail.note("rollout", "switched", "the new version takes traffic")
+        rollout = replace(rollout, switched=True)
+    hold = blue_green and not rollout.switched
+
+    def marked(replica: Replica) -> Replica:
+        if replica.held_back == (
+            held := hold and replica.offer in fresh and not (replica.drain or replica.receives)
+        ):
+            return replica
+        if held or replica.phase is not Phase.SERVING:
+            return replace(replica, held_back=held)
+        return replace(
+            replica, held_back=False, since=turn.now, unused_since=turn.now
+        )  # it now waits for the router
+
+    return replace(state, rollout=rollout).with_replicas(marked)
+
+
+def _both_affordable(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> bool:
+    """Whether the cost cap has room for the old and the new version at full size, as a blue-green rollout needs.
+
+    A partial new fleet gets no traffic, and would only use up the budget that the old version needs to grow.
+    """
+    rollout, cap = state.rollout, turn.fleet.max_hourly_cost
+    if cap is None or rollout.switched or turn.fleet.rollout.strategy != "blue_green":
+        return True
+    return cap >= sum(
+        min((offer.price * -(-sized.target // catalog.sizes[offer.key]) for offer in offers), default=0)
+        for offers in (rollout.previous, rollout.current)
+    )
+
+
+def _withdraw_new_version(turn: Turn, state: State, cause: str) -> State:
+    """Drain the new version's replicas that take no requests yet, and make the superseded old ones members again."""
+    fresh = state.rollout.fresh
+
+    def withdrawn(replica: Replica) -> Replica:
+        unused = replica.phase is Phase.STARTING or (replica.held_back and replica.phase is Phase.SERVING)
+        return (
+            replica.to_draining(turn.fleet, turn.now, cause) if unused and replica.offer in fresh else replica
+        )
+
+    return reinstate(state.with_replicas(withdrawn), lambda replica: replica.superseded == "rollout")
+
+
+def watch_for_stall(turn: Turn, state: State) -> State:
+    """Mark a rollout that cannot move as halted, with the reason, and clear the mark when it moves again."""
+    rollout = state.rollout
+    old = outdated(rollout, state.replicas)
+    if rollout.abandoned or not (old or rollout.stalled) or (turn.fleet.demand and rollout.moved_at is None):
+        return state
+    booting = any(
+        r.phase is Phase.STARTING or (r.joining and is_coming(turn, state, r)) for r in state.replicas
+    )
+    if not old or booting or turn.read_only or rollout.moved_at is None or any(r.drain for r in old):
+        return replace(state, rollout=replace(rollout, halted="", stalled=False, moved_at=turn.now))
+    if turn.now - rollout.moved_at < STALLED_AFTER_S:
+        return state
+    limits = (Code.COST_CAP, Code.NO_ROOM, Code.BACKING_OFF, Code.SETTLING, Code.SHORT)
+    found = [
+        r.text
+        for r in turn.trail.reasons
+        if NO_ROOM_FOR_BOTH in r.text or (r.code in limits and r.stage != "bounds")
+    ]
+    why = rollout.halted or "the new version cannot yet carry what the old one does"
+    why = f"it cannot go on: {found[0]}" if found else why
+    waited = format_duration(turn.now - rollout.moved_at)
+    turn.trail.note(
+        "rollout", Code.HALTED, f"the rollout is halted after {waited} with no progress, and keeps trying"
+    )
+    return replace(state, rollout=replace(rollout, halted=why, stalled=True))
