@@ -34,8 +34,9 @@ lint: $(READY)
 	$(OFFLINE) $(BIN)/cfn-lint template.yaml infra/examples/*/template.yaml
 	$(BIN)/statelint infra/drain.asl.json
 
+# Each run draws a fresh seed and prints it. SEED=N repeats a run, and HISTORIES=N changes its length.
 soak: $(READY)
-	$(OFFLINE) SOAK_HISTORIES=10000 $(BIN)/pytest -q -n 2 tests/faults/test_histories.py
+	$(OFFLINE) $(BIN)/python -m tests.faults.soak $(if $(SEED),--seed $(SEED)) $(if $(HISTORIES),--histories $(HISTORIES))
 
 bench: $(READY)
 	$(OFFLINE) $(BIN)/python -m tests.benchmarks

@@ -82,10 +82,12 @@ def advance(ports: Ports, progress: Progress) -> Progress:
 
 def finish(ports: Ports, spec: Spec, replica: Replica, order: DrainOrder) -> None:
     """Run only the stop step. A tick calls this when it takes over a drain from its execution."""
-    if replica.drain:
-        _Run(ports, spec, replica, replica.drain).stop(
-            Progress(order, Step.STOP, cut=None if replica.served else 0)
-        )
+    if (drain := replica.drain) is None:
+        return
+    run = _Run(ports, spec, replica, drain)
+    # The drain's timeout starts when the router really stops sending requests.
+    if drain.stopping_since is not None or ports.clock() >= drain.deadline + run.lag_s():
+        run.stop(Progress(order, Step.STOP, cut=None if replica.served else 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +104,7 @@ class _Run:
         was_routed = self._unroute()
         if not (self.replica.served or was_routed):
             return progress.then(Step.POLL)
-        lag_s, now = self._lag_s(), self.ports.clock()
+        lag_s, now = self.lag_s(), self.ports.clock()
         if (lag_s or was_routed) and not progress.not_before:
             progress = replace(progress, not_before=now + lag_s + self.drain.timeout_s)
         left_s = max(self.drain.deadline, progress.not_before) - now
@@ -169,7 +171,7 @@ class _Run:
         quiet_s = self.ports.clock() - drain.started_at - drain.postponed_s
         return self.replica.served and drain.postponed_s > 0 and quiet_s < settle_s
 
-    def _lag_s(self) -> float:
+    def lag_s(self) -> float:
         """How long the router may go on sending requests after it reports the replica as deregistered."""
         traffic = self.ports.traffic(self.spec.fleet)
         try:

@@ -8,6 +8,7 @@ from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Route
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.timing import any_steady
 from trimtab.policy.context import Turn
 
 HEAVIEST = 999  # the largest weight that a listener rule accepts
@@ -29,7 +30,9 @@ def weights_for(turn: Turn, state: State, catalog: Catalog) -> Mapping[str, int]
     # if it carries, or will as soon as its pool has a weight.
     ready = [r for r in serving if r.carries or (routes.get(r.id) is Route.HEALTHY and not r.receives)]
     routed = [replica for replica in serving if routes.get(replica.id, Route.LEAVING) is not Route.LEAVING]
-    for replica in ready or [r for r in serving if r.receives] or routed or serving:
+    if not any_steady(turn, state):  # under overload, moving a swamped pool's share would only swamp the next
+        ready = [replica for replica in serving if replica.receives or replica in ready]
+    for replica in ready or routed or serving:
         capacity[pool_of(replica.offer)] += catalog.true_sizes[replica.offer]
     most = max(capacity.values(), default=0)
     if not most:

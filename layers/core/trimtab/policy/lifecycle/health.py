@@ -5,9 +5,11 @@ from dataclasses import replace
 from trimtab.model.config.units import format_duration
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Power
+from trimtab.model.observation import Route
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import with_start_failure
+from trimtab.policy.capacity.timing import any_steady
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.hangs import is_hung
 from trimtab.policy.reasons import Code
@@ -22,11 +24,11 @@ def check_health(turn: Turn, state: State) -> State:
         for r in state.replicas
     ):
         return state
-    replicas = [_checked(turn, replica, healthy.get(replica.id)) for replica in state.replicas]
+    replicas = [_checked(turn, state, replica, healthy.get(replica.id)) for replica in state.replicas]
     return replace(_record_starts(turn, state, replicas), replicas=tuple(replicas))
 
 
-def _checked(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
+def _checked(turn: Turn, state: State, replica: Replica, passed: bool | None) -> Replica:
     """The replica after this tick's health check. `passed` is None if the probe could not run the check."""
     if not replica.phase.is_checked:
         return replica
@@ -39,19 +41,21 @@ def _checked(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
             Phase.SERVING, turn.now, served=True, failing_since=None, cause="", superseded=superseded
         )
     if replica.phase is Phase.STARTING:
-        return _late(turn, replica, passed) if replica.overdue(turn.fleet, turn.now) else replica
+        return _late(turn, state, replica, passed) if replica.overdue(turn.fleet, turn.now) else replica
     if passed is None or passed == (replica.failing_since is None):
         return replica
     return replace(replica, failing_since=None if passed else turn.now)
 
 
-def _late(turn: Turn, replica: Replica, passed: bool | None) -> Replica:
+def _late(turn: Turn, state: State, replica: Replica, passed: bool | None) -> Replica:
     """Handle a replica that has not passed a health check within the start-up timeout."""
     machines = turn.observation.listing.machines
     if turn.read_only:
         return replica
     if passed is None and any(m.id == replica.id and m.power is Power.RUNNING for m in machines):
         return replica  # trimtab's probe failed, which says nothing about the replica's health
+    if turn.route(replica) is Route.HEALTHY and not any_steady(turn, state):
+        return replica  # its group's router uses it, and nothing shows that trimtab's own check works
     cause = f"not healthy within the {format_duration(turn.fleet.startup_timeout)} start-up timeout"
     if replica.served:
         return replica.to(Phase.UNHEALTHY, turn.now, cause=cause, failing_since=turn.now)

@@ -74,8 +74,7 @@ def _receives(turn: Turn, state: State, replica: Replica, with_healthy: Collecti
         return replica.phase is Phase.SERVING and not replica.held_back
     group = _target_group(turn, replica)
     weights = state.weights if group in turn.fleet.pools else None
-    # For a while after a weight goes to or from zero, callers still meet the old one.
-    if weights is not None and bool(weights.get(group)) == (group in state.reweighed_at):
+    if weights is not None and (not weights.get(group) or group in state.reweighed_at):
         return False
     if route is Route.UNCHECKED:  # a target group waits for its first check, and Cloud Map may have none
         return bool(traffic.cloud_map) and (

@@ -75,16 +75,6 @@ def call_back(turn: Turn, state: State, names: Sequence[str]) -> State:
     )
 
 
-def recall(turn: Turn, state: State, catalog: Catalog, lacking: int, most: int) -> State:
-    """Call off enough drains to make up the `lacking` capacity. This is tried before anything is launched."""
-    chosen = []
-    for replica in recallable(turn, state, most) if lacking > 0 else ():
-        if lacking > 0:
-            chosen.append(replica.id)
-            lacking -= catalog.sizes[replica.offer]
-    return call_back(turn, state, chosen)
-
-
 def pick_victims(
     turn: Turn,
     catalog: Catalog,

@@ -63,7 +63,9 @@ def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None
 
 def _while_starts_fail(turn: Turn, state: State, target: int) -> int:
     """The target, lowered so that a group whose replicas keep failing to start tries only one at a time."""
-    if not starts_keep_failing(state.setbacks, state.rollout.usable[0]):
+    if not starts_keep_failing(state.setbacks, state.rollout.usable[0]) or (
+        turn.group and turn.group.deploying
+    ):
         return target
     most = sum(not replica.phase.is_booting for replica in turn.members(state)) + 1
     if most < target:

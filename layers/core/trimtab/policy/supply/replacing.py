@@ -59,9 +59,13 @@ def release(
     if not waiting or (turn.group and turn.group.deploying):
         return state
     members, usable = turn.members(state), {offer.key for offer in state.rollout.usable}
+    # Protect the buffer too, unless it cannot be launched. Before a rollout switches, the old version would refill it.
     gate = gate_for(
-        state, catalog, sized, also=catalog.capacity(members)
-    )  # the buffer too, as far as it exists
+        state,
+        catalog,
+        sized,
+        catalog.capacity(members) if state.rollout.switched and not turn.group else sized.target,
+    )
     full = len(members) >= min(sized.most, turn.fleet.replicas.max) and all(r.carries for r in members)
 
     def may_go(replica: Replica) -> bool:

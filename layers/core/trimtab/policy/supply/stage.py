@@ -18,7 +18,7 @@ from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
-from trimtab.policy.supply.draining import drain, pick_victims, recall
+from trimtab.policy.supply.draining import call_back, drain, pick_victims, recallable
 from trimtab.policy.supply.group_count import removable
 from trimtab.policy.supply.launching import disregard_advice, launch, launchable
 from trimtab.policy.supply.over_limit import obey_limits
@@ -37,15 +37,16 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         return _meet_by_count(turn, state, catalog, sized)
     state = take_back(turn, state, catalog, sized)
     state = roll(turn, state, catalog, sized)
-    state = release(turn, state, catalog, sized)
-    if turn.group:
-        return _meet_by_count(turn, state, catalog, sized)
+    state = (_meet_by_count if turn.group else _meet_by_launching)(turn, state, catalog, sized)
+    return release(turn, state, catalog, sized)
+
+
+def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     members = turn.members(state)
     if len(catalog.offers) == 1 and len(members) == sized.target and not turn.fleet.pools:
         return state
     supply = _Supply(turn, catalog, sized)
-    state = supply.shrink(state)
-    state = recall(turn, state, catalog, sized.target - catalog.capacity(members), supply.most)
+    state = supply.recall(supply.shrink(state), sized.target - catalog.capacity(members))
     rollout = state.rollout
     if not rollout.abandoned and not rollout.switched and outdated(rollout, state.replicas):
         fresh = rollout.fresh
@@ -79,7 +80,7 @@ def _meet_by_count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     members = [r for r in state.replicas if r.drain is None] if retiring else turn.members(state)
     excess = len(members) - sized.target
     if excess < 0:
-        return recall(turn, state, catalog, -excess, most)
+        return call_back(turn, state, [replica.id for replica in recallable(turn, state, most)[:-excess]])
     excess = min(excess, removable(turn, state, sized.target)) if turn.group else excess
     if not excess:
         return state
@@ -174,9 +175,13 @@ class _Supply:
         running = Counter(pool_of(replica.offer) for replica in members)
         placed = 0 if fleet.rollout.strategy == "blue_green" else len(turn.members(state))
         room = max(0, self.most - max(len(members), placed))
-        if placed:  # superseded replicas may take the fleet over `max`, but only by the surge
-            superseded = sum(replica.superseded is not None for replica in state.replicas)
-            room = max(0, min(room, fleet.replicas.max + fleet.rollout.surge - placed - superseded))
+        if (
+            fleet.rollout.strategy != "blue_green"
+        ):  # superseded replicas may exceed a `max`, but only by the surge
+            superseded = Counter(pool_of(r.offer) for r in state.replicas if r.superseded and not counts(r))
+            room = max(0, min(room, fleet.replicas.max + fleet.rollout.surge - placed - superseded.total()))
+            bounded = (offer.pool for offer in offers if offer.max is not None)
+            running.update({pool: max(0, superseded[pool] - fleet.rollout.surge) for pool in bounded})
         # Draining replicas are still billed, so they count against the cost cap.
         left = catalog.budget_left(fleet, state.replicas)
         budget = None if left is None else max(0, left)
@@ -200,28 +205,43 @@ class _Supply:
         """The most replicas that this offer may have, if no Spot pool may supply more than `share` of the Spot."""
         most = offer.most(self.turn.fleet.replicas.max)
         if offer.spot and share < 1:
-            goal = self._split(self.turn.fleet.offers).spot(self.sized.target)
+            known = [each for each in self.turn.fleet.offers if each.key in self.catalog.sizes]
+            goal = self._split(known).spot(self.sized.target)
             return min(most, math.ceil(share * goal / self.catalog.sizes[offer.key]))
         return most
 
     def shrink(self, state: State) -> State:
-        """Drain the surplus in each market.
-
-        A market relies on the other market's replicas only if they are already carrying requests.
-        """
-        turn, catalog = self.turn, self.catalog
-        state = obey_limits(turn, state, catalog, self.most)
-        offers = state.rollout.usable
-        split = self._split(offers)
-        for spot in sorted({offer.spot for offer in offers}):
-            members = turn.members(state)
-            other = catalog.capacity(self._in_market([r for r in members if r.carries], not spot, offers))
-            keep = split.spot(other) if spot else split.on_demand(other)
-            alone = all(offer.spot == spot for offer in offers)
-            state = self._trim(
-                state, members, self._in_market(members, spot, offers), split.target if alone else keep
-            )
+        """Drain the surplus in each market."""
+        state = obey_limits(self.turn, state, self.catalog, self.most)
+        for spot in sorted({offer.spot for offer in state.rollout.usable}):
+            state = self._trim(state, self.turn.members(state), *self._market(state, spot))
         return state
+
+    def recall(self, state: State, lacking: int) -> State:
+        """Call off drains to make up the `lacking` capacity, but none that `shrink` would then start again."""
+        candidates, offers = (
+            recallable(self.turn, state, self.most) if lacking > 0 else [],
+            state.rollout.usable,
+        )
+        chosen = []
+        for spot in sorted({offer.spot for offer in offers}) if candidates else ():
+            in_market, keep = self._market(state, spot)
+            room = keep - self.catalog.capacity(in_market)
+            for replica in self._in_market(candidates, spot, offers):
+                if min(room, lacking) > 0:
+                    chosen.append(replica.id)
+                    size = self.catalog.sizes[replica.offer]
+                    room, lacking = room - size, lacking - size
+        return call_back(self.turn, state, chosen)
+
+    def _market(self, state: State, spot: bool) -> tuple[list[Replica], int]:
+        """One market's members, and the capacity that it must keep. It relies only on what carries in the other."""
+        members, offers = self.turn.members(state), state.rollout.usable
+        if all(offer.spot == spot for offer in offers):
+            return members, self.sized.target
+        split = self._split(offers)
+        other = self.catalog.capacity(self._in_market([r for r in members if r.carries], not spot, offers))
+        return self._in_market(members, spot, offers), split.spot(other) if spot else split.on_demand(other)
 
     def _trim(
         self, state: State, members: Sequence[Replica], in_market: Sequence[Replica], keep: int

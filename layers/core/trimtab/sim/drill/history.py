@@ -1,5 +1,6 @@
 """One fleet's life, a fault at a time."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,23 +14,31 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import Decision, Record
 from trimtab.model.facts import Fact, Notice, Woken
 from trimtab.model.machine import Launch, Machine, Refusal
+from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import subnets_of
-from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.ports import LaunchRefusedError, PortError, Ports
-from trimtab.sim.drill.guarantees import Auditor, BrokenGuaranteeError
+from trimtab.sim.drill.auditor import Auditor
+from trimtab.sim.drill.guarantees import BrokenGuaranteeError, Guarantee, require
+from trimtab.sim.drill.rest import changes, check_converged, check_nothing_leaks, planned_worth
 from trimtab.sim.drill.sabotage import Crash, Mishap, sabotaged
-from trimtab.sim.drill.workload import Workload
+from trimtab.sim.drill.service import ServiceAuditor
+from trimtab.sim.drill.troubles import Doubt, Fault, Starts, in_bad_zone
+from trimtab.sim.drill.workload import QUEUES_AT, Overload, Workload
+from trimtab.sim.fakes.cloud import Server
 from trimtab.sim.fakes.group import SimGroup
 from trimtab.sim.fakes.world import World
 
 START = 1_800_000_000.0
-STEP_S = 5
+STEP_S, LONG_STEP_S = 5, 30
 SPOT_NOTICE_S = 120
 # The longest pause after failures, a lagging listing, and slack.
 RECOVERY_S = 1800
 CALM_TICKS = 8
+REST_S = 600
+LONGEST_UNSEEN_DELAY_S = 45
+OBJECTIVE_SETTLES_S = 6 * 3600
 MOST_WORTH = 12  # the replicas that a full load needs, however large `max` is
 
 
@@ -48,7 +57,9 @@ class History:
         if fleet.compute and not fleet.compute.owned:
             world.add_group(fleet, 0).deregistration_delay_s = fleet.drain.timeout
         self.workload = Workload(world, fleet)
+        self.troubles = self.workload.troubles
         self.auditor = Auditor(world, fleet, self.workload)
+        self.service = ServiceAuditor(world, self.workload)
         self.decisions: list[Decision] = []
         self._reclaim_at: dict[str, float] = {}
         self._drain_ports = world.ports
@@ -72,7 +83,12 @@ class History:
             won = commit(fleet, version, state, record)
             if won:
                 self.auditor.committed(self._fleets[record.revision], state)
+                self.service.committed(self._fleets[record.revision], state, record)
             return won
+
+        def audited_stop(server: Server) -> None:
+            self.auditor.stopping(server)
+            self.service.stopping(server)
 
         def audited_set(group: SimGroup, **changes: int) -> None:
             self.auditor.steered(max(group.settings.desired, len(group.members())), changes["desired"])
@@ -81,7 +97,7 @@ class History:
         for group in self.world.groups.values():
             vars(group).update(set=partial(audited_set, group))
         self._fleets = {1: self.original}
-        vars(cloud).update(launch=audited_launch, on_stop=self.auditor.stopping)
+        vars(cloud).update(launch=audited_launch, on_stop=audited_stop)
         vars(store).update(commit=audited_commit)
 
     def tick(
@@ -106,15 +122,19 @@ class History:
                     )
 
     def wait(self, seconds: float) -> None:
-        world = self.world
-        for _ in range(round(seconds / STEP_S)):
+        world, end = self.world, self.world.now + STEP_S * round(seconds / STEP_S)
+        while world.now < end:
             self.workload.advance()
             self.auditor.watch_routing()
             for group in world.groups.values():
                 group.converge()
             with suppress(Crash):  # Step Functions tries the step again
                 world.drainer.run_due(self._drain_ports)
-            world.now += STEP_S
+            # Drains need the fine steps. Without one, longer steps show the same and are quicker.
+            left_s = end - world.now
+            world.now += (
+                STEP_S if world.drainer.running else min(left_s, max(LONG_STEP_S, left_s // 100 * STEP_S))
+            )
             for name in [name for name, at in self._reclaim_at.items() if at <= world.now]:
                 del self._reclaim_at[name]
                 if server := world.cloud.servers.get(name):
@@ -140,6 +160,7 @@ class History:
 
     def set_load(self, share_of_max: float) -> None:
         self.workload.worth = share_of_max * min(self.original.replicas.max, MOST_WORTH)
+        self.service.start_again()
 
     def set_blind(self, blind: bool) -> None:
         self.workload.blind = blind
@@ -156,6 +177,70 @@ class History:
             LaunchRefusedError(refusal, "Injected", "by the drill") if refusal else None
         )
 
+    def set_overload(self, overload: Overload | None) -> None:
+        self.workload.overload = overload
+
+    def slow_router(self, start_s: float, stop_s: float) -> None:
+        router = self.world.router
+        # A router's lag is a property of its kind, so it does not change under a drain.
+        if not self.world.drainer.running and not any(r.drain for r in self._replicas()):
+            router.stop_delay_s = stop_s
+            for group in self.world.groups.values():
+                group.deregistration_delay_s = self.fleet.drain.timeout + stop_s
+        # Nothing reports when a weight or a DNS record has reached callers, so those delays have a limit.
+        self.world.listener.delay_s = min(start_s, LONGEST_UNSEEN_DELAY_S)
+        router.start_delay_s = self.world.listener.delay_s if self.fleet.traffic.cloud_map else start_s
+
+    def _replicas(self) -> Sequence[Replica]:
+        return self.decisions[-1].state.replicas if self.decisions else ()
+
+    def confuse_router(self, doubt: Doubt | None) -> None:
+        self.troubles.doubt = doubt if self.fleet.traffic.routed else None
+
+    def cut_probe(self, cut: bool) -> None:
+        self.world.metrics.reachable = not cut
+
+    def spoil_starts(self, starts: Starts | None) -> None:
+        self.troubles.advance()
+        self.troubles.starts = starts
+
+    def break_servers(self, fault: Fault, which: str) -> None:
+        """`which` is "one", "zone" or "all"."""
+        if fault is Fault.HANGS and not (self.fleet.health.hung_after and self.workload.shows_hangs):
+            return
+        up = [
+            server for server in self.world.cloud.alive(self.fleet.name) if server.ready_at <= self.world.now
+        ]
+        chosen = {"one": up[:1], "zone": filter(in_bad_zone, up), "all": up}[which]
+        self.troubles.faults |= {server.id: fault for server in chosen}
+
+    def advise(self, standing: bool) -> None:
+        self.troubles.advice = standing
+
+    def stop_ticking(self, seconds: float, after_a_crash: bool) -> None:
+        """No tick runs. With `after_a_crash`, the last one dies between its commit and its actions."""
+        if after_a_crash:
+            commit = self.world.store.commit
+
+            def commit_and_crash(*arguments: Any) -> None:
+                commit(*arguments)
+                raise Crash
+
+            vars(self.world.store)["commit"] = commit_and_crash
+            try:
+                self.tick()
+            finally:
+                vars(self.world.store)["commit"] = commit
+        self.wait(seconds)
+
+    def add_second_stack(self) -> None:
+        """Another stack runs a fleet of the same name, behind the same router."""
+        self.troubles.advance()
+        server = self.world.cloud.add(self.fleet.name, "zone-b", boot_s=0)
+        server.foreign = True
+        self.world.router.registered.add(server.id)
+        self.auditor.foreign.append(server)
+
     def kill_executions(self) -> None:
         self.world.drainer.running.clear()
 
@@ -170,6 +255,7 @@ class History:
         """The store reads a corrupt state as a missing one."""
         entry = self.world.store.entries[self.fleet.name]
         entry.state, entry.version, entry.facts = None, entry.version + 1, {} if with_facts else entry.facts
+        self.service.start_again()
 
     def meet_newer_format(self) -> None:
         def load(fleet: str) -> None:
@@ -202,35 +288,72 @@ class History:
         self.world.store.put_spec(
             replace(spec, fleet=self.fleet, revision=spec.revision + 1, applied_at=self.world.now)
         )
+        self.service.start_again()
 
     def recover(self) -> None:
-        """End every fault, give the fleet time, and check where it comes to rest."""
-        world, fleet = self.world, self.fleet
-        world.cloud.room, world.cloud.refusal, world.cloud.listing_lag_s, self.workload.blind = (
-            {},
-            None,
-            0,
-            False,
-        )
+        """End every fault, give the fleet time, and check where it comes to rest.
+
+        Broken servers stay broken. A slow router, standing advice and servers that choke under load stay too.
+        """
+        world, fleet, workload = self.world, self.fleet, self.workload
+        world.cloud.room, world.cloud.refusal, world.cloud.listing_lag_s = {}, None, 0
+        workload.blind, world.metrics.reachable, self.troubles.doubt = False, True, None
+        self.spoil_starts(None)
         self._drain_ports = world.ports
+        planned = planned_worth(fleet, workload.worth)
+        if (
+            workload.worth > planned * QUEUES_AT
+        ):  # a fleet that its limits keep overloaded would never stop choking
+            workload.overload = None
+        if not workload.worth:  # a hang shows only under load
+            self.troubles.faults = {
+                name: f for name, f in self.troubles.faults.items() if f is not Fault.HANGS
+            }
         self.tick(news=Woken(world.now, "the drill"))
-        rounds = 2 + len(world.cloud.alive(fleet.name)) / fleet.rollout.surge  # of a rollout
+        deadline = world.now + self._time_to_recover_s()
+        while True:
+            self.run(CALM_TICKS)
+            try:
+                workload.advance()
+                check_nothing_leaks(world, fleet, self.decisions[-1])
+                check_converged(workload, self.decisions[-1], planned)
+            except BrokenGuaranteeError:
+                if world.now <= deadline:
+                    continue
+                self._check_rest()  # a fleet that is still changing has broken that guarantee instead
+                raise
+            if world.now > deadline:
+                return self._check_rest()
+            if not self._changes_in(REST_S):
+                return None
+
+    def _check_rest(self) -> None:
+        # A schedule may begin or end in one of two periods, but not in both.
+        changed = self._changes_in(REST_S) and self._changes_in(2 * REST_S)
+        require(not changed, Guarantee.RESTS, f"it still changes: {changed}")
+
+    def _changes_in(self, seconds: float) -> str:
+        """Tick, less often than usual, until a decision changes the fleet. Return what it did, or "" if none does."""
+        for _ in range(math.ceil(seconds / (3 * self.fleet.interval))):
+            self.tick()
+            if changed := changes(self.decisions[-1]):
+                self.wait(self.fleet.interval)
+                return changed[0]
+            self.wait(3 * self.fleet.interval)
+        return ""
+
+    def _time_to_recover_s(self) -> float:
+        fleet, router, running = self.fleet, self.world.router, len(self.world.cloud.alive(self.fleet.name))
+        rounds = 4 + running / fleet.rollout.surge  # of a rollout, and of growth
         each_s = fleet.boot_time + fleet.drain.timeout + fleet.drain.grace_period
+        each_s += router.start_delay_s + router.stop_delay_s + 2 * LONGEST_UNSEEN_DELAY_S
         waits_s = (
-            fleet.startup_timeout + fleet.scale_up.window + 2 * fleet.scale_down.window + fleet.idle_timeout
+            2 * fleet.startup_timeout
+            + fleet.scale_up.window
+            + 2 * fleet.scale_down.window
+            + fleet.idle_timeout
         )
         # The tightest rate limit moves one replica a period.
         period_s = max((limit.period for limit in fleet.scale_up.limits + fleet.scale_down.limits), default=0)
-        moves = 2 * MOST_WORTH + len(world.cloud.alive(fleet.name))
-        deadline = world.now + 3 * RECOVERY_S + waits_s + rounds * each_s + moves * period_s
-        while True:
-            self.run(CALM_TICKS)
-            offers = self.decisions[-1].state.rollout.offers
-            capacities = {
-                offer.key: capacity_of(fleet, offer) / fleet.signals[0].per_replica for offer in offers
-            }
-            try:
-                return self.auditor.at_rest(self.decisions, capacities)
-            except BrokenGuaranteeError:
-                if world.now > deadline:
-                    raise
+        learning_s = OBJECTIVE_SETTLES_S * any(signal.objective for signal in fleet.signals)
+        return 4 * RECOVERY_S + waits_s + rounds * each_s + (2 * MOST_WORTH + running) * period_s + learning_s

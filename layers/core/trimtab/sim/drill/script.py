@@ -13,10 +13,12 @@ from trimtab.model.machine import Refusal
 from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, BrokenGuaranteeError
 from trimtab.sim.drill.history import History
 from trimtab.sim.drill.sabotage import Mishap
+from trimtab.sim.drill.troubles import Doubt, Fault, Starts
+from trimtab.sim.drill.workload import Overload
 
 # What may happen, as methods of History, each with the values that its arguments may take.
 EVENTS: dict[str, tuple[Sequence[Any], ...]] = {
-    "run": ((1, 2, 6, 12, 25),),
+    "run": ((1, 2, 6, 6, 12, 12, 25, 60),),
     "wait": ((5, 30, 200),),
     "tick": ((0, LARGEST_SKEW_S, -LARGEST_SKEW_S), (None, 0, 45)),
     "botch_tick": (tuple(Mishap), range(12)),
@@ -31,10 +33,20 @@ EVENTS: dict[str, tuple[Sequence[Any], ...]] = {
     "lose_state": ((False, True),),
     "meet_newer_format": (),
     "edit": ((1, 0.5), (0, 1, 2)),
+    "set_overload": ((None, *Overload, Overload.EVERYTHING),),
+    "slow_router": ((0, 40, 200), (0, 120)),
+    "confuse_router": ((None, *Doubt, Doubt.ZONE_BLOCKED),),
+    "cut_probe": ((False, False, True),),
+    "spoil_starts": ((None, None, *Starts, Starts.DEAD_ZONE),),
+    "break_servers": (tuple(Fault), ("one", "zone", "all")),
+    "advise": ((False, True, True),),
+    "stop_ticking": ((1200, 7200), (False, True)),
+    "add_second_stack": (),
 }
 # Time has to pass, and load to move, for the other faults to meet anything in progress.
-WEIGHTS = {"run": 6, "botch_tick": 6, "botch_drain": 3, "set_load": 4}
+WEIGHTS = {"run": 5, "botch_tick": 6, "botch_drain": 3, "set_load": 3, "edit": 2}
 EVENTS_PER_HISTORY = 40
+KINDS_SHARE = 0.45
 HIGHEST_FLOOR = 6
 STAND_IN = Compute(ec2=Ec2(launch_template="lt-stand-in", subnets=("subnet-a", "subnet-b")))
 
@@ -58,7 +70,9 @@ class Finding:
 
 def events_for(seed: int) -> Iterator[Event]:
     chance = Random(seed)
-    for name in chance.choices(list(EVENTS), [WEIGHTS.get(name, 1) for name in EVENTS], k=EVENTS_PER_HISTORY):
+    # Each history uses only some kinds of fault. If all came every time, each would hide the effects of the others.
+    kinds = [name for name in EVENTS if name in ("run", "set_load") or chance.random() < KINDS_SHARE]
+    for name in chance.choices(kinds, [WEIGHTS.get(name, 1) for name in kinds], k=EVENTS_PER_HISTORY):
         yield Event(name, tuple(chance.choice(values) for values in EVENTS[name]))
 
 

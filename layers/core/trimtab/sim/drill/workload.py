@@ -1,61 +1,139 @@
-"""Steady load for a drill, shown through whatever signals the fleet has."""
+"""A drill's callers. The router spreads their load, and each server shows its share through the fleet's signals."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
 
 from trimtab.model.config.demand import Bundle, Demand, Posted
 from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import pool_of
+from trimtab.model.config.presets import find_preset
 from trimtab.model.config.signals import Scrape
 from trimtab.model.lifecycle import Phase
-from trimtab.model.observation import Reading
+from trimtab.model.observation import CONNECTION_REFUSED, Reading
+from trimtab.policy.capacity.catalog import capacity_of
+from trimtab.sim.drill.troubles import Fault, Troubles
 from trimtab.sim.fakes.cloud import Server
 from trimtab.sim.fakes.world import World
 
 NO_ANSWER = Reading(None, "injected: no answer")
 SIGNAL_S = 3600
+# In multiples of a replica's target load: where requests begin to queue, where the server stops answering its checks,
+# and the longest queue, beyond which callers hang up.
+QUEUES_AT, CHOKES_AT, LONGEST_QUEUE = 1.3, 2.2, 3
+CHOKES_AFTER_S, RECOVERS_AFTER_S = 30, 20
+
+
+class Overload(StrEnum):
+    """What an overloaded server stops answering."""
+
+    HEALTH = "health"
+    EVERYTHING = "everything"
 
 
 class Workload:
     def __init__(self, world: World, fleet: Fleet) -> None:
         self.world, self.fleet = world, fleet
+        self.troubles = Troubles(world, fleet)
         self.worth = 1.0  # the load, in replicas at the first signal's figure
         self.blind = False
+        self.overload: Overload | None = None
         self.left_routing_at: dict[str, float] = {}  # for each server that was ever given requests
+        self.working: list[Server] = []  # those that the router uses, and that answer callers
+        self.choked: set[str] = set()
         self._shares: dict[str, float] = {}
-        self._counted_s: dict[str, float] = {}  # each server's share, summed over time
+        self._turning_at: dict[str, float] = {}  # since when a server has been choking, or recovering
+        self._done: dict[
+            str, tuple[float, float]
+        ] = {}  # by server: load served and time busy, summed over time
         self._at = world.now
+        each = fleet.signals[0].per_replica
+        self._sizes = {offer.pool: capacity_of(fleet, offer) / each for offer in fleet.offers}
+        self._posted: tuple[float, bool, float] | None = None
         # Requests outlast the settling time, and end before the drain's deadline.
         self._request_s = min(2 * fleet.drain.settle + 20, fleet.drain.timeout / 2)
+        self._kinds = {scrape.key: self._kind(scrape) for scrape in fleet.scrapes}
+        self.shows_hangs = not fleet.demand and any(self._kinds[each.key][2] for each in fleet.in_flight[:1])
         world.metrics.read = self._read
+
+    def size(self, server: Server) -> float:
+        return self._sizes.get(pool_of(server.machine.offer)) or min(self._sizes.values())
 
     def busy(self, server: Server) -> bool:
         since = self.left_routing_at.get(server.id)
-        return since is not None and self.world.now - since <= self._request_s
+        return (
+            since is not None
+            and self.world.now - since <= self._request_s
+            and server.id not in self.troubles.faults
+        )
 
     def advance(self) -> None:
-        world, fleet = self.world, self.fleet
-        for name, share in self._shares.items():
-            self._counted_s[name] = self._counted_s.get(name, 0) + share * (world.now - self._at)
+        world, fleet, faults = self.world, self.fleet, self.troubles.faults
+        self.troubles.advance()
+        alive, elapsed_s = world.cloud.alive(fleet.name), world.now - self._at
+        for server in alive:
+            if elapsed_s and self.busy(server):
+                served, busy_s = self._done.get(server.id, (0, 0))
+                share = min(self._shares.get(server.id, 0), QUEUES_AT * self.size(server))
+                self._done[server.id] = served + share * elapsed_s, busy_s + elapsed_s
+            if self.overload or self.choked:
+                self._choke_or_recover(server)
+            server.healthy = (
+                faults.get(server.id, Fault.HANGS) is Fault.HANGS and server.id not in self.choked
+            )
+        parts = self._route(alive)
+        up = [
+            s for s in alive if s.id in parts and s.ready_at <= world.now and not self.troubles.is_blocked(s)
+        ]
+        self.working, self._at = [server for server in up if server.id not in faults], world.now
         # Demand here is work that only waits, since a drill has no scheduler to run it.
-        taking = [server for server in world.cloud.alive(fleet.name) if self._takes_requests(server)]
-        self._shares, self._at = (
-            {} if fleet.demand else {s.id: self.worth / len(taking) for s in taking},
-            world.now,
-        )
+        self._shares = {} if fleet.demand else {server.id: self.worth * parts[server.id] for server in up}
         self.left_routing_at |= dict.fromkeys(self._shares if self.worth else (), world.now)
         outside = [signal for signal in fleet.signals if not signal.scrape and not self.blind]
         world.outside.totals = {signal.source.key: self.worth * signal.per_replica for signal in outside}
         if fleet.wake_metric:
-            world.outside.totals[fleet.wake_metric.key] = 0 if taking else world.now * bool(self.worth)
+            world.outside.totals[fleet.wake_metric.key] = 0 if self.working else world.now * bool(self.worth)
         if fleet.demand:
             self._post(fleet.demand.url)
 
-    def _takes_requests(self, server: Server) -> bool:
-        if not server.healthy or server.ready_at > self.world.now:
-            return False
-        if self.fleet.traffic.routed:
-            return server.id in self.world.router.registered
-        state = self.world.store.entries[self.fleet.name].state  # as a router of the user's would read it
-        return any(r.id == server.id and r.phase is Phase.SERVING for r in state.replicas) if state else False
+    def _choke_or_recover(self, server: Server) -> None:
+        name, now = server.id, self.world.now
+        swamped = bool(self.overload) and self._shares.get(name, 0) > CHOKES_AT * self.size(server)
+        if swamped == (name in self.choked):
+            self._turning_at.pop(name, None)
+        elif now - self._turning_at.setdefault(name, now) >= (
+            CHOKES_AFTER_S if swamped else RECOVERS_AFTER_S
+        ):
+            self.choked ^= {name}
+            del self._turning_at[name]
+
+    def _route(self, alive: Sequence[Server]) -> Mapping[str, float]:
+        """The part of the load that is sent to each server."""
+        world, traffic = self.world, self.fleet.traffic
+        if traffic.listener_rule:
+            weights = {pool: weight for pool, weight in world.listener.in_force().items() if weight}
+            parts = {}
+            for pool, weight in weights.items():
+                used = world.router.chooses(
+                    [server for server in alive if pool_of(server.machine.offer) == pool]
+                )
+                parts |= {server.id: weight / sum(weights.values()) / len(used) for server in used}
+            return parts
+        if traffic.routed:
+            used = world.router.chooses(alive)
+            return {server.id: 1 / len(used) for server in used}
+        # A router of the user's own reads the state, and weights by capacity.
+        state = world.store.entries[self.fleet.name].state
+        listed = (
+            {r.id for r in state.replicas if r.phase is Phase.SERVING and not r.held_back} if state else set()
+        )
+        sizes = {server.id: self.size(server) for server in alive if server.id in listed}
+        total = sum(sizes.values())
+        return {name: size / total for name, size in sizes.items()}
 
     def _post(self, url: str | None) -> None:
+        if self._posted == (posted := (self.worth, self.blind, self.world.now // (SIGNAL_S / 2))):
+            return
+        self._posted = posted
         shapes = [
             offer.resources for offer in self.fleet.offers if offer.resources and offer.min != offer.max
         ]
@@ -64,14 +142,33 @@ class Workload:
         until = self.world.now + (-SIGNAL_S if self.blind else SIGNAL_S)
         self.world.store.put_demand(self.fleet.name, Posted(demand, self.world.now, until))
 
-    def _read(self, server: Server, scrape: Scrape) -> Reading:
-        if self.blind:
-            return NO_ANSWER
+    def _kind(self, scrape: Scrape) -> tuple[float, bool, bool]:
+        """What one replica's worth of load reads as, whether it is read as a rate, and whether the engine is known."""
         signal = next((signal for signal in self.fleet.signals if signal.source == scrape), None)
-        share, each = self._shares.get(server.id), signal.per_replica if signal else 1.0
-        counted = self._counted_s.get(server.id, 0) * each
+        preset = find_preset(scrape.scrape)
+        return (
+            signal.per_replica if signal else 1.0,
+            bool(signal and signal.target_rate),
+            bool(preset and preset.waiting),
+        )
+
+    def _read(self, server: Server, scrape: Scrape) -> Reading:
+        name, fault = server.id, self.troubles.faults.get(server.id)
+        if (
+            self.blind
+            or fault is Fault.SILENT
+            or (name in self.choked and self.overload is not Overload.HEALTH)
+        ):
+            return NO_ANSWER
+        if fault is Fault.REFUSES:
+            return Reading(None, CONNECTION_REFUSED)
+        (each, is_rate, is_engine), (served, busy_s) = self._kinds[scrape.key], self._done.get(name, (0, 0))
         if scrape.key in self.fleet.counters:
-            return Reading(counted)
-        if signal and signal.target_rate:
-            return Reading(float(self.busy(server)), finished=counted)
-        return Reading(float(self.busy(server)) if not share else share * each, waiting=0)
+            return Reading(served * each)
+        share, size = self._shares.get(name, 0), self.size(server)
+        running = min(share, QUEUES_AT * size)
+        waiting = min(share - running, LONGEST_QUEUE * size) * each
+        value = running * each + waiting if share else float(self.busy(server))
+        if not is_engine:
+            return Reading(value)
+        return Reading(value, "", waiting, served * each if is_rate else None, busy_s)

@@ -28,6 +28,7 @@ class Server:
     reading: Reading = Reading(0.0)  # noqa: RUF009 - a tuple, so nothing is shared
     slots: int = 1  # requests that it serves at once
     price: float = 0.0  # dollars an hour
+    foreign: bool = False  # it has the fleet's tag, but belongs to another stack
 
     @property
     def id(self) -> str:
@@ -86,7 +87,11 @@ class Cloud:
             self.on_stop(server)
 
     def alive(self, fleet: str) -> list[Server]:
-        return [s for s in self.servers.values() if s.fleet == fleet and s.stopped_at == math.inf]
+        return [
+            s
+            for s in self.servers.values()
+            if s.fleet == fleet and s.stopped_at == math.inf and not s.foreign
+        ]
 
     def listed(self, server: Server) -> Machine | None:
         """The machine as a lagging listing shows it."""
@@ -109,9 +114,9 @@ class SimCompute:
     def listing(self) -> Listing:
         self.cloud.forget_the_dead()
         name, listed = self.spec.fleet.name, self.cloud.listed
-        return Listing(
-            tuple([m for s in self.cloud.servers.values() if s.fleet == name and (m := listed(s))])
-        )
+        tagged = [server for server in self.cloud.servers.values() if server.fleet == name]
+        machines = tuple([machine for server in tagged if not server.foreign and (machine := listed(server))])
+        return Listing(machines, foreign=tuple([server.id for server in tagged if server.foreign]))
 
     def find(self, machine_id: str) -> Machine | None:
         server = self._ours(machine_id)
@@ -125,7 +130,7 @@ class SimCompute:
 
     def _ours(self, machine_id: str) -> Server | None:
         server = self.cloud.servers.get(machine_id)
-        return server if server and server.fleet == self.spec.fleet.name else None
+        return server if server and server.fleet == self.spec.fleet.name and not server.foreign else None
 
 
 class SimOwnedCompute(SimCompute):

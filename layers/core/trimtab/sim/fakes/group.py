@@ -1,5 +1,6 @@
 """A simulated ECS service or Auto Scaling group, which launches and removes members by its own lights."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +12,14 @@ from trimtab.sim.fakes.cloud import Cloud, Server, SimCompute
 from trimtab.sim.fakes.network import SimTraffic
 
 ZONES = ("zone-a", "zone-b")
+PROTECTION_S = 300  # ECS ends a task's protection by itself, unless it is renewed
 
 
 class SimGroup:
     def __init__(self, cloud: Cloud, fleet: str, settings: Group, router: SimTraffic | None) -> None:
         self.settings = settings
         self.protected: set[str] = set()
+        self.protected_until = math.inf
         self.deregistration_delay_s = 900.0
         self._cloud, self._fleet, self._router = cloud, fleet, router
         self._stop_at: dict[str, float] = {}
@@ -30,8 +33,11 @@ class SimGroup:
     def converge(self) -> None:
         """Left to itself it removes the oldest unprotected member, however busy."""
         members, now = self.members(), self._cloud.clock()
+        if now >= self.protected_until:
+            self.protected, self.protected_until = set(), math.inf
         if self._router:
-            self._router.registered &= {server.id for server in members}
+            foreign = [server for server in self._cloud.servers.values() if server.foreign]
+            self._router.registered &= {server.id for server in (*members, *foreign)}
         for _ in range(self.settings.desired - len(members)):
             population = Counter(server.machine.zone for server in self.members())
             self.withdraw(self._cloud.add(self._fleet, min(ZONES, key=population.__getitem__)), False)
@@ -55,7 +61,7 @@ class SimGroupCompute(SimCompute):
     group: SimGroup
 
     def listing(self) -> Listing:
-        return Listing(SimCompute.listing(self).machines, self.group.settings)
+        return replace(SimCompute.listing(self), group=self.group.settings)
 
     def stop(self, machine_id: str) -> None:
         self._check_tag()
@@ -74,6 +80,8 @@ class SimGroupCompute(SimCompute):
         survivors = [server.id for server in group.members() if server.id not in steering.leaving]
         protected = survivors if steering.leaving and not group.settings.keeps_leavers else []
         group.protected = (group.protected - set(steering.protected)) | set(protected)
+        if protected:
+            group.protected_until = self.cloud.clock() + PROTECTION_S
         awaited = sum(server.machine.withdrawn and server.id in steering.staying for server in servers)
         group.set(desired=max(steering.count - awaited, min(desired, len(survivors))))
         return protected

@@ -17,7 +17,7 @@ class World:
         self.store = MemoryStore(records_kept)
         self.cloud = Cloud(self.clock, boot_s)
         self.router = SimTraffic(self.cloud)
-        self.listener = SimWeights(self.router)
+        self.listener = SimWeights(self.router, self.clock)
         self.metrics = SimMetrics(self.cloud)
         self.drainer = SimDrainer(self.clock)
         self.outside = SimOutside()

@@ -1,0 +1,113 @@
+"""Check that trimtab does nothing that it must not, from the simulated cloud and what each tick commits."""
+
+from collections import Counter, deque
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import pool_of
+from trimtab.model.decision import Decision
+from trimtab.model.machine import Launch
+from trimtab.model.replica import OVER_A_LIMIT, UNNEEDED
+from trimtab.model.state import State
+from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, Guarantee, require
+from trimtab.sim.drill.workload import Workload
+from trimtab.sim.fakes.cloud import Server
+from trimtab.sim.fakes.world import World
+
+SURPLUS = (UNNEEDED, OVER_A_LIMIT)
+
+
+class Auditor:
+    def __init__(self, world: World, fleet: Fleet, workload: Workload) -> None:
+        self.world, self.fleet, self.workload = world, fleet, workload
+        self.stranger = world.cloud.add(None, "zone-a", boot_s=0)
+        self.reclaimed = workload.troubles.ended
+        self.foreign: list[Server] = []  # another stack's replicas, which share this fleet's name and router
+        self._granted: Counter[str] = Counter()
+        self._asked: dict[str, tuple[int, Fleet]] = {}  # by token, with the file that it was decided under
+        self._outside: set[str] = set()  # replicas that were outside `max` when last committed
+        self._rolled: set[str] = set()
+        self._unrouted_at: dict[str, float] = {}
+        self._group_most: deque[int] = deque(maxlen=3)  # a slow tick steers after two others have committed
+
+    def committed(self, fleet: Fleet, state: State) -> None:
+        now = state.ticked_at or 0
+        bought = {launch.offer for launch in state.launches if launch.token not in self._asked}
+        for launch in state.launches:
+            self._asked.setdefault(launch.token, (launch.count, fleet))
+        undone = [
+            r.id
+            for r in state.replicas
+            if r.cause in SURPLUS and r.since == now and r.offer in bought and not r.served
+        ]
+        require(
+            not undone, Guarantee.ONCE, f"{len(undone)} starting replicas were drained and launched again"
+        )
+        self._outside -= {replica.id for replica in state.replicas}
+        self._outside |= {r.id for r in state.replicas if not r.in_use(fleet, now) or r.superseded}
+        self._group_most.append(fleet.replicas.max + sum(r.id in self._outside for r in state.replicas))
+        # Old replicas that do not carry may be replaced all at once, but those that carry only by the surge.
+        rolled = {r.id: r for r in state.replicas if r.superseded in ("rollout", "resize")}
+        more = any(r.carries for name, r in rolled.items() if name not in self._rolled)
+        self._rolled, surge = set(rolled), len(rolled)
+        allowed = fleet.rollout.strategy == "blue_green" or not more or surge <= fleet.rollout.surge
+        require(allowed, Guarantee.LIMITS, f"{surge} replicas are being replaced at once")
+
+    def launched(self, launch: Launch, new: int) -> None:
+        self._granted[launch.token] += new
+        asked, fleet = self._asked.get(launch.token, (0, self.fleet))
+        require(
+            self._granted[launch.token] <= asked,
+            Guarantee.ONCE,
+            f"{new} were launched that no commit asked for",
+        )
+        alive = self.world.cloud.alive(fleet.name)
+        inside = sum(server.id not in self._outside for server in alive)
+        most = max(fleet.replicas.max, self.workload.fleet.replicas.max)
+        most *= 2 if fleet.rollout.strategy == "blue_green" else 1  # its declared surge is a whole fleet
+        require(not new or inside <= most, Guarantee.LIMITS, f"{inside} replicas run, and max is {most}")
+        if new and fleet.max_hourly_cost:
+            cost = sum(fleet.pools[pool_of(server.machine.offer)].price or 0 for server in alive)
+            require(
+                cost <= fleet.max_hourly_cost + 1e-9, Guarantee.LIMITS, f"the fleet costs ${cost:.2f} an hour"
+            )
+
+    def steered(self, before: int, after: int) -> None:
+        """A group launches whatever its count asks for, beyond what it had or was asked for `before`."""
+        allowed = after <= max(before, *self._group_most)
+        require(
+            allowed, Guarantee.LIMITS, f"the group was set to {after}, and max is {self.fleet.replicas.max}"
+        )
+
+    def watch_routing(self) -> None:
+        taking = {name for name, at in self.workload.left_routing_at.items() if at == self.world.now}
+        for name in self.workload.left_routing_at.keys() - taking:
+            self._unrouted_at.setdefault(name, self.world.now)
+        for name in taking:
+            self._unrouted_at.pop(name, None)
+        registered = self.stranger.id in self.world.router.registered
+        require(not registered, Guarantee.UNTAGGED, "a stranger was put into routing")
+        kept = all(server.id in self.world.router.registered for server in self.foreign)
+        require(kept, Guarantee.UNTAGGED, "another stack's replica was taken out of routing")
+
+    def stopping(self, server: Server) -> None:
+        require(server is not self.stranger, Guarantee.UNTAGGED, "a stranger was stopped")
+        require(not server.foreign, Guarantee.UNTAGGED, "another stack's replica was stopped")
+        if server.id in self.reclaimed or not self.workload.busy(server):
+            return
+        waited_s = self.world.now - self._unrouted_at.get(server.id, self.world.now)
+        detail = f"{server.id} was stopped with requests in flight, {waited_s:g}s after it left routing"
+        require(waited_s >= self.fleet.drain.timeout - 3 * LARGEST_SKEW_S, Guarantee.NO_CUT, detail)
+
+    def decided_blind(self, before: State, decision: Decision, by_order: bool) -> None:
+        """`by_order`: an edit or a schedule may have asked for it."""
+        old, new = before.sizing, decision.state.sizing
+        if self.fleet.demand:  # its target is only a count of what it has
+            was = {replica.id for replica in before.replicas if replica.drain}
+            idle = [r.id for r in decision.state.replicas if r.cause == UNNEEDED and r.id not in was]
+            require(not idle, Guarantee.BLIND, f"{idle} were drained as idle")
+        elif not by_order and old.target is not None and new.target is not None and old.unit == new.unit:
+            require(
+                new.target >= old.target,
+                Guarantee.BLIND,
+                f"the target fell from {old.target} to {new.target}",
+            )

@@ -1,0 +1,86 @@
+"""Check where a fleet comes to rest once the faults have ended."""
+
+from collections.abc import Sequence
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.decision import Decision
+from trimtab.model.lifecycle import Phase
+from trimtab.planning.for_load import plan_for_load
+from trimtab.policy.lifecycle.versions import outdated
+from trimtab.policy.reasons import Code
+from trimtab.sim.drill.guarantees import Guarantee, require
+from trimtab.sim.drill.workload import Workload
+from trimtab.sim.fakes.world import World
+
+
+def check_nothing_leaks(world: World, fleet: Fleet, last: Decision) -> None:
+    alive = {server.id for server in world.cloud.alive(fleet.name) if not server.machine.withdrawn}
+    parked = {server.id for server in world.cloud.alive(fleet.name)} - alive
+    known = {replica.id for replica in last.state.replicas}
+    require(
+        alive <= known and not parked, Guarantee.NO_LEAK, f"untracked: {sorted((alive - known) | parked)}"
+    )
+    stale = (
+        world.router.registered
+        - alive
+        - {server.id for server in world.cloud.servers.values() if server.foreign}
+    )
+    require(not stale, Guarantee.NO_LEAK, f"dead replicas are still in routing: {sorted(stale)}")
+    protected = any(group.protected for group in world.groups.values())
+    require(not world.drainer.running and not protected, Guarantee.NO_LEAK, "a drain or a protection is left")
+
+
+def check_converged(workload: Workload, last: Decision, planned: float) -> None:
+    """`planned` is the capacity that `trimtab plan` gives for the load."""
+
+    def holds(condition: object, problem: str) -> None:
+        require(condition, Guarantee.CONVERGES, f"{problem}: {last.summary}")
+
+    fleet, replicas, rollout = workload.fleet, last.state.replicas, last.state.rollout
+    alive, codes = workload.world.cloud.alive(fleet.name), {reason.code for reason in last.reasons}
+    holds(
+        all(r.phase is Phase.SERVING for r in replicas) and len(replicas) == len(alive),
+        "not every replica is serving",
+    )
+    holds(len(workload.working) == len(alive), "a serving replica gets no requests, or is broken")
+    holds(rollout.halted or not outdated(rollout, replicas), "a rollout has neither ended nor halted")
+    sizes = [workload.size(server) for server in alive]
+    limited = Code.COST_CAP in codes or Code.NO_ROOM in codes
+    holds(len(alive) >= fleet.replicas.min or limited, f"only {len(alive)} run")
+    worth = min(sizes, default=0) * len(sizes) if fleet.traffic.shares_evenly else sum(sizes)
+    enough = worth * (1 + fleet.scale_up.tolerance) >= min(workload.worth, planned) - 1e-9
+    holds(
+        enough or codes & {Code.IDLE, Code.PENDING},
+        f"{worth:g} replicas' worth run, and the plan is {planned:g}",
+    )
+    holds(
+        Code.DOWN_WINDOW not in codes and not _oversized(fleet, workload.worth, sizes),
+        "it is still too large",
+    )
+
+
+def planned_worth(fleet: Fleet, worth: float) -> float:
+    each = fleet.signals[0].per_replica
+    return worth if fleet.demand else plan_for_load(fleet, worth * each).capacity / each
+
+
+def changes(decision: Decision) -> list[str]:
+    """What a decision began that a fleet at rest would not."""
+    return [
+        reason.text
+        for reason in decision.reasons
+        if reason.code in ("launch", "drain", "call_off", "set_count")
+    ]
+
+
+def _oversized(fleet: Fleet, load: float, sizes: Sequence[float]) -> bool:
+    """Whether the load would fit without the buffer, what the pools must keep, and one replica more."""
+    kept = fleet.replicas.buffer + fleet.spot.on_demand_base + sum(pool.min for pool in fleet.pools.values())
+    if len(sizes) <= kept + max(fleet.replicas.min, 1, *(each.min for each in fleet.schedules)):
+        return False
+    if fleet.demand:  # a node for each bundle
+        return len(sizes) - kept > round(load)
+    rest = sorted(sizes)[: -kept - 1]
+    worth = rest[0] * len(rest) if fleet.traffic.shares_evenly else sum(rest)
+    headroom = 2 if any(signal.objective for signal in fleet.signals) else 1
+    return worth * (1 - fleet.scale_down.tolerance) > load * headroom

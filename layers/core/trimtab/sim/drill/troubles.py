@@ -1,0 +1,87 @@
+"""Trouble that lasts: broken servers, a dead zone, a router that disagrees, and standing Spot advice."""
+
+import math
+from enum import StrEnum
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import pool_of
+from trimtab.model.facts import Notice
+from trimtab.sim.fakes.cloud import Server
+from trimtab.sim.fakes.world import World
+
+ADVICE_AFTER_S, DIES_AFTER_S, EXITS_AFTER_S = 45, 90, 20
+
+
+class Fault(StrEnum):
+    """How a server is broken, while its machine stays up."""
+
+    REFUSES = "refuses"
+    SILENT = "silent"
+    HANGS = "hangs"  # it passes its health check, and finishes no request
+
+
+class Starts(StrEnum):
+    """What goes wrong with new machines."""
+
+    DEAD_ZONE = "dead_zone"  # those in one zone never boot
+    NEVER_BOOT = "never_boot"
+    EXIT = "exit"  # the machine ends soon after its launch
+    DIE_YOUNG = "die_young"  # the server dies soon after it begins to serve
+
+
+class Doubt(StrEnum):
+    """Why the router finds unhealthy what passes trimtab's check."""
+
+    ZONE_BLOCKED = "zone_blocked"  # it cannot reach one zone
+    WRONG_CHECK = "wrong_check"  # its check fails everywhere, so it fails open and requests get through
+
+
+class Troubles:
+    def __init__(self, world: World, fleet: Fleet) -> None:
+        self.world, self.fleet = world, fleet
+        self.faults: dict[str, Fault] = {}  # by server
+        self.starts: Starts | None = None
+        self.doubt: Doubt | None = None
+        self.advice = False  # EC2 advises replacing every machine of one pool
+        self.ended: set[str] = set()  # machines that the drill itself stopped, as AWS would
+        self._met = 0
+        self._doomed: dict[str, tuple[float, Starts]] = {}
+        self._advised: set[str] = set()
+        self._risky_pool = next((offer for offer in fleet.offers if offer.spot), fleet.offers[0]).pool
+        world.router.doubts = lambda server: self.doubt is Doubt.WRONG_CHECK or self.is_blocked(server)
+
+    def is_blocked(self, server: Server) -> bool:
+        return self.doubt is Doubt.ZONE_BLOCKED and in_bad_zone(server)
+
+    def advance(self) -> None:
+        world = self.world
+        for server in world.cloud.history[self._met :] if self.starts else ():
+            if not server.foreign:
+                self._spoil(server, self.starts)
+        self._met = len(world.cloud.history)
+        for name, (at, starts) in list(self._doomed.items()):
+            if at <= world.now:
+                del self._doomed[name]
+                if starts is Starts.DIE_YOUNG:
+                    self.faults[name] = Fault.REFUSES
+                elif doomed := world.cloud.servers.get(name):
+                    self.ended.add(name)
+                    world.cloud.terminate(doomed)
+        for server in world.cloud.alive(self.fleet.name) if self.advice else ():
+            risky = pool_of(server.machine.offer) in (self._risky_pool, "")
+            if risky and server.id not in self._advised and world.now >= server.launched_at + ADVICE_AFTER_S:
+                self._advised.add(server.id)
+                world.store.add_fact(self.fleet.name, Notice(world.now, server.id, "rebalance"))
+
+    def _spoil(self, server: Server, starts: Starts | None) -> None:
+        if starts is Starts.NEVER_BOOT or (starts is Starts.DEAD_ZONE and in_bad_zone(server)):
+            server.ready_at = math.inf
+        elif starts is Starts.EXIT:
+            server.ready_at = math.inf
+            self._doomed[server.id] = (server.launched_at + EXITS_AFTER_S, starts)
+        elif starts is Starts.DIE_YOUNG:
+            self._doomed[server.id] = (server.ready_at + DIES_AFTER_S, starts)
+
+
+def in_bad_zone(server: Server) -> bool:
+    return server.machine.zone.endswith("a")

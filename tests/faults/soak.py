@@ -1,0 +1,52 @@
+"""Play many histories, each on a generated fleet file: `python -m tests.faults.soak [--seed N] [--histories N]`."""
+
+import argparse
+import secrets
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from trimtab.sim.drill.fleets import fleet_for
+from trimtab.sim.drill.script import Finding, events_for, play, shortened
+
+SHOWN_OF_EACH = 2
+
+
+def broken_by(seed):
+    error = play(fleet_for(seed), list(events_for(seed)))
+    return error and error.guarantee
+
+
+def show(seed):
+    fleet, events = fleet_for(seed), tuple(events_for(seed))
+    finding = shortened(fleet, Finding(seed, play(fleet, events), events))
+    print(f"\nSEED={seed} HISTORIES=1: {finding.error}")
+    print(f"  fleet: {fleet.model_dump_json(exclude_defaults=True)}")
+    print(f"  events: {', '.join(map(str, finding.events)) or 'none'}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**12), help="of the first history")
+    parser.add_argument("--histories", type=int, default=20_000)
+    options, began, broken = parser.parse_args(), time.monotonic(), Counter()
+    print(f"Seed {options.seed}, {options.histories:,} histories", flush=True)
+    seeds = range(options.seed, options.seed + options.histories)
+    with ProcessPoolExecutor() as workers:
+        for seed, guarantee in zip(seeds, workers.map(broken_by, seeds, chunksize=20), strict=True):
+            if guarantee:
+                broken[guarantee] += 1
+                if broken[guarantee] <= SHOWN_OF_EACH:
+                    show(seed)
+    for guarantee, count in broken.items():
+        print(f"{count} broke: {guarantee}")
+    minutes = (time.monotonic() - began) / 60
+    print(
+        f"Seed {options.seed}: {broken.total()} of {len(seeds):,} histories broke a guarantee, in {minutes:.1f} min"
+    )
+    return bool(broken)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
