@@ -68,7 +68,7 @@ class LocalAws:
         self.spot = Interruptions(self.clock, self.bus, self._compute_lock)
         self.template_versions: dict[str, int] = {}  # by image
         self.targets = TargetHealth(self.clock)
-        self.groups = Groups(self.targets, self._compute_lock)
+        self.groups = Groups(self.targets, self._compute_lock, self.launches, self.clock.now)
         self.ecs = Scheduler(self.clock, self.targets, self.bus, self._compute_lock, self._free_port)
         self.functions = Functions(self.clock)
         self._deregistration_delay_s = deregistration_delay_s
@@ -170,6 +170,11 @@ class LocalAws:
         return self._make_target_group("ip")
 
     @cached_property
+    def tcp_target_group(self) -> str:
+        """A target group of instances, of the kind that a Network Load Balancer uses."""
+        return self._make_target_group("instance", "tcp", "TCP")
+
+    @cached_property
     def cluster(self) -> str:
         made = self.client("ecs").create_cluster(
             clusterName="models", capacityProviders=["FARGATE", "FARGATE_SPOT"]
@@ -201,14 +206,15 @@ class LocalAws:
         )
         return Weighted(made["Listeners"][0]["ListenerArn"], groups)
 
-    def _make_target_group(self, target_type: str, name: str = "model-servers") -> str:
+    def _make_target_group(self, target_type: str, name: str = "model-servers", protocol: str = "HTTP") -> str:
         elb = self.client("elbv2")
         made = elb.create_target_group(
             Name=f"{name}-{target_type}",
-            Protocol="HTTP",
+            Protocol=protocol,
             Port=self.port,
             VpcId=self.vpc,
             TargetType=target_type,
+            HealthCheckProtocol="HTTP",
             HealthCheckPath="/health",
             HealthCheckIntervalSeconds=5,
             HealthCheckTimeoutSeconds=3,

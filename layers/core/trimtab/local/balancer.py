@@ -1,7 +1,7 @@
 """A small application load balancer, whose listener forwards to one target group or to several by weight."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from datetime import UTC, datetime
 from typing import Any
 
@@ -24,6 +24,7 @@ class Balancer:
         self.url = ""  # set once it listens
         self.finished_draining = 0  # responses that ended whole on a target that had been deregistered
         self.answered: Counter[str] = Counter()  # whole responses, by target ID
+        self.weights_s = 0.0  # how long the listener's new weights take to reach the requests
         self.listener = ""
         self.named_groups: dict[str, str] = {}  # the ARNs that `split_between` made
         self._aws, self._elb, self._arn = aws, aws.client("elbv2"), aws.load_balancer
@@ -32,6 +33,8 @@ class Balancer:
         self._open: dict[asyncio.BaseTransport, tuple[str, TargetKey]] = {}
         self._turns: Counter[str] = Counter()
         self._credit: Counter[str] = Counter()
+        # Each change of weights, with the time when it was first seen. The first one is in force.
+        self._changes: deque[tuple[float, dict[str, int]]] = deque()
         self.forward_to(aws.target_group)
 
     @property
@@ -62,7 +65,8 @@ class Balancer:
         return {each["TargetGroupArn"]: int(each.get("Weight", 1)) for each in groups}
 
     def routable(self) -> list[TargetKey]:
-        return [target for group, weight in self.weights().items() if weight for target in self._ready(group)]
+        weights = self._weights_in_force()
+        return [target for group, weight in weights.items() if weight for target in self._ready(group)]
 
     async def run(self) -> None:
         app = web.Application()
@@ -76,21 +80,35 @@ class Balancer:
             self.url = f"http://127.0.0.1:{port}"
             tasks.create_task(self._check_health())
             tasks.create_task(self._enforce_delay())
+            tasks.create_task(self._follow_weights())
             tasks.create_task(self._publish_refusals())
 
     def _follow(self, listener: str) -> None:
         self.listener = listener
         self._record: Any = self._backend.load_balancers[self._arn].listeners[listener]
 
+    def _weights_in_force(self) -> dict[str, int]:
+        return self._changes[0][1] if self.weights_s and self._changes else self.weights()
+
+    async def _follow_weights(self) -> None:
+        while True:
+            now, weights = self._aws.clock.now(), self.weights()
+            if not self._changes or self._changes[-1][1] != weights:
+                self._changes.append((now, weights))
+            while len(self._changes) > 1 and self._changes[1][0] + self.weights_s <= now:
+                self._changes.popleft()
+            await asyncio.sleep(POLL_S)
+
     def _ready(self, group: str) -> list[TargetKey]:
         """The healthy targets or, as on AWS, the unhealthy ones if none is healthy."""
         states = self._aws.targets.states(group)
         healthy = [target for target, state in states.items() if state == "healthy"]
+        healthy += self._aws.targets.lingering(group)
         return healthy or [target for target, state in states.items() if state == "unhealthy"]
 
     def _pick(self) -> tuple[str, TargetKey] | None:
         """Smooth weighted round robin. As on AWS, an empty group's share does not go to the others."""
-        weights = {group: weight for group, weight in self.weights().items() if weight}
+        weights = {group: weight for group, weight in self._weights_in_force().items() if weight}
         if not weights:
             return None
         self._credit.update(weights)

@@ -38,8 +38,9 @@ class Hosts:
             while True:
                 running = self._endpoints()
                 for machine in plugs.keys() - running.keys():
-                    plugs.pop(machine).cancel()
+                    (plug := plugs.pop(machine)).cancel()
                     del self.servers[machine]
+                    await asyncio.wait([plug])  # a task in host mode may need its address and port next
                 for machine in running.keys() - plugs.keys():
                     address, port, model = running[machine]
                     server = self.servers[machine] = ModelServer(model, self._aws.clock)
@@ -49,6 +50,6 @@ class Hosts:
     def _endpoints(self) -> dict[str, tuple[str, int, Model]]:
         port, model = self._aws.port, self._model
         tasks = {task.id: (task.place.address, task.port(port), model) for task in self._aws.ecs.running()}
-        return tasks | {
-            each.id: (each.private_ip, port, model.on(each.instance_type)) for each in self._aws.instances()
-        }
+        hosts = self._aws.ecs.hosts()  # only their tasks serve
+        instances = (each for each in self._aws.instances() if each.id not in hosts)
+        return tasks | {each.id: (each.private_ip, port, model.on(each.instance_type)) for each in instances}

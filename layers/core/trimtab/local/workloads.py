@@ -30,11 +30,11 @@ def task_definition(aws: "LocalAws", network_mode: str = "awsvpc") -> str:
     return str(made["taskDefinition"]["taskDefinitionArn"])
 
 
-def container_instance(aws: "LocalAws") -> str:
+def container_instance(aws: "LocalAws", subnet: str | None = None) -> str:
     """Add an instance to the cluster, and return its EC2 ID."""
     (instance,) = aws.client("ec2").run_instances(
         LaunchTemplate={"LaunchTemplateId": aws.launch_template},
-        SubnetId=aws.subnets[0],
+        SubnetId=subnet or aws.subnets[0],
         MinCount=1,
         MaxCount=1,
     )["Instances"]
@@ -57,7 +57,9 @@ def ecs_service(
     if network_mode == "awsvpc":
         settings["networkConfiguration"] = {"awsvpcConfiguration": {"subnets": list(aws.subnets)}}
     else:
-        container_instance(aws)
+        # In host mode, each task takes the server's port on a host of its own.
+        for _ in range(max(1, count) if network_mode == "host" else 1):
+            container_instance(aws)
     if target_group:
         settings["loadBalancers"] = [
             {"targetGroupArn": target_group, "containerName": CONTAINER, "containerPort": aws.port}

@@ -1,9 +1,12 @@
 """Groups that keep their bounds, spread over their subnets, and drain members through their target groups."""
 
 import threading
+import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 from unittest.mock import patch
 
@@ -18,20 +21,35 @@ from moto.autoscaling.models import (
 )
 from moto.autoscaling.responses import AutoScalingResponse
 from moto.core.models import DEFAULT_ACCOUNT_ID
+from moto.core.responses import ActionResult
+from moto.ec2.exceptions import EC2ClientError
 
 from trimtab.local.isolation import REGION
+from trimtab.local.shims.ec2 import Launches
 from trimtab.local.shims.elb import TargetHealth
 from trimtab.local.shims.patching import around
 
+# A launch that keeps failing is recorded once in this time.
+FAILURE_EVERY_S = 60
+
 
 class Groups:
-    def __init__(self, targets: TargetHealth, lock: "threading.RLock") -> None:
-        self._targets, self._lock = targets, lock
+    def __init__(
+        self,
+        targets: TargetHealth,
+        lock: "threading.RLock",
+        launches: Launches | None = None,
+        now: Callable[[], float] = time.time,
+    ) -> None:
+        self._targets, self._lock, self._now = targets, lock, now
+        self._launches = launches or Launches(lock)
+        self._activities: dict[str, list[dict[str, Any]]] = {}  # by group, the newest first
 
     @contextmanager
     def installed(self) -> Iterator[None]:
         with (
             around(AutoScalingResponse, "call_action", self._call),
+            around(AutoScalingResponse, "describe_scaling_activities", self._describe_activities),
             patch.object(FakeAutoScalingGroup, "set_desired_capacity", _set_desired),
             patch.multiple(
                 AutoScalingBackend,
@@ -48,6 +66,14 @@ class Groups:
         members = (member for group in _groups() for member in group.instance_states)
         return [member.instance_id for member in members if "Standby" in member.lifecycle_state]
 
+    def retain(self, instance_id: str) -> None:
+        """Keep a member running outside the group's count, as when its termination hook is abandoned."""
+        with self._lock:
+            for group in _groups():
+                for member in group.instance_states:
+                    if member.instance_id == instance_id:
+                        _withdraw(group, member, "Terminating:Retained")
+
     def step(self) -> None:
         for group in _groups():
             for member in list(group.instance_states):
@@ -56,7 +82,42 @@ class Groups:
             for _ in range(len(group.active_instances()) - group.desired_capacity):
                 _shed(group)
             for _ in range(group.desired_capacity - len(group.active_instances())):
-                _launch(group)
+                self._launch(group)
+
+    def _launch(self, group: Any) -> None:
+        """Launch in the emptiest subnet that EC2 allows, and record the outcome as an activity."""
+        used = [member.instance.subnet_id for member in group.active_instances()]
+        for subnet in sorted((group.vpc_zone_identifier or "").split(","), key=used.count):
+            try:
+                self._launches.admit(group.autoscaling_backend.ec2_backend, subnet)
+            except EC2ClientError as error:
+                refusal = f"{error.code} - {error.message} Launching EC2 instance failed."
+            else:
+                _launch_in(group, subnet)
+                self._record(group, "Successful")
+                return
+        self._record(group, "Failed", refusal)
+
+    def _record(self, group: Any, status: str, message: str | None = None) -> None:
+        activities, now = self._activities.setdefault(group.name, []), self._now()
+        last = activities[0] if activities else {}
+        repeated = message and last.get("StatusMessage") == message
+        if repeated and now - last["StartTime"].timestamp() < FAILURE_EVERY_S:
+            return
+        activity = {
+            "ActivityId": str(uuid.uuid4()),
+            "AutoScalingGroupName": group.name,
+            "Description": "Launching a new EC2 instance",
+            "Cause": "An instance was started in response to a difference between desired and actual capacity.",
+            "StartTime": datetime.fromtimestamp(now, UTC),
+            "StatusCode": status,
+            "StatusMessage": message,
+        }
+        activities.insert(0, activity)
+
+    def _describe_activities(self, _: object, call: Any) -> ActionResult:
+        activities = self._activities.get(call.params.get("AutoScalingGroupName"), [])
+        return ActionResult({"Activities": activities[: int(call.params.get("MaxRecords", 100))]})
 
     def _call(self, original: Callable[[Any], Any], call: Any) -> Any:
         with self._lock:
@@ -95,9 +156,7 @@ def _set_desired(group: Any, count: int | None) -> None:
     group.desired_capacity = count
 
 
-def _launch(group: Any) -> None:
-    used = [member.instance.subnet_id for member in group.active_instances()]
-    subnet = min((group.vpc_zone_identifier or "").split(","), key=used.count)
+def _launch_in(group: Any, subnet: str) -> None:
     backend = group.autoscaling_backend
     zones = [backend.ec2_backend.get_subnet(subnet).availability_zone] if subnet else group.availability_zones
     # moto launches in the first subnet, and names any zone.

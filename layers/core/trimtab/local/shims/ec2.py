@@ -1,4 +1,4 @@
-"""RunInstances with tokens, partial results and refusals."""
+"""RunInstances with tokens, partial results and refusals, and listings that hide managed instances."""
 
 import copy
 import threading
@@ -24,6 +24,7 @@ class Launches:
         self.quota: int | None = None  # the most instances that may run at once
         self.refusal: str | None = None  # an error code for every new launch, such as UnauthorizedOperation
         self.spot_sold_out = False
+        self.managed: set[str] = set()  # instances that a listing shows only with IncludeManagedResources
         self._lock = lock
         self._made: dict[tuple[str, str], tuple[dict[str, Any], ActionResult]] = {}
 
@@ -32,9 +33,27 @@ class Launches:
         with (
             serialized(EC2Response, "call_action", self._lock),
             around(InstanceResponse, "run_instances", self._run_instances),
+            around(InstanceResponse, "describe_instances", self._describe_instances),
             patch.dict(filter_dict_attribute_mapping, {"client-token": "client_token"}),
         ):
             yield
+
+    def admit(self, backend: Any, subnet: str) -> None:
+        """Take room for one instance that a group launches. Raises EC2ClientError if EC2 would refuse it."""
+        self._grant(backend, subnet, 1, 1)
+        if subnet in self.room:
+            self.room[subnet] -= 1
+
+    def _describe_instances(self, original: Callable[[Any], Any], call: Any) -> Any:
+        answer = original(call)
+        if self.managed and not call.params.get("IncludeManagedResources"):
+            answer.result["Reservations"] = [
+                each for each in answer.result["Reservations"] if not self._is_managed(each)
+            ]
+        return answer
+
+    def _is_managed(self, reservation: Any) -> bool:
+        return any(instance.id in self.managed for instance in reservation.instances)
 
     def _run_instances(self, original: Callable[[Any], ActionResult], call: Any) -> ActionResult:
         asked, subnet = copy.deepcopy(dict(call.params)), _place(call)

@@ -33,6 +33,8 @@ class _Registration:
     instance: Any  # None for an address
     health: str = "initial"
     leaves_at: float | None = None
+    checked_from: float = 0  # no verdict counts before this time
+    used_until: float = 0  # after it is deregistered, it gets new requests until this time
 
     @property
     def state(self) -> str:
@@ -42,7 +44,11 @@ class _Registration:
 
 
 class TargetHealth:
+    """Set the first two attributes to make the balancer as slow as a Network Load Balancer."""
+
     def __init__(self, clock: Clock) -> None:
+        self.start_s = 0.0  # how long a new target stays `initial`, whatever its health
+        self.stop_s = 0.0  # how long a healthy target goes on getting new requests after it is deregistered
         self._clock = clock
         self._lock = threading.RLock()
         self._groups: dict[str, dict[TargetKey, _Registration]] = {}
@@ -61,10 +67,17 @@ class TargetHealth:
         with self._lock:
             return {key: each.state for key, each in self._members(group_arn).items()}
 
+    def lingering(self, group_arn: str) -> list[TargetKey]:
+        """Return the targets that are described as draining, but still get new requests."""
+        with self._lock:
+            now = self._clock.now()
+            return [key for key, each in self._members(group_arn).items() if now < each.used_until]
+
     def report(self, group_arn: str, target: tuple[str, int], *, healthy: bool) -> None:
         """Take a verdict from the balancer's health checks, or from a test that has no balancer."""
         with self._lock:
-            if registration := self._members(group_arn).get(TargetKey(*target)):
+            registration = self._members(group_arn).get(TargetKey(*target))
+            if registration and self._clock.now() >= registration.checked_from:
                 registration.health = "healthy" if healthy else "unhealthy"
 
     def _members(self, group_arn: str) -> dict[TargetKey, _Registration]:
@@ -76,7 +89,11 @@ class TargetHealth:
 
     def _register(self, backend: Any, group_arn: str, targets: Sequence[Any]) -> None:
         group = _group(backend, group_arn)
-        fresh = {key: _Registration(_running_instance(group, key)) for key in _keys(group, targets)}
+        checked_from = self._clock.now() + self.start_s
+        fresh = {
+            key: _Registration(_running_instance(group, key), checked_from=checked_from)
+            for key in _keys(group, targets)
+        }
         with self._lock:
             members = self._members(group_arn)
             members.update({k: v for k, v in fresh.items() if k not in members or members[k].leaves_at})
@@ -88,6 +105,8 @@ class TargetHealth:
             members = self._members(group_arn)
             for key in _keys(group, targets):
                 if key in members and members[key].leaves_at is None:
+                    if members[key].state == "healthy":
+                        members[key].used_until = self._clock.now() + self.stop_s
                     members[key].leaves_at = leaves_at
 
     def _describe(self, backend: Any, group_arn: str, targets: Sequence[Any]) -> list[FakeHealthStatus]:

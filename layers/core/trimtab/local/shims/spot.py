@@ -4,12 +4,14 @@ import threading
 
 from moto.core.models import DEFAULT_ACCOUNT_ID
 from moto.ec2.models import ec2_backends
+from moto.ec2.models.instances import StateReason
 
 from trimtab.local.bus import Bus
 from trimtab.local.clock import Clock
 from trimtab.local.isolation import REGION
 
 NOTICE_S = 120
+_CODE = "Server.SpotInstanceTermination"
 
 
 class Interruptions:
@@ -29,3 +31,5 @@ class Interruptions:
             if deadline <= self._clock.now() and backend.get_instance(instance).state == "running":
                 self.reclaimed.append(instance)
                 backend.terminate_instances([instance])
+                reason = StateReason(f"{_CODE}: Spot instance termination", _CODE)
+                backend.get_instance(instance).state_reason = reason

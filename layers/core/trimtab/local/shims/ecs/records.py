@@ -12,6 +12,10 @@ from trimtab.model.config.task_sizes import Size
 
 Json = dict[str, Any]
 
+EVENTS_KEPT = 100
+# A service is created with these settings, but only its deployments describe them.
+_OF_DEPLOYMENTS = ("serviceConnectConfiguration", "vpcLatticeConfigurations")
+
 
 def arn_of(kind: str, cluster: Any, name: str) -> str:
     return f"arn:aws:ecs:{REGION}:{DEFAULT_ACCOUNT_ID}:{kind}/{cluster.name}/{name}"
@@ -35,6 +39,14 @@ class Service:
     deployments: list[Deployment]  # the newest first
     tags: dict[str, str]
     changed_at: float
+    events: list[Json] = field(default_factory=list)  # the newest first
+
+    def report(self, text: str, now: float) -> None:
+        """Add an event. As on AWS, one that repeats the last is left out."""
+        message = f"(service {self.name}) {text}"
+        if not self.events or self.events[0]["message"] != message:
+            self.events.insert(0, {"id": str(uuid.uuid4()), "createdAt": moment(now), "message": message})
+            del self.events[EVENTS_KEPT:]
 
     @property
     def name(self) -> str:
@@ -75,6 +87,8 @@ class Task:
     stop_code: str | None = None
     stopped_reason: str | None = None
     overrides: Json = field(default_factory=dict)
+    exit_code: int | None = None
+    container_reason: str | None = None
 
     @property
     def size(self) -> Size:
@@ -141,8 +155,12 @@ def _attachment(task: Task) -> Json:
 
 
 def _container(task: Task, definition: Json) -> Json:
-    ports = [each["containerPort"] for each in definition["portMappings"] if task.up and not task.awsvpc]
+    # ECS reports bindings only in bridge mode, and none for a task in host or awsvpc mode.
+    bridged = task.up and task.definition.network_mode in (None, "bridge")
+    ports = [each["containerPort"] for each in definition["portMappings"] if bridged]
+    ending = {"exitCode": task.exit_code, "reason": task.container_reason}
     return {
+        **{key: value for key, value in ending.items() if value is not None},
         "name": definition["name"],
         "taskArn": task.arn,
         "lastStatus": "RUNNING" if task.up else "STOPPED" if task.stop_code else "PENDING",
@@ -162,6 +180,7 @@ def describe_service(service: Service, tasks: list[Task]) -> Json:
         "serviceArn": service.arn,
         "clusterArn": service.cluster.arn,
         "status": "ACTIVE",
+        "events": service.events,
         "schedulingStrategy": service.settings.get("schedulingStrategy", "REPLICA"),
         "taskDefinition": service.deployments[0].definition.arn,
         "deployments": [_deployment(service, each, tasks) for each in service.deployments],
@@ -173,6 +192,7 @@ def _deployment(service: Service, deployment: Deployment, tasks: list[Task]) -> 
     own = [task for task in tasks if task.started_by == deployment.id]
     return {
         **_counts(own),
+        **{key: service.settings[key] for key in _OF_DEPLOYMENTS if key in service.settings},
         "id": deployment.id,
         "status": "PRIMARY" if primary else "ACTIVE",
         "rolloutState": "IN_PROGRESS" if primary and len(service.deployments) > 1 else "COMPLETED",

@@ -79,6 +79,17 @@ class Scheduler:
             waits = task.up and code != "EssentialContainerExited"
             self._move(task, "DEACTIVATING" if waits else "STOPPED")
 
+    def crash(self, task: Task, exit_code: int, reason: str | None = None) -> None:
+        """End the task as ECS does when its essential container exits."""
+        with self.lock:
+            task.exit_code, task.container_reason = exit_code, reason
+            self.stop(task, "EssentialContainerExited", "Essential container in task exited")
+
+    def hosts(self) -> set[str]:
+        """Return the IDs of the EC2 instances that have joined a cluster."""
+        clusters = list(ecs_backends[DEFAULT_ACCOUNT_ID][REGION].container_instances.values())
+        return {host.ec2_instance_id for hosts in clusters for host in list(hosts.values())}
+
     def step(self) -> None:
         now = self.clock.now()
         for service in self.services.values():
@@ -104,8 +115,11 @@ class Scheduler:
         for _ in range(service.desired - len(new)):
             try:
                 self.start(service.cluster, primary.definition, service.settings, service)
-            except NoPlaceError:
+            except NoPlaceError as error:
+                service.report(f"was unable to place a task. Reason: {error}.", self.clock.now())
                 return
+        if [task.status for task in self.members(service)] == ["RUNNING"] * service.desired:
+            service.report("has reached a steady state.", self.clock.now())
 
     def _shed(self, tasks: list[Task], count: int) -> None:
         """From the fullest zone, the oldest first. ECS knows nothing of their load."""
@@ -133,6 +147,12 @@ class Scheduler:
         ec2: Any = ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
         taken = [task.place for task in self.tasks.values() if not task.stop_code]
         host = None if fargate else _emptiest_host(cluster, taken)
+        if awsvpc and host:
+            # The host is chosen first, and the task's network interface must be in the host's zone.
+            zone = ec2.get_instance(host.ec2_instance_id).placement.zone
+            subnets = [each for each in subnets if ec2.get_subnet(each).availability_zone == zone]
+            if not subnets:
+                raise NoPlaceError("LOCATION")
         if awsvpc:
             subnet = ec2.get_subnet(min(subnets, key=[place.subnet for place in taken].count))
             return Place(subnet.get_available_subnet_ip(None), subnet.availability_zone, subnet.id, host)
