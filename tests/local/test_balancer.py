@@ -8,6 +8,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.local.driving import eventually, ids, launch
+from trimtab.local import workloads
 from trimtab.local.background import Background
 from trimtab.local.balancer import Balancer
 from trimtab.local.hosts import Hosts
@@ -165,3 +166,48 @@ def test_refusals_are_published_for_the_balancer_on_the_clouds_clock(aws):
         url = eventually(lambda: balancer.url)
         assert [requests.get(url).status_code for _ in range(3)] == [503] * 3
         eventually(lambda: published() == 3)
+
+
+def test_a_slow_balancer_is_late_to_use_a_target_and_late_to_stop(aws):
+    aws.targets.start_s, aws.targets.stop_s = 200, 120
+    elb, balancer, group = aws.client("elbv2"), Balancer(aws), aws.tcp_target_group
+    balancer.forward_to(group)
+    route = {"TargetGroupArn": group, "Targets": [{"Id": ids(launch(aws))[0]}]}
+    with Background() as background:
+        background.start(Hosts(aws, Model(boot_s=0)).run())
+        background.start(balancer.run())
+        registered_at = aws.clock.now()
+        elb.register_targets(**route)
+        eventually(balancer.routable)
+        assert aws.clock.now() >= registered_at + 200
+        with aws.clock.working():
+            deregistered_at = aws.clock.now()
+            elb.deregister_targets(**route)
+            assert state(aws, group) == ["draining"]
+            assert requests.get(f"{balancer.url}/health").ok
+        eventually(lambda: not balancer.routable())
+        assert aws.clock.now() >= deregistered_at + 120
+
+
+def test_new_weights_can_take_time_to_reach_the_requests(aws):
+    elb, balancer = aws.client("elbv2"), Balancer(aws)
+    balancer.weights_s = 60
+    elb.register_targets(TargetGroupArn=aws.target_group, Targets=[{"Id": ids(launch(aws))[0]}])
+    with Background() as background:
+        background.start(Hosts(aws, Model(boot_s=0)).run())
+        background.start(balancer.run())
+        eventually(balancer.routable)
+        changed_at = aws.clock.now()
+        balancer.forward_to(aws.ip_target_group)
+        eventually(lambda: not balancer.routable())
+        assert aws.clock.now() >= changed_at + 60
+
+
+def test_a_task_in_host_mode_serves_on_its_hosts_address(aws):
+    workloads.ecs_service(aws, network_mode="host", target_group=aws.target_group)
+    hosts = Hosts(aws, Model(boot_s=0))
+    with Background() as background:
+        background.start(hosts.run())
+        background.start(Balancer(aws).run())
+        eventually(lambda: state(aws) == ["healthy"])
+        assert list(hosts.servers) == [task.id for task in aws.ecs.running()]

@@ -206,7 +206,9 @@ class LocalAws:
         )
         return Weighted(made["Listeners"][0]["ListenerArn"], groups)
 
-    def _make_target_group(self, target_type: str, name: str = "model-servers", protocol: str = "HTTP") -> str:
+    def _make_target_group(
+        self, target_type: str, name: str = "model-servers", protocol: str = "HTTP"
+    ) -> str:
         elb = self.client("elbv2")
         made = elb.create_target_group(
             Name=f"{name}-{target_type}",

@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # `trimtab demo --help` reaches this module, and must not nee
     from trimtab.local.aws import LocalAws
 
 CONTAINER = "server"
+PORT_NAME = "http"
 
 
 def task_definition(aws: "LocalAws", network_mode: str = "awsvpc") -> str:
@@ -17,7 +18,7 @@ def task_definition(aws: "LocalAws", network_mode: str = "awsvpc") -> str:
         "name": CONTAINER,
         "image": "stand-in",
         "memory": 512,
-        "portMappings": [{"containerPort": aws.port}],
+        "portMappings": [{"name": PORT_NAME, "containerPort": aws.port}],
     }
     made = aws.client("ecs").register_task_definition(
         family=f"model-server-{network_mode}",
@@ -51,8 +52,12 @@ def ecs_service(
     target_group: str | None = None,
     network_mode: str = "awsvpc",
     tagged: bool = True,
+    **more: Any,
 ) -> str:
-    """A service in `aws.cluster`, tagged for the fleet of the same name. Returns its ARN."""
+    """A service in `aws.cluster`, tagged for the fleet of the same name. Returns its ARN.
+
+    Further keywords are passed to CreateService.
+    """
     settings: dict[str, Any] = {"launchType": "FARGATE" if network_mode == "awsvpc" else "EC2"}
     if network_mode == "awsvpc":
         settings["networkConfiguration"] = {"awsvpcConfiguration": {"subnets": list(aws.subnets)}}
@@ -70,7 +75,7 @@ def ecs_service(
         taskDefinition=task_definition(aws, network_mode),
         desiredCount=count,
         tags=[{"key": FLEET_TAG, "value": name}] if tagged else [],
-        **settings,
+        **(settings | more),
     )
     return str(made["service"]["serviceArn"])
 

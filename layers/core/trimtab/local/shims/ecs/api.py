@@ -233,6 +233,7 @@ def _definition(asked: Json) -> Any:
 def _task(task: Task, *, tags: bool) -> Json:
     return describe_task(task) | {
         "createdAt": moment(task.created_at),
+        "stoppedAt": moment(task.stopped_at),
         "tags": tag_list(task.tags if tags else {}),
     }
 

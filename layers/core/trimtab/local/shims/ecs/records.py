@@ -87,6 +87,7 @@ class Task:
     stop_code: str | None = None
     stopped_reason: str | None = None
     overrides: Json = field(default_factory=dict)
+    stopped_at: float | None = None
     exit_code: int | None = None
     container_reason: str | None = None
 

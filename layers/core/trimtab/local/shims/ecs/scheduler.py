@@ -114,10 +114,11 @@ class Scheduler:
         service.deployments = [each for each in service.deployments if each.id in in_use]
         for _ in range(service.desired - len(new)):
             try:
-                self.start(service.cluster, primary.definition, service.settings, service)
+                task = self.start(service.cluster, primary.definition, service.settings, service)
             except NoPlaceError as error:
                 service.report(f"was unable to place a task. Reason: {error}.", self.clock.now())
                 return
+            service.report(f"has started 1 tasks: (task {task.id}).", self.clock.now())
         if [task.status for task in self.members(service)] == ["RUNNING"] * service.desired:
             service.report("has reached a steady state.", self.clock.now())
 
@@ -135,6 +136,8 @@ class Scheduler:
 
     def _move(self, task: Task, status: str) -> None:
         task.status, task.version = status, task.version + 1
+        if status == "STOPPED":
+            task.stopped_at = self.clock.now()
         self._bus.publish("aws.ecs", "ECS Task State Change", describe_task(task), task.arn)
 
     def _place(self, cluster: Any, definition: Any, settings: Json, capacity: str) -> Place:
