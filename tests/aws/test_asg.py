@@ -130,3 +130,11 @@ def test_a_refused_stop_of_a_member_that_runs_on_is_a_failure(stubs):
     instances(stubs, a="running")
     with pytest.raises(PortError, match="ValidationError"):
         COMPUTE.stop("a")
+
+
+def test_a_short_group_is_listed_although_its_activities_may_not_be_read(stubs):
+    describe(stubs, 2, a="InService")
+    instances(stubs, a="running")
+    stubs.autoscaling.add_client_error("describe_scaling_activities", "AccessDenied")
+    listing = COMPUTE.listing()
+    assert (len(listing.machines), listing.group.problem) == (1, "")

@@ -147,3 +147,9 @@ def test_forgotten_protection_on_a_leaver_holds_up_scale_in_only_until_it_expire
         task.protected_until -= EXPIRY_MINUTES * 60
     assert tuple(sorted(service.shrink())) == service.staying
     assert service.desired() == 2
+
+
+def test_only_protection_that_is_not_ours_is_reported_as_the_tasks_own(service):
+    held = service.shrink()
+    service.protects_itself(service.staying[0])
+    assert service.rig.compute.scale_in_protected(service.staying, held) == {service.staying[0]}

@@ -23,14 +23,16 @@ def compute_for(clients: Clients, stack: str, spec: Spec, clock: Callable[[], fl
         from trimtab.aws.compute.ecs_service import EcsServiceCompute
 
         cluster = Cluster(clients, service.cluster, port)
-        return EcsServiceCompute(cluster, Protection(cluster, clock), name, service.service)
+        protection = Protection(cluster, clock)
+        return EcsServiceCompute(cluster, protection, name, service.service, stack, spec.fleet.traffic)
     if compute and compute.asg:
         from trimtab.aws.compute.asg import AsgCompute
 
-        return AsgCompute(clients, name, compute.asg.name)
+        return AsgCompute(clients, name, compute.asg.name, stack, spec.fleet.traffic, clock)
     from trimtab.aws.compute.ec2 import Ec2Compute
+    from trimtab.aws.compute.ownership import subnets_of
 
-    return Ec2Compute(clients, stack, name)
+    return Ec2Compute(clients, stack, name, subnets_of(spec.fleet))
 
 
 def _task_definitions(spec: Spec) -> tuple[str, ...]:

@@ -1,10 +1,10 @@
 """boto3 clients, made on first use, and their errors as the ports know them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from threading import Lock
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import boto3
 from botocore.config import Config
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 _CONNECT_TIMEOUT_S = 2
 
+_Answer = TypeVar("_Answer")
+
 
 class Clients:
     """One call may take over a minute with its retries, so handlers also set a `deadline`."""
@@ -35,7 +37,14 @@ class Clients:
     def __init__(self, session: boto3.Session) -> None:
         self.session = session
         self._made: dict[str, object] = {}
+        self._remembered: dict[Hashable, Any] = {}
         self._lock = Lock()  # clients are thread-safe, but making them is not
+
+    def remember(self, key: Hashable, ask: Callable[[], _Answer]) -> _Answer:
+        """Ask AWS only once for something that cannot change. Clients last as long as their process."""
+        if key not in self._remembered:
+            self._remembered[key] = ask()
+        return cast("_Answer", self._remembered[key])
 
     def _client(self, service: Any, read_timeout_s: float = 5, attempts: int = 3) -> object:
         with self._lock:

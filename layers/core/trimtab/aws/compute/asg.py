@@ -1,7 +1,9 @@
 """A fleet that is an Auto Scaling group. Leavers drain in standby, beyond health checks and rebalancing."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from botocore.exceptions import ClientError
@@ -9,14 +11,20 @@ from botocore.exceptions import ClientError
 from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients, error_code, port_errors
 from trimtab.aws.compute.ec2 import instances_where, machine_of
-from trimtab.model.config.compute import FLEET_TAG
+from trimtab.aws.compute.group_setup import obstacle, unsupported_in_asg
+from trimtab.aws.compute.ownership import ec2_tags, other_stack
+from trimtab.aws.compute.reasons import launch_failure
+from trimtab.model.config.compute import FLEET_TAG, Traffic
 from trimtab.model.machine import Machine, Power, Steering
 from trimtab.model.observation import Group, Listing
 from trimtab.ports import PortError
 
 _GROUP_FILTER = "tag:aws:autoscaling:groupName"
 _PER_STANDBY_CALL = 20
-_WITHDRAWN = ("EnteringStandby", "Standby")
+_ACTIVITIES_READ = 20
+# The group keeps such a member running, outside its count, until someone terminates it by hand.
+_RETAINED = "Terminating:Retained"
+_WITHDRAWN = ("EnteringStandby", "Standby", _RETAINED)
 
 Described = Mapping[str, Any]
 
@@ -26,6 +34,9 @@ class AsgCompute:
     clients: Clients
     fleet: str
     name: str
+    stack: str = ""
+    traffic: Traffic = field(default_factory=Traffic)
+    clock: Callable[[], float] = time.time
 
     def listing(self) -> Listing:
         with port_errors(f"listing the instances of group {self.name}"):
@@ -35,12 +46,41 @@ class AsgCompute:
             found = self._instances(_GROUP_FILTER, [self.name])
             found |= self._instances("instance-id", [name for name in members if name not in found])
         machines = (_machine(members.get(name), found.get(name)) for name in {**members, **found})
-        tagged, bounds = carries_tag(group, self.fleet), (group["MinSize"], group["MaxSize"])
-        return Listing(tuple(filter(None, machines)), Group(group["DesiredCapacity"], tagged, True, *bounds))
+        status = Group(
+            desired=group["DesiredCapacity"],
+            tagged=carries_tag(group, self.fleet),
+            keeps_leavers=True,
+            min=group["MinSize"],
+            max=group["MaxSize"],
+            problem=self._problem(group),
+            obstacle=self._obstacle(group),
+        )
+        return Listing(tuple(filter(None, machines)), status)
+
+    def _problem(self, group: Described) -> str:
+        in_service = sum(member["LifecycleState"] == "InService" for member in _members(group).values())
+        if in_service >= group["DesiredCapacity"]:
+            return ""
+        for process in group.get("SuspendedProcesses", ()):
+            if process["ProcessName"] == "Launch":
+                return f"the group's Launch process is suspended: {process.get('SuspensionReason', 'no reason given')}"
+        # The listing is of use without the reason, so a failure here must not end the tick.
+        with suppress(PortError), port_errors("reading the group's activities"):
+            answer = self.clients.autoscaling.describe_scaling_activities(
+                AutoScalingGroupName=self.name, MaxRecords=_ACTIVITIES_READ
+            )
+            return launch_failure(answer["Activities"], self.clock())
+        return ""
+
+    def _obstacle(self, group: Described) -> str:
+        stack, routers = other_stack(ec2_tags(group), self.stack), group.get("TargetGroupARNs", ())
+        why = obstacle(stack, unsupported_in_asg(group), self.traffic, routers)
+        return why and f"group {self.name} {why}"
 
     def find(self, machine_id: str) -> Machine | None:
         with port_errors(f"looking up {machine_id}"):
-            return self._find(self._describe(), machine_id)
+            group = self._describe()
+            return None if other_stack(ec2_tags(group), self.stack) else self._find(group, machine_id)
 
     def stop(self, machine_id: str) -> None:
         with port_errors(f"terminating {machine_id}"):
@@ -51,10 +91,13 @@ class AsgCompute:
             if machine.power is Power.TERMINATED:
                 return
             state = _members(group)[machine_id]["LifecycleState"]
-            if (
-                state == "EnteringStandby"
-            ):  # for up to the deregistration delay; stops repeat until it is gone
-                return
+            if state == "EnteringStandby":
+                return  # that lasts for up to the deregistration delay, and stops repeat until it is gone
+            if state == _RETAINED:
+                raise PortError(
+                    f"{machine_id} is {state}, because its termination hook did not complete; "
+                    "see what it still holds, then terminate it yourself"
+                )
             if state != "Standby":
                 raise PortError(f"{machine_id} is {state}, and will be terminated once it is in standby")
             self._terminate(machine_id)
@@ -108,8 +151,9 @@ class AsgCompute:
         inside = sum(
             state not in _WITHDRAWN and not state.startswith("Terminat") for state in states.values()
         )
-        # One that is still entering standby cannot leave it yet, and nothing must be launched in its place.
-        count = steering.count - sum(states.get(name) in _WITHDRAWN for name in steering.staying)
+        # A member in standby adds to the count as it returns. One that is still entering standby cannot return for
+        # up to the deregistration delay, so the group must launch another in its place.
+        count = steering.count - sum(states.get(name) == "Standby" for name in steering.staying)
         # Below the members inside it, the group would choose victims of its own.
         floor = max(min(group["DesiredCapacity"], inside), group["MinSize"])
         capacity = min(max(count, floor), group["MaxSize"])
@@ -138,6 +182,8 @@ class AsgCompute:
 
     def _describe_tagged(self) -> Described:
         group = self._describe()
+        if why := self._obstacle(group):
+            raise PortError(why)
         if not carries_tag(group, self.fleet):
             raise PortError(f"group {self.name} lacks the tag {FLEET_TAG}={self.fleet}")
         return group
@@ -149,7 +195,7 @@ def described_group(clients: Clients, name: str) -> Described | None:
 
 
 def carries_tag(group: Described, fleet: str) -> bool:
-    return any((tag["Key"], tag.get("Value")) == (FLEET_TAG, fleet) for tag in group.get("Tags", ()))
+    return ec2_tags(group).get(FLEET_TAG) == fleet
 
 
 def _check(doing: str, activities: Sequence[Described]) -> None:
@@ -176,9 +222,17 @@ def _machine(member: Described | None, instance: Machine | None) -> Machine | No
     machine = instance or Machine(
         member["InstanceId"], Power.PENDING, zone=member.get("AvailabilityZone", "")
     )
-    power = machine.power
+    power, reason, withdrawn = machine.power, machine.reason, state in _WITHDRAWN
     if state.startswith("Terminat"):
-        power = Power.TERMINATED
+        power = power if state == _RETAINED else Power.TERMINATED
+        reason = reason or f"its group lists it as {state} and {member['HealthStatus']}"
     elif state.startswith("Pending") and power is Power.STOPPED:  # on its way out of a warm pool
-        power = Power.PENDING
-    return machine._replace(power=power, token="", withdrawn=state in _WITHDRAWN)
+        power, reason = Power.PENDING, ""
+    return machine._replace(
+        power=power,
+        token="",
+        withdrawn=withdrawn,
+        scale_in_protected=member.get("ProtectedFromScaleIn", False),
+        returnable=not withdrawn or (state == "Standby" and power is Power.RUNNING),
+        reason=reason,
+    )

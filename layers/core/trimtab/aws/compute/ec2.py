@@ -8,6 +8,8 @@ from botocore.exceptions import ClientError
 
 from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients, error_code, port_errors
+from trimtab.aws.compute.ownership import Owner, ec2_tags
+from trimtab.aws.compute.reasons import instance_reason
 from trimtab.aws.compute.refusals import launch_errors
 from trimtab.model.config.compute import FLEET_TAG, OFFER_TAG, PROTECTED_TAG, STACK_TAG, Ec2
 from trimtab.model.machine import Launch, Machine, Power, Refusal
@@ -36,16 +38,25 @@ class Ec2Compute:
     clients: Clients
     stack: str
     fleet: str
+    subnets: tuple[str, ...] = ()  # an instance that names no stack is adopted only in their VPC
 
     def listing(self) -> Listing:
         tagged = [{"Name": f"tag:{FLEET_TAG}", "Values": [self.fleet]}]
+        owner, machines, foreign = self._owner, [], []
         with port_errors(f"listing the instances of {self.fleet}"):
-            return Listing(self._describe(Filters=tagged, PaginationConfig={"PageSize": 1000}))
+            for instance in _instances(self.clients, Filters=tagged, PaginationConfig={"PageSize": 1000}):
+                machine = machine_of(instance)
+                if owner.owns(instance):
+                    machines.append(machine)
+                elif machine.power in (Power.PENDING, Power.RUNNING):
+                    foreign.append(machine.id)
+        return Listing(tuple(machines), foreign=tuple(sorted(foreign)))
 
     def find(self, machine_id: str) -> Machine | None:
         with port_errors(f"looking up {machine_id}"):
             try:
-                return next(iter(self._describe(InstanceIds=[machine_id])), None)
+                found = _instances(self.clients, InstanceIds=[machine_id])
+                return next((machine_of(each) for each in found if self._owner.owns(each)), None)
             except ClientError as error:
                 if error_code(error).startswith("InvalidInstanceID."):
                     return None
@@ -100,32 +111,39 @@ class Ec2Compute:
         ]
         return {"NetworkInterfaces": [{"DeviceIndex": 0, **each, "SubnetId": subnet} for each in restated]}
 
-    def _describe(self, **query: Any) -> tuple[Machine, ...]:
-        return tuple(machine_of(each) for each in _instances(self.clients, **query) if self._owns(each))
-
-    def _owns(self, instance: Mapping[str, Any]) -> bool:
-        """One that was tagged by hand names no stack, and is ours to adopt."""
-        tags = _tags(instance)
-        return tags.get(FLEET_TAG) == self.fleet and tags.get(STACK_TAG, self.stack) == self.stack
+    @property
+    def _owner(self) -> Owner:
+        return Owner(self.clients, self.stack, self.fleet, self.subnets)
 
 
 def instances_where(
-    clients: Clients, name: str, values: Iterable[str], also: Mapping[str, str] | None = None
+    clients: Clients,
+    name: str,
+    values: Iterable[str],
+    also: Mapping[str, str] | None = None,
+    *,
+    managed: bool = False,
 ) -> Iterator[Mapping[str, Any]]:
-    """By filter, which unlike a list of IDs does not fail over one instance that EC2 has yet to show."""
+    """By filter, which unlike a list of IDs does not fail over one instance that EC2 has yet to show.
+
+    With `managed`, this includes the hosts of ECS Managed Instances, which an account can hide from listings.
+    """
     fixed = [{"Name": key, "Values": [value]} for key, value in (also or {}).items()]
     for batch in batches(sorted(set(values)), _VALUES_PER_CALL):
-        filters = [{"Name": name, "Values": batch}, *fixed]
-        yield from _instances(clients, Filters=filters, PaginationConfig={"PageSize": 1000})
+        query = {"Filters": [{"Name": name, "Values": batch}, *fixed]}
+        hidden = _including_managed(clients) if managed else {}
+        yield from _instances(clients, **query, **hidden, PaginationConfig={"PageSize": 1000})
+
+
+def _including_managed(clients: Clients) -> dict[str, bool]:
+    """The stack's boto3 knows this parameter, but the CLI may run with an older one that would reject it."""
+    request: Any = clients.ec2.meta.service_model.operation_model("DescribeInstances").input_shape
+    return {"IncludeManagedResources": True} if "IncludeManagedResources" in request.members else {}
 
 
 def _instances(clients: Clients, **query: Any) -> Iterator[Mapping[str, Any]]:
     pages = clients.ec2.get_paginator("describe_instances").paginate(**query)
     return (each for page in pages for group in page["Reservations"] for each in group["Instances"])
-
-
-def _tags(instance: Mapping[str, Any]) -> Mapping[str, str]:
-    return {tag["Key"]: tag.get("Value", "") for tag in instance.get("Tags", ())}
 
 
 def is_protected(tags: Mapping[str, str]) -> bool:
@@ -134,12 +152,14 @@ def is_protected(tags: Mapping[str, str]) -> bool:
 
 
 def machine_of(instance: Mapping[str, Any]) -> Machine:
+    power, tags = _POWER[instance["State"]["Name"]], ec2_tags(instance)
     return Machine(
         id=instance["InstanceId"],
-        power=_POWER[instance["State"]["Name"]],
+        power=power,
         address=instance.get("PrivateIpAddress", ""),
         zone=instance.get("Placement", {}).get("AvailabilityZone", ""),
         token=instance.get("ClientToken", ""),
-        offer=_tags(instance).get(OFFER_TAG, ""),
-        protected=is_protected(_tags(instance)),
+        offer=tags.get(OFFER_TAG, ""),
+        protected=is_protected(tags),
+        reason=instance_reason(instance) if power in (Power.STOPPED, Power.TERMINATED) else "",
     )

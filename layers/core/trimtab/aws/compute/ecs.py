@@ -7,6 +7,7 @@ from typing import Any
 from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients
 from trimtab.aws.compute.ec2 import instances_where, is_protected
+from trimtab.aws.compute.reasons import task_reason
 from trimtab.model.config.compute import OFFER_TAG
 from trimtab.model.machine import Machine, Power
 from trimtab.ports import PortError
@@ -54,6 +55,7 @@ class Cluster:
     def machine(self, task: Task, host_address: str = "") -> Machine:
         # Until its port is bound, a host's address would lead to some other task.
         port, power = self._host_port(task), _power(task)
+        withdrawn = told_to_stop(task) and power is not Power.TERMINATED
         return Machine(
             id=task_id(task),
             power=power,
@@ -61,15 +63,21 @@ class Cluster:
             zone=task.get("availabilityZone", ""),
             token=tags_of(task).get(LAUNCH_TAG, ""),
             port=None if port == self.port else port,
-            withdrawn=told_to_stop(task) and power is not Power.TERMINATED,
+            withdrawn=withdrawn,
             offer=tags_of(task).get(OFFER_TAG, ""),
             protected=is_protected(tags_of(task)),
+            returnable=not withdrawn,  # ECS cannot take back a stop
+            reason=task_reason(task) if withdrawn or power is Power.TERMINATED else "",
         )
 
     def _host_port(self, task: Task) -> int | None:
-        if _own_address(task):
+        if _has_own_interface(task):
             return None
-        bindings = (b for each in task.get("containers", ()) for b in each.get("networkBindings", ()))
+        bindings = [b for each in task.get("containers", ()) for b in each.get("networkBindings", ())]
+        if not bindings:
+            # A task in bridge mode has its bindings by the time it runs. One in host mode never has any, because it
+            # listens on the host's own ports.
+            return self.port if _power(task) is Power.RUNNING and task.get("containerInstanceArn") else None
         ours = (b for b in bindings if b.get("containerPort") == self.port and b.get("protocol") != "udp")
         return next((binding.get("hostPort") for binding in ours), None)
 
@@ -82,7 +90,7 @@ class Cluster:
             check_described("describing the tasks' hosts", answer)
             for each in answer["containerInstances"]:
                 hosts[each.get("ec2InstanceId", "")] = each["containerInstanceArn"]
-        found = instances_where(self.clients, "instance-id", filter(None, hosts))
+        found = instances_where(self.clients, "instance-id", filter(None, hosts), managed=True)
         return {hosts[each["InstanceId"]]: each.get("PrivateIpAddress", "") for each in found}
 
 
@@ -116,6 +124,11 @@ def check_described(doing: str, answer: Mapping[str, Any]) -> None:
 
 def _power(task: Task) -> Power:
     return _POWER.get(task.get("lastStatus", ""), Power.PENDING)
+
+
+def _has_own_interface(task: Task) -> bool:
+    kinds = (each.get("type") for each in task.get("attachments") or ())
+    return bool(_own_address(task)) or "ElasticNetworkInterface" in kinds
 
 
 def _own_address(task: Task) -> str:

@@ -1,13 +1,16 @@
 """A fleet that is an ECS service. A lower count cannot name its victim, so the survivors are protected."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trimtab.aws.clients import port_errors
 from trimtab.aws.compute.ecs import Cluster, Task, check_described, short_name, tags_of, task_id, told_to_stop
 from trimtab.aws.compute.ecs_protection import Protection
-from trimtab.model.config.compute import FLEET_TAG
+from trimtab.aws.compute.group_setup import obstacle, service_routers, unsupported_in_service
+from trimtab.aws.compute.ownership import other_stack
+from trimtab.aws.compute.reasons import service_failure
+from trimtab.model.config.compute import FLEET_TAG, Traffic
 from trimtab.model.machine import Machine, Steering
 from trimtab.model.observation import Group, Listing
 from trimtab.ports import PortError
@@ -19,24 +22,41 @@ class EcsServiceCompute:
     protection: Protection
     fleet: str
     service: str
+    stack: str = ""
+    traffic: Traffic = field(default_factory=Traffic)
 
     def listing(self) -> Listing:
         with port_errors(f"listing the tasks of service {self.service}"):
-            group = self._group()
+            service = self._describe()
             # In this order, a task that is stopped between the two calls is in at least one answer.
-            ids = [*self._task_ids("RUNNING"), *self._task_ids("STOPPED")]
-            return Listing(self.cluster.machines(self._ours(ids)), group)
+            tasks = self._ours([*self._task_ids("RUNNING"), *self._task_ids("STOPPED")])
+            machines, group = self.cluster.machines(tasks), self._group(service)
+        if sum(t.get("lastStatus") == "RUNNING" and not told_to_stop(t) for t in tasks) < group.desired:
+            group = replace(group, problem=service_failure(service, tasks, self.protection.clock()))
+        return Listing(machines, group)
 
     def find(self, machine_id: str) -> Machine | None:
         with port_errors(f"looking up {machine_id}"):
+            service = active_service(self.cluster, self.service)
+            if service and other_stack(tags_of(service), self.stack):
+                return None
             return next(iter(self.cluster.machines(self._ours([machine_id]))), None)
+
+    def scale_in_protected(self, ids: Collection[str], held: Collection[str]) -> frozenset[str]:
+        """Return those of the running tasks `ids` that have protection other than the one that trimtab has `held`.
+
+        The listing leaves this out, because ECS tells it only in a further call for every ten tasks.
+        """
+        return frozenset(self.protection.set_by_others(ids, held))
 
     def stop(self, machine_id: str) -> None:
         """The lower count stops it. StopTask beside that could cost a second task."""
 
     def steer(self, steering: Steering) -> Sequence[str]:
         with port_errors(f"steering service {self.service}"):
-            group = self._group()
+            group = self._group(self._describe())
+            if group.obstacle:
+                raise PortError(group.obstacle)
             if not group.tagged:
                 raise PortError(f"service {self.service} lacks the tag {FLEET_TAG}={self.fleet}")
             if steering.count > group.desired:  # first, so that no trouble below can hold up growth
@@ -76,17 +96,23 @@ class EcsServiceCompute:
             cluster=self.cluster.name, service=self.service, desiredCount=count
         )
 
-    def _group(self) -> Group:
+    def _describe(self) -> Mapping[str, Any]:
         service = active_service(self.cluster, self.service)
         if service is None:
             raise PortError(f"cluster {self.cluster.name} has no active service {self.service}")
-        deployments = service.get("deployments", ())
+        return service
+
+    def _group(self, service: Mapping[str, Any]) -> Group:
+        deployments, stack = service.get("deployments", ()), other_stack(tags_of(service), self.stack)
+        unsupported = unsupported_in_service(service, self.traffic)
+        why = obstacle(stack, unsupported, self.traffic, service_routers(service))
         return Group(
             desired=service["desiredCount"],
             tagged=tags_of(service).get(FLEET_TAG) == self.fleet,
             keeps_leavers=False,
             deploying=len(deployments) > 1
             or any(d.get("rolloutState") == "IN_PROGRESS" for d in deployments),
+            obstacle=why and f"service {self.service} {why}",
         )
 
     def _task_ids(self, desired_status: str) -> list[str]:

@@ -15,6 +15,7 @@ from trimtab.ports import LaunchRefusedError, PortError
 
 CPU_UNITS = 1024  # to a vCPU
 _LONGEST_STARTED_BY = 128
+_MOST_SUBNETS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,7 @@ class EcsTasksCompute:
         size = {"cpu": settings.cpu and settings.cpu * CPU_UNITS, "memory": settings.memory}
         overrides = {key: str(round(value)) for key, value in size.items() if value}
         network = {
-            "subnets": [launch.subnet],
+            "subnets": _subnets(launch, settings),
             "assignPublicIp": "ENABLED" if settings.public_ip else "DISABLED",
             **({"securityGroups": list(settings.security_groups)} if settings.security_groups else {}),
         }
@@ -96,3 +97,10 @@ class EcsTasksCompute:
             **({"overrides": overrides} if overrides else {}),
             **({"networkConfiguration": {"awsvpcConfiguration": network}} if launch.subnet else {}),
         }
+
+
+def _subnets(launch: Launch, settings: EcsTasks) -> list[str]:
+    """Fargate starts a task where it is told to. Any other provider picks a host, and needs a subnet in its zone."""
+    if settings.capacity_provider in ("FARGATE", "FARGATE_SPOT"):
+        return [launch.subnet]
+    return list(dict.fromkeys((launch.subnet, *settings.subnets)))[:_MOST_SUBNETS]
