@@ -46,6 +46,15 @@ class CloudMap:
         harmless = ("DuplicateRequest", "InstanceNotFound", "ServiceNotFound")
         _for_each("deregistering", deregister, targets, harmless)
 
+    def lag_s(self) -> float:
+        """Callers may keep a DNS answer for its time to live. A service without DNS records has none."""
+        with port_errors(f"reading the DNS records of {self.service}"), ignoring("ServiceNotFound"):
+            service = self.clients.servicediscovery.get_service(Id=self.service)["Service"]
+            return max(
+                (each["TTL"] for each in service.get("DnsConfig", {}).get("DnsRecords", ())), default=0
+            )
+        return 0
+
     def _health(self) -> Mapping[str, Route]:
         service = self.clients.servicediscovery.get_service(Id=self.service)["Service"]
         meanings = {"UNHEALTHY": Route.UNHEALTHY}

@@ -20,7 +20,13 @@ _ROUTES = {
     "unhealthy": Route.UNHEALTHY,
     "unhealthy.draining": Route.UNHEALTHY,  # still registered, and used again if it recovers
     "draining": Route.LEAVING,
+    "unavailable": Route.HEALTHY,  # health checks are off or cannot be read, and requests go to it regardless
+    "initial": Route.UNCHECKED,
+    "unused": Route.UNCHECKED,  # no load balancer uses the group, or the target's zone
 }
+_NEVER_USABLE = ("Target.InvalidState", "Target.IpUnusable")
+# Users have measured about 120 s in which a Network Load Balancer sends new connections to a deregistered target.
+NETWORK_LAG_S = 150
 
 _Rejected = list[tuple[Target, ClientError]]
 
@@ -34,7 +40,7 @@ class TargetGroup:
         with port_errors("reading the target group's health"), ignoring("TargetGroupNotFound"):
             answer = self.clients.elbv2.describe_target_health(TargetGroupArn=self.arn)
             known = {
-                (each["Target"]["Id"], each["Target"].get("Port")): _route(each["TargetHealth"])
+                (each["Target"]["Id"], each["Target"].get("Port")): _route(each)
                 for each in answer["TargetHealthDescriptions"]
                 if each["TargetHealth"].get("Reason") != "Target.NotRegistered"
             }
@@ -62,6 +68,13 @@ class TargetGroup:
             # A target that no longer exists is as deregistered as it can be.
             _report("deregistering", [each for each in rejected if error_code(each[1]) != "InvalidTarget"])
 
+    def lag_s(self) -> float:
+        """An Application Load Balancer stops at once. Only its target groups have the protocol HTTP or HTTPS."""
+        with port_errors("reading the target group's protocol"), ignoring("TargetGroupNotFound"):
+            protocol = self.clients.remember(("protocol", self.arn), lambda: self._settings.get("Protocol"))
+            return 0 if protocol in ("HTTP", "HTTPS", None) else NETWORK_LAG_S
+        return 0
+
     @cached_property
     def _settings(self) -> Mapping[str, Any]:
         return self.clients.elbv2.describe_target_groups(TargetGroupArns=[self.arn])["TargetGroups"][0]
@@ -76,9 +89,8 @@ class TargetGroup:
             return {target: target.address for target in targets}
         hosts: dict[str, str] = {}
         if shared := [t.address for t in targets if t.address and not _is_instance(t.id)]:
-            found = instances_where(
-                self.clients, "private-ip-address", shared, {"vpc-id": self._settings["VpcId"]}
-            )
+            in_vpc = {"vpc-id": self._settings["VpcId"]}
+            found = instances_where(self.clients, "private-ip-address", shared, in_vpc, managed=True)
             hosts = {each.get("PrivateIpAddress", ""): each["InstanceId"] for each in found}
         return {t: t.id if _is_instance(t.id) else t.address and hosts.get(t.address, "") for t in targets}
 
@@ -107,10 +119,17 @@ def _is_instance(name: str) -> bool:
     return name.startswith("i-")
 
 
-def _route(health: Mapping[str, Any]) -> Route:
+def _route(described: Mapping[str, Any]) -> Route:
+    """UNCHECKED means that the target gets no requests, although nothing is known to be wrong with it."""
+    health = described["TargetHealth"]
     if health.get("Reason") == "Target.DeregistrationInProgress":
         return Route.LEAVING
-    return _ROUTES.get(health.get("State", ""), Route.UNCHECKED)
+    if health.get("Reason") in _NEVER_USABLE:
+        return Route.UNHEALTHY
+    route = _ROUTES.get(health.get("State", ""), Route.UNCHECKED)
+    # A zonal shift takes a zone's targets out of use, and leaves their health as it was.
+    shifted = described.get("AdministrativeOverride", {}).get("State", "").startswith("zonal_shift")
+    return Route.UNCHECKED if shifted and route is Route.HEALTHY else route
 
 
 def _report(doing: str, rejected: _Rejected) -> None:
