@@ -292,3 +292,29 @@ def test_a_groups_name_stays_text(cloud, name):
     workloads.auto_scaling_group(cloud.aws, name, 0, tagged=False)
     run("init", "--from-asg", name, "-o", "fleet.yaml")
     assert load_fleet("fleet.yaml").compute.asg.name == name
+
+
+def test_a_group_that_another_stack_has_taken_is_not_handed_back_or_taken_over_from_here(cloud):
+    watched_group(cloud, "shared")
+    theirs = {FLEET_TAG: "shared", STACK_TAG: "prod"}
+    which = {"ResourceId": "shared", "ResourceType": "auto-scaling-group", "PropagateAtLaunch": False}
+    tags = [which | {"Key": key, "Value": value} for key, value in theirs.items()]
+    cloud.aws.client("autoscaling").create_or_update_tags(Tags=tags)
+    assert "belongs to stack prod" in run("takeover", "shared", exits=1).stderr
+    assert data("handback", "shared")["steps"] == []
+    assert described(cloud, "shared")[1] == theirs
+
+
+def test_doctor_asks_for_an_apply_once_a_service_routes_its_own_tasks(cloud):
+    aws = cloud.aws
+    workloads.ecs_service(aws, "meshed", 1, tagged=False)
+    run("init", "--from-ecs", f"{aws.cluster}/meshed")
+    run("apply", "meshed.yaml")
+    connect = {"enabled": True, "services": [{"portName": workloads.PORT_NAME}]}
+    aws.client("ecs").update_service(
+        cluster=aws.cluster, service="meshed", serviceConnectConfiguration=connect
+    )
+    assert doctor("meshed", exits=1)["account"] == "fail"
+    assert cloud.ports.store.load("meshed").state.replicas
+    run("apply", "meshed.yaml")
+    assert cloud.ports.store.load("meshed").spec.fleet.traffic.group_routes

@@ -11,7 +11,7 @@ from trimtab import wiring
 from trimtab.aws.admin.preflight import resolve
 from trimtab.aws.clients import Clients
 from trimtab.files.fleet_file import parse_fleet
-from trimtab.local.aws import LocalAws
+from trimtab.local.aws import STACK, LocalAws
 from trimtab.local.background import Background
 from trimtab.local.balancer import Balancer
 from trimtab.local.hosts import Hosts, check_addresses
@@ -77,7 +77,8 @@ class LocalCloud:
 
     def apply(self, fleet_file: str) -> Fleet:
         """Do what `trimtab apply` does. The schedule starts with the first fleet, so that it ticks at once."""
-        resolved = resolve(parse_fleet(self.fill(fleet_file)), Clients(self.aws.session), self.aws.vpc)
+        fleet = parse_fleet(self.fill(fleet_file))
+        resolved = resolve(fleet, Clients(self.aws.session), self.aws.vpc, STACK)
         apply(self.ports.store, resolved.fleet, resolved.zones, self.clock.now())
         if not self._ticking:
             self._ticking = True

@@ -170,7 +170,7 @@ def _stranding(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, str]]:
         "cannot change while the fleet has replicas, which would stay under the old setting; "
         f"apply the file under a new name, then run `trimtab delete {fleet.name} --drain`"
     )
-    if old.traffic != fleet.traffic:
+    if old.traffic != fleet.traffic and not _follows_group(old, fleet):
         yield ("traffic",), text
     if old.endpoint.port != fleet.endpoint.port:
         yield ("endpoint", "port"), text
@@ -178,6 +178,11 @@ def _stranding(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, str]]:
         yield ("compute", *moved), text
     if old.traffic == fleet.traffic:
         yield from _stranded_pools(snapshot, fleet)
+
+
+def _follows_group(old: Fleet, new: Fleet) -> bool:
+    """Whether the change of router is one that the fleet's group has made by itself, which strands nothing."""
+    return old.traffic.group_routes or (new.traffic.group_routes and not old.traffic.we_route)
 
 
 def _stranded_pools(snapshot: Snapshot, fleet: Fleet) -> Iterator[tuple[Place, str]]:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from trimtab.aws.admin.native_scaling import native_scaling
-from trimtab.aws.admin.preflight import resolve
+from trimtab.aws.admin.preflight import Resolved, resolve
 from trimtab.aws.admin.rights import denied_actions, is_read_only
 from trimtab.aws.admin.takeover import suspended
 from trimtab.aws.clients import Clients, port_errors
@@ -19,7 +19,7 @@ from trimtab.model.config.units import format_duration
 from trimtab.model.decision import Record
 from trimtab.model.facts import ActionFailed, LaunchRefused, TickFailed
 from trimtab.model.machine import Power, Refusal, Target
-from trimtab.model.observation import UNREAD, Survey
+from trimtab.model.observation import UNREAD, Listing, Survey
 from trimtab.ports import PortError, Ports, Snapshot
 
 RECENT_S = 900
@@ -52,8 +52,12 @@ class Subject:
         return self.ports.store.records(self.fleet.name, self.now - RECENT_S, self.now)
 
     @cached_property
+    def listing(self) -> Listing:
+        return self.ports.compute(self.snapshot.spec).listing()
+
+    @cached_property
     def running(self) -> list[Target]:
-        machines = self.ports.compute(self.snapshot.spec).listing().machines
+        machines = self.listing.machines
         return [m.target(self.fleet.endpoint) for m in machines if m.power is Power.RUNNING and m.address]
 
     @cached_property
@@ -67,13 +71,19 @@ class Subject:
         )
 
     @cached_property
+    def applied_again(self) -> Resolved | RejectedError:
+        """What `apply` would make of the stored fleet today."""
+        try:
+            return resolve(self.fleet, self.clients, self.stack.vpc, self.stack.name)
+        except RejectedError as error:
+            return error
+
+    @property
     def misfits(self) -> dict[str, str]:
         """What `apply` would refuse today, by field."""
-        try:
-            resolve(self.fleet, self.clients, self.stack.vpc)
-        except RejectedError as error:
-            return {field_name(place): text for place, text in error.problems}
-        return {}
+        again = self.applied_again
+        problems = again.problems if isinstance(again, RejectedError) else ()
+        return {field_name(place): text for place, text in problems}
 
 
 def examine(subject: Subject) -> Iterator[tuple[str, Verdict]]:
@@ -160,6 +170,13 @@ def _refusals(subject: Subject) -> Iterator[str]:
 
 def _tags(subject: Subject) -> Verdict:
     name, group = subject.fleet.name, native_scaling(subject.clients, subject.fleet)
+    if group is None and (foreign := subject.listing.foreign):
+        return Verdict(
+            "warn",
+            f"instances of another stack or VPC have {FLEET_TAG}={name}, and are left alone: "
+            f"{len(foreign)} now, such as {foreign[0]}",
+            "nothing needs doing, unless you meant this fleet to adopt them",
+        )
     if group is None:
         return Verdict("ok", "none is needed: replicas are tagged as they launch")
     tags = group.tags()
@@ -210,6 +227,10 @@ def _account(subject: Subject) -> Verdict:
     misfits = [f"{field}: {text}" for field, text in subject.misfits.items() if field != "drain.timeout"]
     if misfits:
         return Verdict("fail", "; ".join(misfits), "mend the account or the file, then run `trimtab apply`")
+    again = subject.applied_again
+    if isinstance(again, Resolved) and again.fleet.traffic != subject.fleet.traffic:
+        text = "the group registers its own replicas with a router, and the stored fleet does not know that"
+        return Verdict("fail", text, "run `trimtab apply` with the fleet's file again")
     return Verdict("ok", "what the file names is still there")
 
 

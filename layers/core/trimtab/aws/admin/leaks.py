@@ -1,8 +1,9 @@
 """Everything in a Region that carries a fleet's tag. It needs neither the table nor the stack."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 from trimtab.aws.admin.native_scaling import GroupScaling, NativeScaling, ServiceScaling
 from trimtab.aws.admin.takeover import SUSPENDED_TAG
@@ -10,10 +11,11 @@ from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients, port_errors
 from trimtab.aws.compute.ec2 import instances_where
 from trimtab.aws.compute.ecs import Cluster, short_name, tags_of
+from trimtab.aws.compute.ownership import ec2_tags
 from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.ports import PortError
 
-Kind = Literal["instance", "task", "standby", "asg", "service"]
+Kind = Literal["instance", "task", "standby", "retained", "asg", "service"]
 
 _GROUP_TAG = "aws:autoscaling:groupName"
 _SERVICES_PER_CALL = 10
@@ -35,11 +37,19 @@ class Tagged:
         return GroupScaling(clients, self.id) if self.kind == "asg" else None
 
 
-def find_tagged(clients: Clients, stack: str) -> tuple[list[Tagged], list[str]]:
-    """What belongs to no other stack, and the searches that failed. One denial must not hide the rest."""
+def find_tagged(clients: Clients, stack: str, vpc: str = "") -> tuple[list[Tagged], list[str]]:
+    """What belongs to no other stack, and the searches that failed. One denial must not hide the rest.
+
+    With the stack's `vpc`, an instance that names no stack and is in another VPC is left out too.
+    """
     found: list[Tagged] = []
     problems = []
-    for what, search in (("instances", _instances), ("Auto Scaling groups", _groups), ("ECS", _ecs)):
+    searches: dict[str, Callable[[Clients], Iterator[Tagged]]] = {
+        "instances": partial(_instances, vpc=vpc),
+        "Auto Scaling groups": _groups,
+        "ECS": _ecs,
+    }
+    for what, search in searches.items():
         try:
             with port_errors(f"searching {what}"):
                 found.extend(each for each in search(clients) if each.stack in ("", stack))
@@ -49,18 +59,16 @@ def find_tagged(clients: Clients, stack: str) -> tuple[list[Tagged], list[str]]:
 
 
 def _tagged(kind: Kind, name: str, tags: Mapping[str, str], state: str, *stop: str) -> Tagged:
-    if SUSPENDED_TAG in tags and kind != "standby":
+    if SUSPENDED_TAG in tags and kind not in ("standby", "retained"):
         state += f", suspended: {tags[SUSPENDED_TAG]}"
     return Tagged(kind, name, tags[FLEET_TAG], tags.get(STACK_TAG, ""), state, stop)
 
 
-def _tags(resource: Mapping[str, Any]) -> dict[str, str]:
-    return {tag["Key"]: tag.get("Value", "") for tag in resource.get("Tags", ())}
-
-
-def _instances(clients: Clients) -> Iterator[Tagged]:
+def _instances(clients: Clients, vpc: str) -> Iterator[Tagged]:
     for instance in instances_where(clients, "tag-key", [FLEET_TAG]):
-        name, state, tags = instance["InstanceId"], instance["State"]["Name"], _tags(instance)
+        name, state, tags = instance["InstanceId"], instance["State"]["Name"], ec2_tags(instance)
+        if vpc and STACK_TAG not in tags and instance.get("VpcId", vpc) != vpc:
+            continue
         # A group may hand its tags down, and would replace a member that was terminated.
         if state not in ("shutting-down", "terminated") and _GROUP_TAG not in tags:
             yield _tagged("instance", name, tags, state, "ec2", "terminate-instances", "--instance-ids", name)
@@ -69,18 +77,19 @@ def _instances(clients: Clients) -> Iterator[Tagged]:
 def _groups(clients: Clients) -> Iterator[Tagged]:
     pages = clients.autoscaling.get_paginator("describe_auto_scaling_groups").paginate()
     for group in (each for page in pages for each in page["AutoScalingGroups"]):
-        if FLEET_TAG not in (tags := _tags(group)):
+        if FLEET_TAG not in (tags := ec2_tags(group)):
             continue
         name = group["AutoScalingGroupName"]
         update = ("autoscaling", "update-auto-scaling-group", "--auto-scaling-group-name", name)
         state = f"{group['DesiredCapacity']} desired"
         yield _tagged("asg", name, tags, state, *update, "--min-size", "0", "--desired-capacity", "0")
         for member in group.get("Instances", ()):
-            if member["LifecycleState"] in ("EnteringStandby", "Standby"):
-                machine = member["InstanceId"]
+            machine, phase = member["InstanceId"], member["LifecycleState"]
+            if phase.endswith(("Standby", ":Retained")):
+                kind: Kind = "standby" if phase.endswith("Standby") else "retained"
                 stop = ("autoscaling", "terminate-instance-in-auto-scaling-group", "--instance-id", machine)
                 yield _tagged(
-                    "standby", machine, tags, f"in {name}", *stop, "--no-should-decrement-desired-capacity"
+                    kind, machine, tags, f"in {name}", *stop, "--no-should-decrement-desired-capacity"
                 )
 
 

@@ -13,6 +13,7 @@ from trimtab.aws.admin.native_scaling import GroupGoneError, GroupScaling, Nativ
 from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients, port_errors
 from trimtab.aws.compute.ecs_protection import Protection
+from trimtab.aws.compute.ownership import ec2_tags, other_stack
 from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.state import State
@@ -37,24 +38,25 @@ def take_over(clients: Clients, fleet: Fleet, stack: str, *, dry_run: bool = Fal
 
 
 def hand_back(
-    clients: Clients, fleet: Fleet, state: State | None = None, *, dry_run: bool = False
+    clients: Clients, fleet: Fleet, state: State | None = None, *, dry_run: bool = False, stack: str = ""
 ) -> list[str]:
     """Release what `state` says we hold, resume what `take_over` suspended, and remove our tags.
 
     Stop the fleet's ticks from acting first. Returns the steps in words: none for a fleet that launches its
-    own replicas, or whose group is gone or another fleet's. Raises PortError.
+    own replicas, or whose group is gone, or belongs to another fleet or to a stack other than `stack`.
+    Raises PortError.
     """
     group = native_scaling(clients, fleet)
-    return hand_group_back(group, fleet.name, state, dry_run=dry_run) if group else []
+    return hand_group_back(group, fleet.name, state, dry_run=dry_run, stack=stack) if group else []
 
 
 def hand_group_back(
-    group: NativeScaling, fleet: str, state: State | None = None, *, dry_run: bool = False
+    group: NativeScaling, fleet: str, state: State | None = None, *, dry_run: bool = False, stack: str = ""
 ) -> list[str]:
     """`hand_back`, for when only the group's tags remember the fleet."""
     try:
         with port_errors(f"handing back {group.title}"):
-            return _run(_returning(group, fleet, state or State()), dry_run)
+            return _run(_returning(group, fleet, stack, state or State()), dry_run)
     except GroupGoneError:
         return []
 
@@ -64,10 +66,11 @@ def suspended(group: NativeScaling) -> list[str]:
     return group.tags().get(SUSPENDED_TAG, "").split()
 
 
-def suspended_for(clients: Clients, fleet: Fleet) -> list[str]:
-    """As far as can be told: a group that is gone, or may not be read, counts as having none."""
+def suspended_for(clients: Clients, fleet: Fleet, stack: str = "") -> list[str]:
+    """As far as can be told: a group that is gone, is another stack's or may not be read counts as having none."""
     with suppress(PortError), port_errors("reading the group's tags"):
-        return suspended(group) if (group := native_scaling(clients, fleet)) else []
+        group = native_scaling(clients, fleet)
+        return suspended(group) if group and not other_stack(group.tags(), stack) else []
     return []
 
 
@@ -99,9 +102,9 @@ def _taking(group: NativeScaling, fleet: str, stack: str) -> Iterator[_Step]:
             yield _Step(f"tag {group.title} with {key}={ours}", partial(group.tag, key, ours))
 
 
-def _returning(group: NativeScaling, fleet: str, state: State) -> Iterator[_Step]:
+def _returning(group: NativeScaling, fleet: str, stack: str, state: State) -> Iterator[_Step]:
     tags = group.tags()
-    if tags.get(FLEET_TAG, fleet) != fleet:
+    if tags.get(FLEET_TAG, fleet) != fleet or other_stack(tags, stack):
         return
     if isinstance(group, GroupScaling):
         yield from _out_of_standby(group, state)
@@ -131,13 +134,14 @@ def _out_of_standby(group: GroupScaling, state: State) -> Iterator[_Step]:
         yield _Step(f"return {', '.join(batch)} from standby", back)
 
 
-def left_in_standby(clients: Clients, fleet: Fleet) -> list[str]:
+def left_in_standby(clients: Clients, fleet: Fleet, stack: str = "") -> list[str]:
     group = native_scaling(clients, fleet)
     if not isinstance(group, GroupScaling):
         return []
     try:
         with port_errors(f"reading {group.title}"):
-            members = group.described().get("Instances", ())
+            described = group.described()
     except GroupGoneError:
         return []
+    members = () if other_stack(ec2_tags(described), stack) else described.get("Instances", ())
     return [member["InstanceId"] for member in members if "Standby" in member["LifecycleState"]]

@@ -15,6 +15,7 @@ class Standing:
     ours: bool
     protected: bool
     read_only: bool
+    vpc: str = ""
 
     @property
     def going(self) -> bool:
@@ -41,6 +42,7 @@ def standing(clients: Clients, name: str) -> Standing | None:
         ours="DrainStateMachineArn" in outputs or stack.get("Description", "").startswith("trimtab, "),
         protected=stack.get("EnableTerminationProtection", False),
         read_only=outputs.get("ReadOnly") == "true",
+        vpc=outputs.get("VpcId", ""),
     )
 
 

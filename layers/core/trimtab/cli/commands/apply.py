@@ -33,7 +33,7 @@ def command(file: str, dry_run: bool, choice: StackChoice, as_json: bool) -> Non
     from trimtab.aws.admin.preflight import resolve
 
     with fleet_file(file) as fleet, connect(choice) as connection:
-        resolved = resolve(fleet, connection.clients, connection.stack.vpc)
+        resolved = resolve(fleet, connection.clients, connection.stack.vpc, connection.stack.name)
         _keep_it_scaled(connection, fleet)
         store = cast(Store, _Rehearsal(connection.ports.store)) if dry_run else connection.ports.store
         applied = apply(store, resolved.fleet, resolved.zones, connection.ports.clock())
@@ -57,7 +57,9 @@ def _keep_it_scaled(connection: Connection, fleet: Fleet) -> None:
     if fleet.mode != "shadow":
         return
     stored = connection.ports.store.load(fleet.name)
-    if stored and stored.spec.fleet.mode == "active" and suspended_for(connection.clients, stored.spec.fleet):
+    if not stored or stored.spec.fleet.mode != "active":
+        return
+    if suspended_for(connection.clients, stored.spec.fleet, connection.stack.name):
         text = (
             "AWS's own scaling is suspended, so in shadow mode nothing would scale the group; "
             f"write `mode: active`, or run `trimtab handback {fleet.name}` first"

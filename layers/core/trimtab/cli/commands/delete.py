@@ -37,7 +37,7 @@ def command(
         raise BadInput("--keep-running has nothing to wait for; leave out --wait")
     name = fleet_name(fleet)
     with connect(choice) as connection:
-        switches = suspended_for(connection.clients, connection.load(name).spec.fleet)
+        switches = suspended_for(connection.clients, connection.load(name).spec.fleet, connection.stack.name)
         result, text = _drain(connection, name, wait) if drain else _abandon(connection, name)
     if switches:
         warn(

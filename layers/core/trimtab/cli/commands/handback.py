@@ -40,12 +40,12 @@ def command(fleet: str, wait: bool, dry_run: bool, choice: StackChoice, as_json:
         snapshot = connection.load(name)
         if wait and not dry_run:
             snapshot = _once_drained(connection, snapshot)
-        stored = snapshot.spec.fleet
+        stored, stack = snapshot.spec.fleet, connection.stack.name
         steps = ["set mode: shadow"] if stored.mode != "shadow" else []
         if not dry_run:
             set_mode(connection.ports.store, name, "shadow", connection.ports.clock())
-        steps += hand_back(connection.clients, stored, snapshot.state, dry_run=dry_run)
-        standby = [] if dry_run else left_in_standby(connection.clients, stored)
+        steps += hand_back(connection.clients, stored, snapshot.state, dry_run=dry_run, stack=stack)
+        standby = [] if dry_run else left_in_standby(connection.clients, stored, stack)
         if steps and not dry_run:
             tick_soon(connection, name)  # which sees who is back from standby
     warnings = list(_loose_ends(snapshot, standby))

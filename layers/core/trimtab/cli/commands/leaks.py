@@ -22,7 +22,8 @@ Fleets = Mapping[str, Snapshot | None]
 def command(choice: StackChoice, as_json: bool) -> None:
     """Find what carries a fleet's tag, and print the command that would stop each. It stops nothing.
 
-    It works with the table or the stack gone. Whatever is tagged for another stack is left out.
+    It works with the table or the stack gone. Whatever is tagged for another stack is left out, and so is an
+    instance in another VPC that names no stack.
 
     \b
     Example:
@@ -34,7 +35,7 @@ def command(choice: StackChoice, as_json: bool) -> None:
     with sign_in(choice) as clients:
         stack = standing(clients, choice.name)
         name = stack.name if stack else choice.name
-        found, problems = find_tagged(clients, name)
+        found, problems = find_tagged(clients, name, stack.vpc if stack else "")
     fleets = _fleets(choice) if stack else {}
     where = [
         "--region",

@@ -57,7 +57,12 @@ def undo(fleet: str, choice: StackChoice, as_json: bool) -> None:
     name = fleet_name(fleet)
     with connect(choice) as connection:
         try:
-            resolved = resolve(undone(connection.load(name).spec), connection.clients, connection.stack.vpc)
+            resolved = resolve(
+                undone(connection.load(name).spec),
+                connection.clients,
+                connection.stack.vpc,
+                connection.stack.name,
+            )
             applied = apply(connection.ports.store, resolved.fleet, resolved.zones, connection.ports.clock())
         except RejectedError as error:
             raise BadInput(f"{name} cannot go back, and nothing was changed:\n{error}") from error

@@ -41,6 +41,9 @@ def command(fleet: str, force: bool, dry_run: bool, choice: StackChoice, as_json
             fix = "run `trimtab deploy --parameter ReadOnly=false` first"
             raise Failure(f"stack {stack} is read-only, so nothing would scale the group; {fix}")
         group = ports.compute(spec).listing().group
+        if group and group.obstacle:
+            fix = f"`trimtab doctor {name}` shows how to mend that"
+            raise Failure(f"{name} was not taken over: {group.obstacle}; {fix}")
         live = group.desired if group else None
         warnings = list(_warnings(spec, live, ports.clock()))
         if warnings and not force and (spec.fleet.mode != "active" or (group and not group.tagged)):

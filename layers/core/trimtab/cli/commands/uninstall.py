@@ -115,7 +115,7 @@ def _steps(connection: Connection, stack: "Standing", snapshot: Snapshot, *, dra
             yield f"let the drains of {', '.join(sorted(leavers))} finish"
             count -= len(leavers)
         yield f"leave its replicas ({count}) running, unmanaged"
-    yield from hand_back(connection.clients, fleet, snapshot.state, dry_run=True)
+    yield from hand_back(connection.clients, fleet, snapshot.state, dry_run=True, stack=stack.name)
 
 
 def _uninstall(choice: StackChoice, clients: "Clients", stack: "Standing", *, drain: bool) -> dict[str, Any]:
@@ -132,7 +132,7 @@ def _uninstall(choice: StackChoice, clients: "Clients", stack: "Standing", *, dr
                 unrouted += _keep(connection, snapshot)
             if late := connection.ports.store.fleets():
                 raise Failure(f"{', '.join(late)} was applied meanwhile, so the stack stays; repeat this")
-    found, problems = find_tagged(clients, stack.name)
+    found, problems = find_tagged(clients, stack.name, stack.vpc)
     for problem in problems:
         warn(problem)
     left = []
@@ -173,9 +173,9 @@ def _keep(connection: Connection, snapshot: Snapshot) -> list[str]:
 def _hand_back(connection: Connection, snapshot: Snapshot) -> None:
     from trimtab.aws.admin.takeover import hand_back, left_in_standby
 
-    fleet = snapshot.spec.fleet
-    hand_back(connection.clients, fleet, snapshot.state)
-    if standby := left_in_standby(connection.clients, fleet):
+    fleet, stack = snapshot.spec.fleet, connection.stack.name
+    hand_back(connection.clients, fleet, snapshot.state, stack=stack)
+    if standby := left_in_standby(connection.clients, fleet, stack):
         warn(f"{fleet.name}: still in standby, and billed: {', '.join(standby)}")
     for line in loose_ends(snapshot):
         warn(f"{fleet.name}: {line}")

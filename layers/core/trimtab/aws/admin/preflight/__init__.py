@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab.aws.admin.preflight import signals
-from trimtab.aws.admin.preflight.ec2 import resolve_ec2
+from trimtab.aws.admin.preflight.ec2 import note_foreign_instances, resolve_ec2
 from trimtab.aws.admin.preflight.ecs import resolve_tasks
 from trimtab.aws.admin.preflight.findings import Findings
 from trimtab.aws.admin.preflight.groups import resolve_asg, resolve_service
@@ -25,12 +25,12 @@ class Resolved:
     security_groups: tuple[str, ...] = ()  # the replicas', where they are known
 
 
-def resolve(fleet: Fleet, clients: Clients, vpc: str | None = None) -> Resolved:
-    """Pin what could drift, and check the rest against the account. `vpc` is the stack's.
+def resolve(fleet: Fleet, clients: Clients, vpc: str | None = None, stack: str = "") -> Resolved:
+    """Pin what could drift, and check the rest against the account. `vpc` and `stack` are the stack's VPC and name.
 
     Raises RejectedError with every problem, or PortError if AWS could not be asked.
     """
-    found = Findings(clients, vpc or None)
+    found = Findings(clients, vpc or None, stack=stack)
     written: dict[str, Any] = {name: getattr(fleet, name) for name in fleet.model_fields_set}
     if fleet.compute and (base := fleet.compute.owned) and (fleet.pools or fleet.capacities):
         written["compute"], written["pools"] = resolve_pools(found, fleet, base)
@@ -43,6 +43,8 @@ def resolve(fleet: Fleet, clients: Clients, vpc: str | None = None) -> Resolved:
     # Pools that share a setting find the same things.
     if found.problems:
         raise RejectedError(list(dict.fromkeys(found.problems)))
+    if pinned.compute and pinned.compute.ec2:
+        note_foreign_instances(found, pinned)
     warnings, groups = (tuple(dict.fromkeys(each)) for each in (found.warnings, found.security_groups))
     return Resolved(pinned, found.zones, warnings, groups)
 

@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from trimtab.aws.admin.preflight.findings import Findings, check_subnets
-from trimtab.model.config.compute import Ec2
+from trimtab.aws.compute.ec2 import Ec2Compute
+from trimtab.aws.compute.ownership import subnets_of
+from trimtab.model.config.compute import FLEET_TAG, Ec2
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import Place
+from trimtab.ports import PortError
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2.type_defs import LaunchTemplateVersionTypeDef, ResponseLaunchTemplateDataTypeDef
@@ -25,6 +30,16 @@ def resolve_ec2(found: Findings, ec2: Ec2, place: Place) -> Ec2:
         )
     pins = {"launch_template": version["LaunchTemplateId"], "version": str(version["VersionNumber"])}
     return ec2.model_copy(update=pins)
+
+
+def note_foreign_instances(found: Findings, fleet: Fleet) -> None:
+    compute = Ec2Compute(found.clients, found.stack, fleet.name, subnets_of(fleet))
+    with suppress(PortError):  # a caller who may not list instances may still apply a file
+        if foreign := compute.listing().foreign:
+            found.warnings.append(
+                f"instances with the tag {FLEET_TAG}={fleet.name} that belong to another stack or VPC are left "
+                f"alone: {len(foreign)} now, such as {foreign[0]}"
+            )
 
 
 def instance_resources(described: Mapping[str, Any]) -> dict[str, float]:

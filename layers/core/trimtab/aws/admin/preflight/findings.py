@@ -28,6 +28,8 @@ class Findings:
     attached: list[Traffic] = field(default_factory=list)  # routers that a group registers its members with
     instance_types: dict[Place, Mapping[str, Any]] = field(default_factory=dict)  # as EC2 describes them
     resources: dict[Place, Mapping[str, float]] = field(default_factory=dict)  # of one replica
+    stack: str = ""  # empty if it is not known
+    meshes: list[str] = field(default_factory=list)  # routers that a service feeds, and trimtab does not read
 
     @property
     def region(self) -> str:

@@ -9,6 +9,8 @@ from trimtab.aws.admin.preflight.findings import Findings, check_subnets
 from trimtab.aws.compute.asg import carries_tag, described_group
 from trimtab.aws.compute.ecs import Cluster, short_name, tags_of
 from trimtab.aws.compute.ecs_service import active_service
+from trimtab.aws.compute.group_setup import mesh_routers, unsupported_in_asg, unsupported_in_service
+from trimtab.aws.compute.ownership import ec2_tags, other_stack
 from trimtab.model.config.compute import FLEET_TAG, Asg, EcsService, Traffic
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import Place
@@ -28,15 +30,14 @@ def resolve_service(found: Findings, fleet: Fleet, settings: EcsService, place: 
 
 
 def _check_service(found: Findings, fleet: Fleet, service: Described, place: Place) -> None:
-    if service.get("schedulingStrategy") == "DAEMON":
-        found.refuse(place, "is a DAEMON service, which has no count to set; use a REPLICA service")
-    if (controller := service.get("deploymentController", {}).get("type", "ECS")) != "ECS":
-        found.refuse(
-            place, f"is deployed by {controller}, whose task sets share the count; use the ECS controller"
-        )
+    _check_stack(found, fleet, tags_of(service), place)
+    if unsupported := unsupported_in_service(service, fleet.traffic):
+        found.refuse(place, "; ".join(unsupported))
+    if "taskDefinition" not in service:  # only the task sets of another controller have one
         return
     if definition := task_definition(found, service["taskDefinition"], place):
         check_ports(found, fleet, definition)
+        _note_meshes(found, fleet, service, definition)
     network = service.get("networkConfiguration", {}).get("awsvpcConfiguration", {})
     check_subnets(found, tuple(network.get("subnets", ())), place)
     found.security_groups += network.get("securityGroups", [])
@@ -64,6 +65,23 @@ def _note_service_routers(found: Findings, fleet: Fleet, service: Described) -> 
         found.attached.append(Traffic(cloud_map=short_name(registry["registryArn"]), registered_by="group"))
 
 
+def _note_meshes(found: Findings, fleet: Fleet, service: Described, definition: Described) -> None:
+    """One that is fed only another port, such as that of the metrics, brings the replicas no requests."""
+    mappings = (m for each in definition["containerDefinitions"] for m in each.get("portMappings", ()))
+    others = {m.get("name") for m in mappings if m.get("containerPort") != fleet.endpoint.port}
+    found.meshes += dict.fromkeys(each.name for each in mesh_routers(service) if each.port_name not in others)
+
+
+def _check_stack(found: Findings, fleet: Fleet, tags: Mapping[str, str], place: Place) -> None:
+    if not (stack := other_stack(tags, found.stack)):
+        return
+    if fleet.mode == "shadow":
+        found.warnings.append(f"the group belongs to stack {stack}, so this stack can only watch it")
+    else:
+        fix = f"run `trimtab handback {tags.get(FLEET_TAG, fleet.name)} --stack {stack}` first"
+        found.refuse(place, f"belongs to stack {stack}; {fix}, or watch it with `mode: shadow`")
+
+
 def resolve_asg(found: Findings, fleet: Fleet, asg: Asg, place: Place) -> Asg:
     place = (*place, "name")
     with found.looking_up(place, f"Auto Scaling group {asg.name}"):
@@ -78,12 +96,9 @@ def resolve_asg(found: Findings, fleet: Fleet, asg: Asg, place: Place) -> Asg:
 
 def _check_asg(found: Findings, fleet: Fleet, group: Described, place: Place) -> None:
     name = group["AutoScalingGroupName"]
-    overrides = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", ())
-    weighted = any(each.get("WeightedCapacity", "1") != "1" for each in overrides)
-    if weighted or group.get("DesiredCapacityType", "units") != "units":
-        found.refuse(
-            place, f"{name} counts capacity by weight, but a fleet counts instances; remove the weights"
-        )
+    _check_stack(found, fleet, ec2_tags(group), place)
+    if unsupported := unsupported_in_asg(group):
+        found.refuse(place, f"{name} {'; '.join(unsupported)}")
     check_subnets(
         found, tuple(filter(None, group.get("VPCZoneIdentifier", "").replace(" ", "").split(","))), place
     )

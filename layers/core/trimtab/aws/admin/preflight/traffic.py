@@ -17,7 +17,9 @@ LONGEST_DELAY_S = 3600
 
 def resolve_traffic(found: Findings, fleet: Fleet) -> Traffic:
     traffic = _attachment(found, fleet.traffic) if found.attached else fleet.traffic
-    if traffic.group_routes and not found.attached:
+    if found.meshes:
+        traffic = _with_meshes(found, traffic)
+    if traffic.group_routes and not found.attached and (traffic.routed or not found.meshes):
         text = "is `group`, but no service or group registers these replicas with a router; remove it"
         found.refuse(("traffic", "registered_by"), text)
     if traffic.target_group:
@@ -44,6 +46,23 @@ def _attachment(found: Findings, written: Traffic) -> Traffic:
             f"drains watch {_router(chosen)} alone; check that {', '.join(others)} also lets requests finish"
         )
     return chosen
+
+
+def _with_meshes(found: Findings, traffic: Traffic) -> Traffic:
+    """Service Connect and VPC Lattice send requests to a task until its service stops it."""
+    names = " and ".join(found.meshes)
+    if traffic.routed:
+        found.warnings.append(
+            f"requests also come through {names}, which a drain cannot stop, so a drain may last until drain.timeout"
+            if traffic.we_route
+            else f"drains watch {_router(traffic)} alone; check that {names} also lets requests finish"
+        )
+        return traffic
+    found.warnings.append(
+        f"the service routes its tasks through {names}, so ECS stops a task as soon as it is scaled in; "
+        "check that the container's stopTimeout lets its requests finish"
+    )
+    return Traffic(registered_by="group")
 
 
 def _router(traffic: Traffic) -> str:

@@ -1,0 +1,66 @@
+"""Members of an Auto Scaling group that are protected, on their way to standby, or retained."""
+
+import pytest
+
+from tests.contract.rigs import rig_for
+from trimtab.aws.admin.leaks import find_tagged
+from trimtab.aws.clients import Clients
+from trimtab.local.aws import LocalAws
+from trimtab.model.machine import Power, Steering
+from trimtab.ports import PortError
+
+
+@pytest.fixture(scope="module")
+def aws():
+    with LocalAws() as aws:
+        yield aws
+
+
+@pytest.fixture(scope="module")
+def clients(aws):
+    return Clients(aws.session)
+
+
+@pytest.fixture
+def rig(aws, clients):
+    return rig_for("asg", aws, clients, members=2)
+
+
+def test_protection_is_reported_and_kept_but_does_not_prevent_a_drain(aws, rig):
+    leaver, survivor = everyone = rig.members()
+    assert not rig.compute.find(leaver).scale_in_protected
+    aws.client("autoscaling").set_instance_protection(
+        AutoScalingGroupName=rig.spec.fleet.name, InstanceIds=everyone, ProtectedFromScaleIn=True
+    )
+    rig.compute.steer(Steering(1, (survivor,), (leaver,)))
+    rig.compute.stop(leaver)
+    assert rig.compute.find(leaver).power is Power.TERMINATED
+    assert rig.compute.find(survivor).scale_in_protected
+
+
+def test_a_member_that_is_still_entering_standby_is_replaced_when_load_returns(aws, rig):
+    aws.client("autoscaling").attach_load_balancer_target_groups(
+        AutoScalingGroupName=rig.spec.fleet.name, TargetGroupARNs=[aws.target_group]
+    )
+    leaver, survivor = rig.members()
+    rig.compute.steer(Steering(1, (survivor,), (leaver,)))
+    assert not rig.compute.find(leaver).returnable
+    rig.compute.steer(Steering(2, (survivor, leaver)))
+    assert len(set(rig.members()) - {leaver}) == 2
+
+
+def test_a_member_in_standby_can_return(rig):
+    leaver, survivor = rig.members()
+    rig.compute.steer(Steering(1, (survivor,), (leaver,)))
+    assert rig.compute.find(leaver).returnable
+
+
+def test_a_retained_member_runs_on_outside_the_count_and_is_left_to_the_user(aws, clients, rig):
+    retained = rig.members()[0]
+    aws.groups.retain(retained)
+    machine = rig.compute.find(retained)
+    assert (machine.power, machine.withdrawn, machine.returnable) == (Power.RUNNING, True, False)
+    assert len(rig.members()) == 2
+    with pytest.raises(PortError, match="terminate it yourself"):
+        rig.compute.stop(retained)
+    assert ("retained", retained) in {(each.kind, each.id) for each in find_tagged(clients, "stack")[0]}
