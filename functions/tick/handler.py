@@ -37,7 +37,7 @@ def _handle(event: dict[str, Any]) -> Mapping[str, Any]:
 
 def _notices(settings: wiring.Settings) -> Notices:
     store = cast("DynamoStore", wiring.build_ports(settings).store)
-    return Notices(store.clients, settings.stack, store.scales_service)
+    return Notices(store.clients, settings.stack, store.scales_service, store.load)
 
 
 def _ran(record: events.Event) -> bool:

@@ -158,6 +158,14 @@ class GroupCompute(Compute, Protocol):
         """
 
 
+@runtime_checkable
+class ProtectingCompute(Compute, Protocol):
+    """Compute whose listing leaves scale-in protection out, because reading it takes further calls."""
+
+    def scale_in_protected(self, ids: Collection[str], held: Collection[str]) -> frozenset[str]:
+        """Return those of `ids` that have protection other than the protection that trimtab has `held`."""
+
+
 class Traffic(Protocol):
     """One fleet's router. `register` and `deregister` are safe to repeat."""
 

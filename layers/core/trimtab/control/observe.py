@@ -1,13 +1,14 @@
 """Gather what one tick needs to know."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from trimtab.model.config.demand import Demand
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.machine import Power, Target
 from trimtab.model.observation import Observation, Reading, Route, Survey
 from trimtab.model.state import State
-from trimtab.ports import PortError, Ports, Snapshot, WeightedTraffic
+from trimtab.ports import PortError, Ports, ProtectingCompute, Snapshot, WeightedTraffic
 
 # No further PromQL or CloudWatch query starts after this long, so that the tick has time to commit and act.
 TOTALS_BUDGET_S = 20
@@ -38,6 +39,22 @@ def observe(ports: Ports, snapshot: Snapshot) -> Observation:
         demand=demand,
         demand_problem=demand_problem,
     )
+
+
+def with_protection(ports: Ports, snapshot: Snapshot, observation: Observation) -> Observation:
+    """Add the scale-in protection that the listing left out. If there is none, return the same observation."""
+    compute, listing = ports.compute(snapshot.spec), observation.listing
+    if not isinstance(compute, ProtectingCompute):
+        return observation
+    running = [machine.id for machine in listing.machines if machine.power is Power.RUNNING]
+    try:
+        protected = compute.scale_in_protected(running, (snapshot.state or State()).helm.protected)
+    except PortError:
+        return observation  # the service itself still refuses to stop a protected task
+    machines = tuple(
+        machine._replace(scale_in_protected=machine.id in protected) for machine in listing.machines
+    )
+    return replace(observation, listing=replace(listing, machines=machines)) if protected else observation
 
 
 def _demand(ports: Ports, snapshot: Snapshot, now: float) -> tuple[Demand | None, str]:

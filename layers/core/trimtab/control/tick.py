@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from trimtab.control.act import act
 from trimtab.control.failing import failing
-from trimtab.control.observe import observe
+from trimtab.control.observe import observe, with_protection
 from trimtab.control.recover import recovered
 from trimtab.model.decision import Decision, Record
 from trimtab.model.facts import Fact, TickFailed
@@ -84,6 +84,11 @@ def _run(ports: Ports, fleet: str, trigger: str, snapshot: Snapshot) -> TickResu
     spec, before = snapshot.spec, snapshot.state
     observation = observe(ports, snapshot)
     decision = decide(spec, before, observation)
+    scales_in = observation.listing.group and any(
+        r.drain and r.since == observation.now for r in decision.state.replicas
+    )
+    if scales_in and (fuller := with_protection(ports, snapshot, observation)) is not observation:
+        observation, decision = fuller, decide(spec, before, fuller)
     record = Record(
         trigger=trigger,
         revision=spec.revision,

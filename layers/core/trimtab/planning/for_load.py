@@ -17,9 +17,10 @@ from trimtab.model.observation import Observation
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import Rollout, Sizing, State
-from trimtab.policy.capacity.catalog import MICRO, capacity_of, catalog_of, highest_level, micros
+from trimtab.policy.capacity.catalog import MICRO, capacity_of, catalog_of, micros
 from trimtab.policy.capacity.cheapest_mix import Option, best_mix
 from trimtab.policy.capacity.exact import exact
+from trimtab.policy.capacity.level import highest_level
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Trail
 from trimtab.policy.sizing.bounds import bound

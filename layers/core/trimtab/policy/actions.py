@@ -22,6 +22,7 @@ from trimtab.model.machine import Steering
 from trimtab.model.observation import Route
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
+from trimtab.policy.capacity.timing import any_steady
 from trimtab.policy.context import Turn
 from trimtab.policy.listener_weights import awaiting_zero
 
@@ -77,9 +78,9 @@ def _routing(turn: Turn, state: State) -> Iterator[Action]:
     if joining := [r for r in serving if r.id not in routed and r.missing_since is None is r.failing_since]:
         yield Register(tuple(replica.target(turn.fleet) for replica in joining))
     if wrongly_routed := routed.difference([replica.id for replica in serving]):
-        # While no replica carries, unhealthy ones stay registered: they may answer, and an empty target group always
-        # returns 503.
-        spared = not any(replica.carries for replica in serving)
+        # Until another replica is known to work, unhealthy ones stay registered: they may answer, and an empty target
+        # group always returns 503.
+        spared = not any_steady(turn, state)
         phases = (Phase.DRAINING, Phase.GONE) if spared else (Phase.DRAINING, Phase.GONE, Phase.UNHEALTHY)
         if leaving := [
             r for r in (*state.replicas, *state.gone) if r.id in wrongly_routed and r.phase in phases

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.observation import CONNECTION_REFUSED, UNREAD, Group, Observation, Route, usable
+from trimtab.model.observation import CONNECTION_REFUSED, UNREAD, Group, Observation, Reading, Route, usable
 from trimtab.model.overrides import Overrides
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
@@ -52,10 +52,18 @@ class Turn:
         count = self.observation.survey.in_flight(replica.id, self.fleet.in_flight)
         return count if usable(count) else None
 
+    def refuses(self, replica: Replica) -> bool:
+        """Whether nothing listens on the replica's port."""
+        return any(CONNECTION_REFUSED in reading.problem for reading in self._readings(replica))
+
     def is_silent(self, replica: Replica) -> bool:
         """Whether no scrape of the replica got any answer, as happens to both a lost machine and a swamped one."""
-        readings = [each.get(replica.id, UNREAD) for each in self.observation.survey.readings.values()]
-        return not any(usable(each.value) or CONNECTION_REFUSED in each.problem for each in readings)
+        return not any(usable(reading.value) for reading in self._readings(replica)) and not self.refuses(
+            replica
+        )
+
+    def _readings(self, replica: Replica) -> list[Reading]:
+        return [each.get(replica.id, UNREAD) for each in self.observation.survey.readings.values()]
 
     @property
     def overrides(self) -> Overrides:

@@ -8,7 +8,8 @@ from trimtab.model.observation import Observation, Reading, usable
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 from trimtab.policy.actions import actions_for
-from trimtab.policy.capacity.catalog import Catalog, build_catalog
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.level import build_catalog
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.counters import updated_counters
 from trimtab.policy.lifecycle.stage import follow_replicas, starting_state

@@ -1,5 +1,6 @@
 """Say by how much a fleet carries less than it needs, and why."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,7 +24,10 @@ def note_shortfall(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
         return len(replicas) if turn.fleet.demand else catalog.capacity(replicas)
 
     needed = sized.need if sized.need <= sized.target else max(sized.need, sized.wanted)
-    needed = min(needed, sized.target) if turn.overrides.pin else needed
+    if turn.overrides.pin or turn.spec.retiring:
+        needed = min(needed, sized.target)
+    else:
+        needed = max(needed, turn.fleet.replicas.min * (1 if turn.fleet.demand else catalog.scale.smallest))
     carrying = amount([replica for replica in state.replicas if replica.carries])
     if carrying >= needed or turn.fleet.mode == "shadow":
         return replace(state, shortfall=None) if state.shortfall else state
@@ -36,9 +40,12 @@ def note_shortfall(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
         if covered
         else _causes(turn, state, since, sized, needed)
     )
-    cause, detail = next(
-        found, (Cause.STARTING, f"{len(coming)} {'is' if len(coming) == 1 else 'are'} on the way")
+    waiting = (
+        f"{len(coming)} {'is' if len(coming) == 1 else 'are'} on the way"
+        if coming
+        else "more are being requested"
     )
+    cause, detail = next(found, (Cause.STARTING, waiting))
     elapsed_s = min(
         max(0.0, turn.now - (state.ticked_at or turn.now)), LONGEST_GAP_INTERVALS * turn.fleet.interval
     )
@@ -90,8 +97,11 @@ def _launch_failures(turn: Turn, state: State, since: float, covered: bool) -> I
                 yield Cause(kind.value), f"AWS refuses launches: {words}"
         elif not covered and setback.until > turn.now:
             yield Cause.INTERRUPTED, f"launches of Spot are paused: {words}"
-    if covered and (late := sum(replica.superseded == "late" for replica in state.replicas)):
-        yield Cause.LATE, f"{late} took too long to start, and others are being tried"
+    given_up = Counter(replica.superseded for replica in state.replicas if covered and not replica.carries)
+    if given_up["late"]:
+        yield Cause.LATE, f"{given_up['late']} took too long to start, and others are being tried"
+    if given_up["unrouted"]:
+        yield Cause.ROUTING, f"the router does not use {given_up['unrouted']}, and others are being tried"
 
 
 def _idle_replicas(turn: Turn, state: State) -> Iterator[Why]:

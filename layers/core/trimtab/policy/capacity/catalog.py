@@ -16,12 +16,9 @@ from functools import lru_cache
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import Offer
 from trimtab.model.replica import Replica
-from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.cheapest_mix import Option, best_mix
 from trimtab.policy.capacity.exact import exact
 from trimtab.policy.capacity.unit import PLAIN, Scale
-from trimtab.policy.context import Turn
 
 MICRO = 1_000_000
 FINEST_UNIT = Fraction(1, MICRO)
@@ -88,7 +85,7 @@ def catalog_of(
     # A pool's `max` covers all of its versions together, so only its largest version counts.
     largest = {offer.pool: offer for offer in sorted(known, key=lambda o: (sizes[o.key], -o.price))}
     everything = tuple(
-        Option(sizes[o.key], micros(o.price), _most(fleet, o, usable)) for o in largest.values()
+        Option(sizes[o.key], micros(o.price), most_of(fleet, o, usable)) for o in largest.values()
     )
     cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
     spare = min([o for o in usable if o.spot] or usable, key=lambda o: (o.price / sizes[o.key], sizes[o.key]))
@@ -105,24 +102,12 @@ def catalog_of(
     return Catalog(offers, sizes, true_sizes, scale)
 
 
-def _most(fleet: Fleet, offer: Offer, usable: Sequence[Offer]) -> int:
+def most_of(fleet: Fleet, offer: Offer, usable: Sequence[Offer]) -> int:
     """The most replicas that an offer may have. With no cover, on-demand supplies only the base or its `min`."""
     most = offer.most(fleet.replicas.max)
     if offer.spot or fleet.spot.cover or not any(each.spot for each in usable):
         return most
     return min(most, max(offer.min, fleet.spot.on_demand_base))
-
-
-def highest_level(fleet: Fleet, offers: Sequence[Offer]) -> float:
-    """The highest level at which the fleet can have what its file asks for.
-
-    A level excludes every weaker pool. It may not exclude a pool with a `min`, every Spot pool, or every on-demand pool
-    if the fleet has an on-demand base.
-    """
-    needed = [[offer] for offer in offers if offer.min]
-    needed.append([offer for offer in offers if offer.spot])
-    needed.append([offer for offer in offers if not offer.spot and fleet.spot.on_demand_base])
-    return min((max(capacity_of(fleet, o) for o in group) for group in needed if group), default=math.inf)
 
 
 @lru_cache(maxsize=64)
@@ -147,44 +132,3 @@ def _reach(options: tuple[Option, ...], most: int, budget: int | None) -> int:
     return sum(
         n * option.size for n, option in zip(best_mix(options, reach, 0, most, budget), options, strict=True)
     )
-
-
-def build_catalog(turn: Turn, state: State) -> Catalog:
-    rollout = state.rollout
-    usable = rollout.usable
-    level = (
-        _level(turn, state, usable) if turn.fleet.traffic.shares_evenly and len(rollout.offers) > 1 else None
-    )
-    catalog = catalog_of(turn.fleet, rollout.offers, usable, level)
-    if catalog.sizes != catalog.true_sizes:
-        text = f"the router shares load evenly, so every replica is sized as the weakest, at {level:g}"
-        turn.trail.note("demand", "weakest", text)
-    return catalog
-
-
-def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
-    """The capacity that each replica counts for behind a router that shares load evenly.
-
-    This is the weakest member's capacity, or less if no offer that strong can be launched.
-    """
-    fleet, offers = turn.fleet, {offer.key: offer for offer in state.rollout.offers}
-    members = [offers[replica.offer] for replica in state.replicas if replica.drain is None]
-    ready = [
-        offer
-        for offer in usable
-        if not is_paused(state.setbacks, offer, turn.now)
-        and (offer.max is None or members.count(offer) < offer.max or not _short(state, members))
-    ] or usable
-    best = min(ready, key=lambda offer: offer.price / capacity_of(fleet, offer))
-    level = min(capacity_of(fleet, offer) for offer in (*(members or [best]), *(o for o in usable if o.min)))
-    if (
-        not members or not fleet.spot.cover
-    ):  # a running fleet with cover has what it needs at its present level
-        level = min(level, highest_level(fleet, ready if fleet.spot.cover else usable))
-    return min(level, max(capacity_of(fleet, offer) for offer in ready))
-
-
-def _short(state: State, members: Sequence[Offer]) -> bool:
-    """Whether the last tick wanted more capacity than the members have if each counts as the weakest."""
-    weakest = min((offer.capacity or 0 for offer in members), default=0)
-    return (state.sizing.wanted or 0) * state.sizing.unit > weakest * len(members)

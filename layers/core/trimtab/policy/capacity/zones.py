@@ -13,7 +13,7 @@ from trimtab.policy.capacity.backoff import REMEMBERED_S, closed_subnets, subnet
 from trimtab.policy.context import Turn
 
 # A zone is suspect once its failures add up to this. A server that fails by itself says less about its zone than a
-# machine that never works or stops answering, so it takes two of those.
+# machine that never works, stops answering or is shunned by the router, so it takes two of those.
 SUSPECT, SERVER_FAILURE = 2, 1
 
 
@@ -43,7 +43,7 @@ def _weight(replica: Replica) -> int:
         return 0
     if not replica.served or replica.requested_at is not None or replica.cause.startswith(NO_ANSWER):
         return SUSPECT
-    return SERVER_FAILURE if replica.failing_since or replica.unused_since else 0
+    return SERVER_FAILURE if replica.failing_since else SUSPECT * (replica.unused_since is not None)
 
 
 def has_untried_zone(turn: Turn, state: State, offer: Offer, besides: str | None = None) -> bool:

@@ -51,7 +51,7 @@ def _take_out_failing(turn: Turn, state: State, steady: bool) -> State:
     calm = steady and not _peers_are_overloaded(turn, established)
     out = [r for r in due if _is_down(turn, r, calm) or (steady and not r.receives and not r.joining)]
     if 2 * len(failing) <= len(established):
-        replaced = due
+        replaced = due if steady else []
     elif _outside_signal_shows_overload(turn, len(established)):
         out, replaced = [], []
     else:
@@ -74,11 +74,18 @@ def _take_out_failing(turn: Turn, state: State, steady: bool) -> State:
     return supersede(turn, state, [replica for replica in replaced if replica.id not in ids], "health")
 
 
+def _router_vouches(turn: Turn, replica: Replica) -> bool:
+    """Whether the router finds the replica healthy, or did when it could last be read."""
+    return turn.route(replica) is Route.HEALTHY or (
+        replica.carries and bool(turn.observation.routing_problem)
+    )
+
+
 def _is_down(turn: Turn, replica: Replica, calm: bool) -> bool:
     """Whether a failing replica is plainly doing nothing for callers. `calm` means that the others have room."""
     if is_hung(turn, replica):  # a router's health check cannot detect a hang
         return True
-    if turn.route(replica) is Route.HEALTHY:
+    if _router_vouches(turn, replica):
         return False
     return calm if turn.is_silent(replica) else not turn.in_flight(replica) or calm
 
@@ -122,7 +129,7 @@ def _first_tests(
         return confirmed[: max(0, max(1, len(established) // 2) - out)]
     if out or (not down and _gave_up_lately(turn, state)):
         return []
-    return (down or [replica for replica in due if turn.route(replica) is not Route.HEALTHY])[:1]
+    return (down or [replica for replica in due if not _router_vouches(turn, replica)])[:1]
 
 
 def _gave_up_lately(turn: Turn, state: State) -> bool:

@@ -54,8 +54,11 @@ def _late(turn: Turn, state: State, replica: Replica, passed: bool | None) -> Re
         return replica
     if passed is None and any(m.id == replica.id and m.power is Power.RUNNING for m in machines):
         return replica  # trimtab's probe failed, which says nothing about the replica's health
-    if turn.route(replica) is Route.HEALTHY and not any_steady(turn, state):
-        return replica  # its group's router uses it, and nothing shows that trimtab's own check works
+    # A group registers a replica before trimtab's check has passed. Unless some replica is known to work, one that gets
+    # requests may be fine and out of the probe's reach, or may have been swamped from its first moment.
+    swamped = turn.is_silent(replica) and turn.now - replica.since < 2 * turn.fleet.startup_timeout
+    if replica.receives and (swamped or turn.route(replica) is Route.HEALTHY) and not any_steady(turn, state):
+        return replica
     cause = f"not healthy within the {format_duration(turn.fleet.startup_timeout)} start-up timeout"
     if replica.served:
         return replica.to(Phase.UNHEALTHY, turn.now, cause=cause, failing_since=turn.now)

@@ -116,11 +116,13 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
 
 
 def _handed_back(turn: Turn, machine: Machine | None) -> bool:
-    """Whether the machine is live in a group that no longer has the fleet's tag.
+    """Whether the machine is live in a group that is no longer trimtab's to change.
 
     Such a machine gets requests again, so whatever its drain had found is out of date.
     """
-    return bool(turn.group and not turn.group.tagged and machine and _is_live(machine))
+    return bool(
+        turn.group and (not turn.group.tagged or turn.group.obstacle) and machine and _is_live(machine)
+    )
 
 
 def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
@@ -207,7 +209,7 @@ def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
             if machines[name].withdrawn and machines[name].power is Power.RUNNING
         ]
         turn.trail.note_replicas(
-            "lifecycle", "standby", "in standby with no drain of ours, and left running", idle
+            "lifecycle", "standby", "in standby or retained with no drain of ours, and left running", idle
         )
     if not adopted:
         return state

@@ -56,7 +56,12 @@ def _target_group(turn: Turn, replica: Replica) -> str:
 
 
 def _marked(turn: Turn, state: State, replica: Replica, with_healthy: Collection[str]) -> Replica:
-    receives = _receives(turn, state, replica, with_healthy)
+    refuses = (
+        replica.failing_since is not None
+        and turn.refuses(replica)
+        and turn.route(replica) is not Route.HEALTHY
+    )
+    receives = not refuses and _receives(turn, state, replica, with_healthy)
     unused_since, joined_at = replica.unused_since, replica.joined_at
     if replica.phase is Phase.SERVING and not replica.held_back:
         if not (receives and _answers(turn, state, replica)):

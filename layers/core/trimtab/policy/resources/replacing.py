@@ -8,7 +8,8 @@ from dataclasses import replace
 from trimtab.model.config.offer import Offer, at_size, unsized
 from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
-from trimtab.policy.capacity.catalog import Catalog, build_catalog, micros
+from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.capacity.level import build_catalog
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.versions import with_offers
 from trimtab.policy.reasons import Code

@@ -9,7 +9,8 @@ from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
-from trimtab.policy.capacity.catalog import Catalog, build_catalog
+from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.level import build_catalog
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.versions import with_offers
 from trimtab.policy.reasons import Code, figure

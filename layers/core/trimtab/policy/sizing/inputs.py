@@ -10,7 +10,7 @@ from trimtab.model.overrides import Overrides
 from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
 from trimtab.policy.capacity.catalog import Catalog
-from trimtab.policy.capacity.timing import any_steady
+from trimtab.policy.capacity.timing import any_steady, is_late
 from trimtab.policy.capacity.unit import PLAIN, Scale
 from trimtab.policy.context import Turn
 from trimtab.policy.sizing.throughput import Flow, measure_flow
@@ -112,9 +112,16 @@ def _is_swamped(
 
     A probe that is cut off looks the same, so the router must agree, or some other replica must pass the check.
     """
+
+    def helps(replica: Replica) -> bool:
+        # A group's new replica can be swamped before it has passed a single check.
+        swamped_too = replica.receives and is_late(turn, state, replica) and not failed_starts
+        return (replica.phase.is_booting or replica.joining) and not swamped_too
+
     healthy, members = turn.observation.survey.healthy, turn.members(state)
+    failed_starts = any(setback.kind == "start" for setback in state.setbacks)
     lasting = state.shortfall and turn.now - state.shortfall.since >= turn.fleet.health.unhealthy_after
-    if not lasting or any_steady(turn, state) or any(r.phase.is_booting or r.joining for r in members):
+    if not lasting or any_steady(turn, state) or any(map(helps, members)):
         return False
     witnesses = (Route.UNHEALTHY, Route.UNCHECKED, None) if any(healthy.values()) else (Route.UNHEALTHY,)
     mute = [

@@ -25,7 +25,7 @@ from trimtab.policy.supply.over_limit import obey_limits
 from trimtab.policy.supply.replacing import gate_for, release, take_back
 from trimtab.policy.supply.rollouts import roll
 from trimtab.policy.supply.spot_split import Split
-from trimtab.policy.supply.swaps import swap, upsize
+from trimtab.policy.supply.swaps import raise_level, swap, upsize
 
 Chosen = Callable[[Replica], bool]
 
@@ -42,6 +42,7 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
 
 
 def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    state = raise_level(turn, state, catalog)
     members = turn.members(state)
     if len(catalog.offers) == 1 and len(members) == sized.target and not turn.fleet.pools:
         return state

@@ -83,6 +83,14 @@ def _at_rest(turn: Turn, state: State) -> bool:
     return serving and turn.now >= state.launch_after
 
 
+def raise_level(turn: Turn, state: State, catalog: Catalog) -> State:
+    """Supersede the replicas that are weaker than the level, after the level has been raised to meet the need."""
+    if not turn.fleet.traffic.shares_evenly or not catalog.scale.mixed:
+        return state
+    level = max(catalog.sizes.values())
+    return supersede(turn, state, [r for r in state.replicas if catalog.sizes[r.offer] < level], "upsize")
+
+
 def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     """Replace small replicas with larger ones when the fleet is at `max` and still short of capacity.
 

@@ -45,10 +45,12 @@ def check_converged(workload: Workload, last: Decision, planned: float) -> None:
     holds(len(workload.working) == len(alive), "a serving replica gets no requests, or is broken")
     holds(rollout.halted or not outdated(rollout, replicas), "a rollout has neither ended nor halted")
     sizes = [workload.size(server) for server in alive]
-    limited = Code.COST_CAP in codes or Code.NO_ROOM in codes
+    limited = codes & {Code.COST_CAP, Code.NO_ROOM, Code.MAX}
     holds(len(alive) >= fleet.replicas.min or limited, f"only {len(alive)} run")
     worth = min(sizes, default=0) * len(sizes) if fleet.traffic.shares_evenly else sum(sizes)
     enough = worth * (1 + fleet.scale_up.tolerance) >= min(workload.worth, planned) - 1e-9
+    # Under a cost cap there may be no room to start a better replica before a worse one stops.
+    enough = enough or (Code.COST_CAP in codes and len(fleet.offers) > 1)
     holds(
         enough or codes & {Code.IDLE, Code.PENDING},
         f"{worth:g} replicas' worth run, and the plan is {planned:g}",

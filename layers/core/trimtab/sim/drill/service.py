@@ -8,6 +8,7 @@ from trimtab.model.replica import OVER_A_LIMIT
 from trimtab.model.state import State
 from trimtab.ports import Snapshot
 from trimtab.sim.drill.guarantees import Guarantee, require
+from trimtab.sim.drill.troubles import Fault
 from trimtab.sim.drill.workload import Overload, Workload
 from trimtab.sim.fakes.cloud import Server
 from trimtab.sim.fakes.world import World
@@ -85,27 +86,28 @@ class ServiceAuditor:
         registered = self.world.router.registered if fleet.traffic.routed else self._served
         # What a notice or the user's own limit takes out is not trimtab's choice.
         ordered = {r.id for r in state.replicas if r.cause == OVER_A_LIMIT} | self.workload.troubles.ended
+        # One that has passed no check of trimtab's, and fails the router's, is a failed start whatever it answers.
+        ordered |= {r.id for r in state.replicas if not r.served and r.id in self.workload.choked}
         chosen = (new | (leaving - out)) - ordered
         taken = [s for s in worked if s.id in chosen and s.id in registered]
         if not taken or self._is_stated_exception(fleet, state, record, taken):
             return
         staying = [server for server in self.workload.working if server.id not in out | leaving]
         capacity = sum(map(self.workload.size, staying))
-        # A hang shows only after `hung_after`, and until then the replica counts.
         capacity += sum(self.workload.size(s) for s in self._unnoticed(state) if s.id not in out)
         enough = capacity >= need - 1e-9 or len(staying) >= fleet.replicas.max
         detail = f"{len(taken)} that worked were taken out, leaving {capacity:g} for a need of {need:g}"
         require(enough, Guarantee.ROUTED, f"{detail}: {record.summary}")
 
     def _unnoticed(self, state: State) -> list[Server]:
-        carrying, servers = (
-            {replica.id for replica in state.replicas if replica.carries},
-            self.world.cloud.servers,
-        )
+        """The servers that have hung or been cut off too recently for anything to show it."""
+        workload, carrying = self.workload, {replica.id for replica in state.replicas if replica.carries}
         return [
-            servers[n]
-            for n, fault in self.workload.troubles.faults.items()
-            if fault == "hangs" and n in carrying and n in servers
+            server
+            for server in self.world.cloud.alive(workload.fleet.name)
+            if server.id in carrying
+            if workload.troubles.faults.get(server.id) is Fault.HANGS
+            or (workload.troubles.is_blocked(server) and workload.busy(server))
         ]
 
     def _is_stated_exception(self, fleet: Fleet, state: State, record: Record, taken: list[Server]) -> bool:

@@ -111,7 +111,7 @@ class Workload:
         world, traffic = self.world, self.fleet.traffic
         if traffic.listener_rule:
             weights = {pool: weight for pool, weight in world.listener.in_force().items() if weight}
-            parts = {}
+            parts: dict[str, float] = {}
             for pool, weight in weights.items():
                 used = world.router.chooses(
                     [server for server in alive if pool_of(server.machine.offer) == pool]

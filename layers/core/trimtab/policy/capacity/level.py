@@ -1,0 +1,65 @@
+"""Choose the *level*: the capacity that each replica counts for behind a router that shares load evenly."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import Offer
+from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import is_paused
+from trimtab.policy.capacity.catalog import Catalog, capacity_of, catalog_of, micros, most_of
+from trimtab.policy.capacity.cheapest_mix import Option, best_mix
+from trimtab.policy.context import Turn
+
+
+def build_catalog(turn: Turn, state: State) -> Catalog:
+    rollout = state.rollout
+    usable = rollout.usable
+    level = (
+        _level(turn, state, usable) if turn.fleet.traffic.shares_evenly and len(rollout.offers) > 1 else None
+    )
+    catalog = catalog_of(turn.fleet, rollout.offers, usable, level)
+    if catalog.sizes != catalog.true_sizes:
+        text = f"the router shares load evenly, so every replica is sized as the weakest, at {level:g}"
+        turn.trail.note("demand", "weakest", text)
+    return catalog
+
+
+def highest_level(fleet: Fleet, offers: Sequence[Offer]) -> float:
+    """The highest level at which the fleet can have what its file asks for.
+
+    A level excludes every weaker pool. It may not exclude a pool with a `min`, every Spot pool, or every on-demand pool
+    if the fleet has an on-demand base.
+    """
+    needed = [[offer] for offer in offers if offer.min]
+    needed.append([offer for offer in offers if offer.spot])
+    needed.append([offer for offer in offers if not offer.spot and fleet.spot.on_demand_base])
+    return min((max(capacity_of(fleet, o) for o in group) for group in needed if group), default=math.inf)
+
+
+def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
+    """The weakest replica's capacity, unless the fleet cannot meet its need at that level and can do better at another."""
+    fleet, offers = turn.fleet, {offer.key: offer for offer in state.rollout.offers}
+    running = [offers[replica.offer] for replica in state.replicas if replica.drain is None]
+    ready = [offer for offer in usable if not is_paused(state.setbacks, offer, turn.now) and offer.max != 0]
+    best = min(ready or usable, key=lambda offer: offer.price / capacity_of(fleet, offer))
+    level = min(capacity_of(fleet, offer) for offer in (*(running or [best]), *(o for o in usable if o.min)))
+    top = min(highest_level(fleet, usable), max(capacity_of(fleet, offer) for offer in usable))
+    # With cover, a fleet that runs only strong on-demand replicas has what it needs, and is left as it is.
+    ceiling = max(capacity_of(fleet, offer) for offer in usable) if running and fleet.spot.cover else top
+    level, counts = min(level, ceiling), Counter(offer.pool for offer in running)
+    wanted = (state.sizing.wanted or 0) * state.sizing.unit
+    cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
+
+    def merit(candidate: float) -> tuple[float, int, float]:
+        options = tuple(
+            Option(1, micros(o.price), most_of(fleet, o, usable) if o in ready else counts[o.pool])
+            for o in usable
+            if capacity_of(fleet, o) >= candidate
+        )
+        count = sum(best_mix(options, fleet.replicas.max, 0, fleet.replicas.max, cap))
+        return min(wanted, count * candidate), min(count, max(1, fleet.replicas.min)), -abs(candidate - level)
+
+    others = {each for offer in usable if (each := capacity_of(fleet, offer)) <= max(top, level)} - {level}
+    return max(level, *sorted(others), key=merit) if others else level
