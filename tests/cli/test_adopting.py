@@ -250,7 +250,7 @@ def test_doctor_finds_each_fault_of_a_fleet_that_was_well(cloud, monkeypatch):
     checks = data("doctor", "well", exits=1)["checks"]
     assert [
         name for name, check in checks.items() if (check["status"], bool(check["fix"])) != ("fail", True)
-    ] == ["account"]
+    ] == ["account", "ownership", "shortfall"]
     assert "scheduled action night" in run("doctor", "well", exits=1).stdout
 
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from click.testing import CliRunner
 from prometheus_client import CollectorRegistry, generate_latest
 
+from tests.cli.driving import run
 from tests.contract.backends import SIM_TARGET_GROUP, spec
 from tests.metrics.prometheus import PROMTOOL
 from trimtab.cli.commands import status
@@ -57,9 +57,7 @@ def changed(world, **changes):
 def shown(world, monkeypatch, snapshot, *options):
     connection = SimpleNamespace(ports=world.ports, load=lambda name: snapshot)
     monkeypatch.setattr(status, "connect", lambda choice: nullcontext(connection))
-    result = CliRunner().invoke(status.command, ["chat", *options])
-    assert result.exit_code == 0, result.output
-    return result.stdout
+    return run("status", "chat", *options).stdout
 
 
 def test_status_shows_idleness_demand_and_failing_ticks(world, monkeypatch):

@@ -89,7 +89,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "cli.status_cluster": ("cli.views.status_cluster",),
     "cli.status_events": ("cli.views.status_events", "cli.times"),
     "cli.status_report": ("cli.views.status_data",),
-    "cli.status_view": ("cli.views.status",),
+    "cli.status_view": ("cli.views.status", "cli.views.status_replicas"),
     "cli.takeover": ("cli.commands.takeover",),
     "cli.tick": ("cli.commands.tick", "cli.connection"),
     "cli.trace_options": ("cli.traces.options",),

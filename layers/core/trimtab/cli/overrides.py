@@ -69,6 +69,8 @@ def read_only(spec: Spec, group: Group | None, now: float) -> str:
         return "it is in shadow mode"
     if spec.frozen_at(now):
         return f"it is paused; `trimtab resume {spec.fleet.name}` ends that"
+    if group and group.obstacle:
+        return group.obstacle
     return "its group lacks the fleet's tag" if group and not group.tagged else ""
 
 

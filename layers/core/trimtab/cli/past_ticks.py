@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from trimtab.cli.connection import Connection
 from trimtab.cli.output import Failure
 from trimtab.cli.times import Zone, parse_moment, span, stamp
-from trimtab.model.decision import Record
+from trimtab.model.decision import Reason, Record
 from trimtab.operate.decision_log import nearest, record_at
+from trimtab.policy.reasons import Code
 
 
 def last_tick(connection: Connection, fleet: str) -> Record:
@@ -46,7 +47,12 @@ def movement(record: Record) -> str:
     return f"held at {was}" if was == record.target else f"{was} -> {record.target}"
 
 
+def worth_telling(record: Record) -> Iterator[Reason]:
+    """Leave out `booted`, which is there for the metrics: another reason has already named those replicas."""
+    return (reason for reason in record.reasons if reason.code != Code.BOOTED)
+
+
 def happenings(record: Record) -> Iterator[str]:
     if record.before and record.before.revision not in (0, record.revision):
         yield f"revision {record.revision} took effect"
-    yield from (reason.text for reason in record.reasons if reason.text not in record.summary)
+    yield from (reason.text for reason in worth_telling(record) if reason.text not in record.summary)

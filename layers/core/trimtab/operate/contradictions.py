@@ -56,12 +56,12 @@ def _of_routes(
     state: State, running: set[str], routes: Mapping[str, Route], now: float
 ) -> Iterator[Contradiction]:
     for replica in state.replicas:
-        if replica.id not in running or replica.held_back:
-            continue
+        if replica.id not in running or replica.held_back or replica.returning:
+            continue  # these two are meant to be out of routing
         route = routes.get(replica.id)
         if replica.phase is Phase.SERVING and route in (None, Route.LEAVING):
             yield Contradiction(replica.id, "recorded as serving, but out of routing")
-        elif replica.phase is Phase.SERVING and route is Route.UNHEALTHY:
+        elif replica.carries and route is Route.UNHEALTHY:
             yield Contradiction(replica.id, "recorded as serving, but unhealthy to its router")
         elif replica.drain and route is Route.HEALTHY and now - replica.since > DRAIN_SLACK_S:
             yield Contradiction(replica.id, "recorded as draining, but still in routing")

@@ -57,9 +57,14 @@ def fates(leaving: Iterable[Replica], later: Iterator[State]) -> list[Replica]:
     Each replica is returned as it was when its drain ended or was called off, or else as it was last seen.
     """
     seen = {replica.id: replica for replica in leaving}
-    waiting = {name for name, replica in seen.items() if replica.phase is Phase.DRAINING}
+    waiting = {name for name, replica in seen.items() if _is_open(replica)}
     while waiting and (state := next(later, None)):
         found = {each.id: each for each in (*state.gone, *state.replicas) if each.id in waiting}
         seen |= found
-        waiting = {name for name, replica in found.items() if replica.phase is Phase.DRAINING}
+        waiting = {name for name, replica in found.items() if _is_open(replica)}
     return list(seen.values())
+
+
+def _is_open(replica: Replica) -> bool:
+    """A drain's own count of the requests that it cut can arrive one tick after its replica was found gone."""
+    return replica.phase is Phase.DRAINING or (replica.cut_uncounted and replica.drain is not None)

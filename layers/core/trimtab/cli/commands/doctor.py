@@ -14,13 +14,16 @@ _STYLES = {"ok": None, "warn": "yellow", "fail": "bold red", "unchecked": "dim"}
 @stack_options
 @json_option
 def command(fleet: str, choice: StackChoice, as_json: bool) -> None:
-    """Check a fleet's setup, with a fix for each fault. It changes nothing, and exits 1 if a check fails.
+    """Check a fleet's setup and whether it is short, with a fix for each fault.
+
+    It changes nothing, and exits 1 if a check fails.
 
     \b
     Example:
       trimtab doctor chat
     """
     from trimtab.aws.admin.doctor import Subject, examine
+    from trimtab.cli.views.doctor import findings
 
     name = fleet_name(fleet)
     with connect(choice) as connection:
@@ -28,6 +31,7 @@ def command(fleet: str, choice: StackChoice, as_json: bool) -> None:
         verdicts = dict(
             examine(Subject(connection.clients, connection.stack, ports, snapshot, ports.clock()))
         )
+        verdicts |= findings(ports, snapshot, ports.clock())
     if as_json:
         print_json({"fleet": name, "checks": {check: each._asdict() for check, each in verdicts.items()}})
     else:

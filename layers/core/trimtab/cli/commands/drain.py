@@ -15,7 +15,7 @@ from trimtab.ports import Snapshot
 @click.command("drain")
 @click.argument("fleet")
 @click.argument("replica")
-@click.option("--force", is_flag=True, help="Drain it even if no other replica is serving.")
+@click.option("--force", is_flag=True, help="Drain it even if no other replica carries requests.")
 @reason_option
 @stack_options
 @json_option
@@ -52,6 +52,9 @@ def _obstacle(snapshot: Snapshot, name: str, force: bool) -> str:
         return "that replica has no machine yet"
     if replica.protected:
         return "that replica is protected; remove its protection first"
-    if not force and [each for each in replicas if each.phase is Phase.SERVING] == [replica]:
-        return "nothing else would serve until its replacement has booted; pin the fleet at 2 first, or add --force"
+    if not force and [each for each in replicas if each.carries] == [replica]:
+        return (
+            "it is the only replica that carries requests, so nothing else would serve; "
+            "wait until another carries, pinning the fleet higher if none is on its way, or add --force"
+        )
     return "that replica is already draining" if replica.drain else ""

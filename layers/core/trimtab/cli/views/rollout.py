@@ -18,7 +18,6 @@ _STAGES = {
     "starting": "no replica of the new version has served yet",
     "warming": "the new version is kept out of routing until it can carry the load",
     "replacing": "the new version serves, and the old one is leaving",
-    "halted": "halted",
 }
 
 
@@ -30,6 +29,8 @@ def rollout_report(snapshot: Snapshot) -> dict[str, Any]:
         "stage": stage,
         "strategy": fleet.rollout.strategy,
         "halted": state.rollout.halted if stage == "halted" else None,
+        "stalled": stage == "halted" and state.rollout.stalled,
+        "next_step": _next_step(snapshot) if stage == "halted" else None,
         "started_at": state.rollout.started_at or None,
         "can_undo": can_undo(snapshot.spec),
         "versions": [_version(offer, state, offer.key in current) for offer in offers.values()],
@@ -49,6 +50,16 @@ def _stage(snapshot: Snapshot) -> str:
     if not rollout.switched and fleet.rollout.strategy == "blue_green":
         return "warming"
     return "replacing" if outdated(rollout, snapshot.state.replicas) else "settled"
+
+
+def _next_step(snapshot: Snapshot) -> str:
+    undo = f", or run `trimtab rollout undo {snapshot.spec.fleet.name}`" if can_undo(snapshot.spec) else ""
+    if snapshot.state and snapshot.state.rollout.stalled:
+        return f"remove what holds the rollout up, and it goes on by itself{undo}"
+    return (
+        f"apply a corrected version{undo}; if the version is sound, an edit of `startup_timeout`, `endpoint`, "
+        "`health`, `rollout`, `traffic` or the subnets tries it again"
+    )
 
 
 def _version(offer: Offer, state: State, current: bool) -> dict[str, Any]:
@@ -78,8 +89,13 @@ def _launches(offer: Offer) -> str:
 
 
 def summary(report: dict[str, Any]) -> str:
-    why = f", since {report['halted']}" if report["halted"] else ""
-    return f"{_STAGES[report['stage']]}{why} (strategy {report['strategy']})"
+    if report["stalled"]:
+        text = f"halted for now, but still trying, since {report['halted']}"
+    elif report["halted"]:
+        text = f"halted, since {report['halted']}; the new version is no longer launched"
+    else:
+        text = _STAGES[report["stage"]]
+    return f"{text} (strategy {report['strategy']})"
 
 
 def show_rollout(name: str, report: dict[str, Any]) -> None:
@@ -91,5 +107,5 @@ def show_rollout(name: str, report: dict[str, Any]) -> None:
         age = "current" if each["current"] else "old"
         rows.append([each["pool"], each["version"], age, each["launches"] or "-", phases + held])
     say_columns(rows)
-    if report["halted"] and report["can_undo"]:
-        say(f"Apply a corrected file, or run `trimtab rollout undo {name}`.")
+    if step := report["next_step"]:
+        say(f"{step[0].upper()}{step[1:]}.")

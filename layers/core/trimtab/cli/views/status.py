@@ -9,22 +9,22 @@ from rich.text import Text
 from trimtab.cli.output import printable
 from trimtab.cli.overrides import describe
 from trimtab.cli.times import moment, span
+from trimtab.cli.views.ownership import foreign_machines, obstructed_group
 from trimtab.cli.views.rollout import summary
+from trimtab.cli.views.shortfall import extent, is_routine
 from trimtab.cli.views.status_cluster import cluster_notes, cluster_troubles
 from trimtab.cli.views.status_data import Report
-from trimtab.cli.views.status_events import event_troubles, launches, names
+from trimtab.cli.views.status_events import event_troubles, launches
+from trimtab.cli.views.status_replicas import ACTIVITIES, replica_notes, replica_table, replica_troubles
 from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.overrides import Pause, Pin
-
-MOST_ROWS = 12
-ACTIVITIES = ("active", "idle", "pending", "unhealthy", "draining")
 
 
 def screen(fleets: list[Report], now: float, *, detailed: bool) -> Iterator[Text | Table]:
     for fleet in fleets:
         yield from (Text(printable(text), style) for text, style in _lines(fleet, now))
         if detailed and fleet["replicas"]:
-            yield from _replica_table(fleet["replicas"], now, pooled=bool(fleet["pools"]))
+            yield from replica_table(fleet["replicas"], now, pooled=bool(fleet["pools"]))
 
 
 def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
@@ -37,8 +37,9 @@ def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
         cluster_notes(fleet),
         launches(fleet, now),
         _notes(fleet, now),
+        replica_notes(fleet, now),
     )
-    troubles = (_troubles, event_troubles, cluster_troubles, _group_troubles, _replica_troubles)
+    troubles = (_troubles, event_troubles, cluster_troubles, _group_troubles, replica_troubles)
     for style, groups in (("", notes), ("yellow", [each(fleet, now) for each in troubles])):
         yield from ((f"  {label:<10} {text}", style) for group in groups for label, text in group)
 
@@ -54,18 +55,21 @@ def _overrides(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
 
 def _basics(fleet: Report) -> Iterator[tuple[str, str]]:
     counts = Counter(replica["activity"] for replica in fleet["replicas"])
-    yield "Replicas", ", ".join(f"{counts[each]} {each}" for each in ACTIVITIES if counts[each]) or "none"
+    activities = ", ".join(f"{counts[each]} {each}" for each in ACTIVITIES if counts[each])
+    yield "Replicas", f"{activities}; {fleet['carrying']} carrying" if activities else "none"
     age_s, took_s = fleet["last_tick_age_s"], fleet["last_tick_duration_s"]
     took = "" if took_s is None else f", took {took_s:.2f}s"
     yield "Last tick", "none yet" if age_s is None else f"{span(age_s)} ago{took}"
-    if fleet["reason"]:
-        yield "Reason", fleet["reason"]
+    if fleet["brief_reason"]:
+        yield "Reason", fleet["brief_reason"]
     if fleet["hourly_cost"] is not None:
         rest = f", and {fleet['unpriced_replicas']} with no price" if fleet["unpriced_replicas"] else ""
         yield "Cost", f"${fleet['hourly_cost']:,.2f} an hour{rest}"
 
 
 def _notes(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
+    if (short := fleet["shortfall"]) and is_routine(short):
+        yield "Short", extent(short, now, moment(short["since"], now))
     if capacity := fleet["capacity"]:
         yield "Capacity", f"target {capacity['target']:,.10g}, in the first signal's unit"
     if fleet["rollout"]["stage"] not in ("settled", "unknown", "halted"):
@@ -74,20 +78,24 @@ def _notes(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
         deploying = "; deploying, so it will not shrink" if group["deploying"] else ""
         yield "Group", f"{group['name']}, count {group['desired']} as the last tick began{deploying}"
     zero = None if fleet["retiring"] else fleet["zero"]
+    if zero and zero["asleep"] and fleet["shortfall"]:
+        zero = None  # its target is zero only because it cannot get the replicas that it needs
     if zero and zero["asleep"]:
         wakers = [each for each in zero["wakes_on"] if each != "command"]
         yield "Zero", f"asleep; wakes on {', '.join([*wakers, '`trimtab wake`'])}"
     elif zero and zero["active_at"] is not None:
         quiet = span(now - zero["active_at"])
         yield "Zero", f"last active {quiet} ago; may go to zero after {span(zero['idle_s'])} idle"
-    if recalled := [each for each in fleet["replicas"] if each["calling_off"]]:
-        yield "Returning", f"load is back, so the drain of {names(recalled)} is being called off"
+    if fleet["foreign"]:
+        yield "Foreign", foreign_machines(fleet["foreign"])
 
 
 def _group_troubles(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
     if not (group := fleet["group"]):
         return
-    if group["tagged"] is False and fleet["mode"] != "shadow":
+    if group["obstacle"]:
+        yield "Obstacle", obstructed_group(group["obstacle"])
+    elif group["tagged"] is False and fleet["mode"] != "shadow":
         lack = f"{group['name']} lacks the tag {FLEET_TAG}={fleet['fleet']}"
         yield "Untagged", f"{lack}, so nothing is changed; `trimtab takeover` adds it"
     if writes := group["overwritten"]:
@@ -110,44 +118,11 @@ def _troubles(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
         yield "Lost", "the stored state is missing; the next tick rebuilds it from the machines' tags"
     if fleet["blind"]:
         yield "Blind", f"readings have been missing for {span(now - fleet['blind_since'])}"
-    if fleet["rollout"]["halted"]:
-        yield "Rollout", summary(fleet["rollout"])
-
-
-def _replica_troubles(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
-    flat = [each for each in fleet["replicas"] if each["no_progress_since"] is not None]
-    for label, phase in (("Stalled", "serving"), ("Hung", "unhealthy")):
-        if found := [each for each in flat if each["phase"] == phase]:
-            since = min(each["no_progress_since"] for each in found)
-            yield label, f"{names(found)}: no progress on requests for {span(now - since)}"
-    if at_risk := [each for each in fleet["replicas"] if each["at_risk"] and each["phase"] != "draining"]:
-        yield "At risk", f"EC2 advised replacing {names(at_risk)}; each leaves once it can be spared"
-    if overdue := [each for each in fleet["replicas"] if each["overdue"]]:
-        yield "Overdue", f"the drain of {names(overdue)} should have ended"
-    for replica in fleet["replicas"]:
-        if replica["stop_error"]:
-            yield "Stuck", f"{replica['id']} could not be stopped: {replica['stop_error']}"
-    for replica in fleet["recent_drains"]:
-        cut = replica["requests_cut"]
-        if cut or (cut is None and replica["served"]):
-            count = "an unknown number of" if cut is None else cut
-            yield (
-                "Cut",
-                f"{replica['id']} ended {span(now - replica['since'])} ago with {count} requests in flight",
-            )
-
-
-def _replica_table(replicas: list[Report], now: float, *, pooled: bool) -> Iterator[Text | Table]:
-    table = Table(box=None)
-    for title in ("Replica", *(["Pool"] if pooled else []), "Phase", "For", "Zone", "Address", "Cause"):
-        table.add_column(title, overflow="fold", no_wrap=title == "Replica")
-    for replica in sorted(replicas, key=lambda each: -ACTIVITIES.index(each["activity"]))[:MOST_ROWS]:
-        age = span(now - replica["since"])
-        pool = [replica["pool"]] if pooled else []
-        phase = replica["phase"] + (", held back" if replica["held_back"] else "")
-        phase += ", idle" if replica["activity"] == "idle" else ""
-        table.add_row(replica["id"], *pool, phase, age, replica["zone"], replica["address"], replica["cause"])
-    yield Text()
-    yield table
-    if len(replicas) > MOST_ROWS:
-        yield Text(f" and {len(replicas) - MOST_ROWS} more; --json lists them all")
+    if (short := fleet["shortfall"]) and not is_routine(short):
+        yield "Short", extent(short, now, moment(short["since"], now))
+        if short["next_step"]:
+            yield "Next", short["next_step"]
+    if (rollout := fleet["rollout"])["halted"]:
+        text = summary(rollout)
+        yield "Rollout", text.replace(short["text"], "the fleet is short") if short else text
+        yield "Next", rollout["next_step"]

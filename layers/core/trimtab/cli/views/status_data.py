@@ -5,7 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from trimtab.cli.fleet_argument import group_name
+from trimtab.cli.views.carrying import why_not_carrying
+from trimtab.cli.views.cuts import left_running, requests_cut
 from trimtab.cli.views.rollout import rollout_report
+from trimtab.cli.views.shortfall import shortfall_report
 from trimtab.control.failing import failing
 from trimtab.control.vitals import last_record
 from trimtab.model.config.fleet import Fleet
@@ -23,6 +26,8 @@ Report = dict[str, Any]
 
 # A new fleet waits up to a minute for the schedule, and then for its slot.
 LATE_AFTER_S = 180
+# The parts of a decision's summary that have a line of their own in `status`.
+TOLD_APART = frozenset({Code.SHORT, Code.BACKING_OFF, Code.HALTED, "obstacle"})
 
 
 def report(store: Store, snapshot: Snapshot, now: float) -> Report:
@@ -46,6 +51,10 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
         "min": spec.fleet.replicas.min,
         "max": spec.fleet.replicas.max,
         "reason": record.summary if record else None,
+        "brief_reason": _brief_reason(record) if record else None,
+        "carrying": sum(replica.carries for replica in state.replicas),
+        "shortfall": shortfall_report(spec.fleet.name, state.shortfall),
+        "foreign": list(record.observation.listing.foreign) if record else [],
         "last_tick_age_s": None if at is None else max(0.0, round(now - at, 1)),
         "late": is_late(snapshot, now),
         "state_lost": snapshot.state is None,
@@ -58,6 +67,7 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
             _replica(each)
             | {
                 "activity": _activity(spec.fleet, each, record),
+                "not_carrying": why_not_carrying(spec.fleet, state, each, record),
                 "overdue": each.drain_overdue(spec.fleet, now),
             }
             for each in state.replicas
@@ -70,6 +80,7 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
         "failing": _failing(snapshot, now),
         **_cluster(spec.fleet, state, record),
         "recent_drains": [_replica(replica) for replica in state.gone if replica.drain],
+        "recent_cuts": _recent_cuts(state, record),
         "setbacks": [asdict(setback) | {"pool": pool_of(setback.offer)} for setback in state.setbacks],
         "failed_actions": [reason.text for reason in reasons if reason.code == Code.ACTION_FAILED],
     }
@@ -78,6 +89,21 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
 def is_late(snapshot: Snapshot, now: float) -> bool:
     at = snapshot.state.ticked_at if snapshot.state else None
     return now - (snapshot.spec.applied_at if at is None else at) > LATE_AFTER_S
+
+
+def _brief_reason(record: Record) -> str:
+    summary = f"; {record.summary}"
+    for reason in record.reasons:
+        if reason.code in TOLD_APART:
+            summary = summary.replace(f"; {reason.text}", "", 1)
+    return summary.removeprefix("; ")
+
+
+def _recent_cuts(state: State, record: Record | None) -> list[Report]:
+    """The replicas that lately ended with requests in flight, or with no reading of them."""
+    running = left_running(record)
+    ended = (each for each in state.gone if each.drain or each.id not in running)
+    return [_replica(r) for r in ended if (cut := requests_cut(r)) or (cut is None and r.served)]
 
 
 def _capacity(sizing: Sizing) -> Report | None:
@@ -109,6 +135,7 @@ def _group(fleet: Fleet, state: State, record: Record | None) -> Report | None:
         "desired": seen.desired if seen else None,
         "tagged": seen.tagged if seen else None,
         "deploying": seen.deploying if seen else None,
+        "obstacle": seen.obstacle if seen else "",
         "overwritten": [{"at": at, "count": count} for at, count in state.helm.overwritten],
     }
 
@@ -120,6 +147,9 @@ def _replica(replica: Replica) -> Report:
         "pool": pool_of(replica.offer),
         "version": version_of(replica.offer),
         "held_back": replica.held_back,
+        "carries": replica.carries,
+        "unused_since": replica.unused_since if replica.phase is Phase.SERVING else None,
+        "superseded": replica.superseded,
         "since": replica.since,
         "zone": replica.zone,
         "address": replica.address,
@@ -129,7 +159,8 @@ def _replica(replica: Replica) -> Report:
         "at_risk": replica.at_risk,
         "calling_off": bool(replica.drain and replica.drain.recalled),
         "stop_error": replica.drain.stop_error if replica.drain else "",
-        "requests_cut": replica.drain.cut if replica.drain else None,
+        "drained": bool(replica.drain and replica.drain.stopping_since is not None),
+        "requests_cut": requests_cut(replica),
     }
 
 

@@ -9,6 +9,8 @@ from trimtab.cli.views.status_data import Report
 MOST_NAMED = 5
 SETBACKS = {
     "start": ("start failed", "starts failed"),
+    "crash": ("new replica failed in service", "new replicas failed in service"),
+    "advised": ("Spot rebalance recommendation", "Spot rebalance recommendations"),
     "interrupted": ("Spot interruption", "Spot interruptions"),
 }
 REFUSALS = ("launch refused", "launches refused")
@@ -68,8 +70,11 @@ def _setback(fleet: Report, setback: Report, now: float) -> str:
     repeated = setback["count"] > 1
     what = f"{setback['count']} {SETBACKS.get(setback['kind'], REFUSALS)[repeated]}{_where(fleet, setback)}"
     when = f"{'since' if repeated else 'at'} {moment(setback['first_at'], now)}"
-    pause = f"; next try in {span(setback['until'] - now)}" if setback["until"] > now else ""
+    # EC2's advice makes other pools and zones preferred, and delays no launch.
+    wait = "others preferred for" if setback["kind"] == "advised" else "next try in"
+    pause = f"; {wait} {span(setback['until'] - now)}" if setback["until"] > now else ""
+    text = f"{what} {when} ({'last ' if repeated else ''}{span(now - setback['last_at'])} ago{pause})"
     detail = ": ".join(filter(None, (setback["code"], setback["message"])))
-    return (
-        f"{what} {when} ({'last ' if repeated else ''}{span(now - setback['last_at'])} ago{pause}): {detail}"
-    )
+    if fleet["shortfall"] and setback["message"] and setback["message"] in fleet["shortfall"]["detail"]:
+        detail = setback["code"]  # the shortfall's line has the message
+    return f"{text}: {detail}" if detail else text

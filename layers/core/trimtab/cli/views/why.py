@@ -4,12 +4,17 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from trimtab.cli.past_ticks import movement
+from trimtab.cli.past_ticks import movement, worth_telling
 from trimtab.cli.times import Zone, span, stamp
+from trimtab.cli.views.cuts import in_all
+from trimtab.cli.views.shortfall import extent, without_repeat
 from trimtab.cli.views.status_data import Report
 from trimtab.cli.views.status_events import capped
 from trimtab.model.decision import Reason, Record
-from trimtab.policy.reasons import figure
+from trimtab.policy.reasons import Code, figure
+
+# Only a stage's first few reasons are shown, so these give way to the ones that tell of trouble.
+ROUTINE = frozenset({"serving", "recovered", "called_back", "drained", "gone", Code.ADOPTED})
 
 
 def lines(record: Record, report: Report, zone: Zone) -> Iterator[tuple[str, str]]:
@@ -19,19 +24,34 @@ def lines(record: Record, report: Report, zone: Zone) -> Iterator[tuple[str, str
     yield "Target", movement(record) + wanted
     yield "Tick", f"{record.trigger}, revision {record.revision}"
     yield from capped("Read", [*map(_reading, report["readings"]), *_other_inputs(record)] or ["nothing"])
-    for stage, reasons in groupby(record.reasons, key=lambda reason: reason.stage):
-        yield from capped(stage.capitalize(), list(map(effect, reasons)))
+    short = report["shortfall"]
+    told = (reason for reason in worth_telling(record) if not (short and reason.code == Code.SHORT))
+    for stage, reasons in groupby(told, key=lambda reason: reason.stage):
+        ranked = sorted(reasons, key=lambda reason: reason.code in ROUTINE)
+        yield from capped(stage.capitalize(), [without_repeat(effect(each), short) for each in ranked])
     yield "Actions", actions(record)
-    yield "Replicas", ", ".join(f"{count} {phase}" for phase, count in report["phases"].items()) or "none"
-    if report["acting"] and (serving := report["phases"].get("serving", 0)) < record.target:
-        coming = sum(report["phases"].get(phase, 0) for phase in ("requested", "starting"))
-        yield "Short", f"{serving} of {record.target} serving, and {coming} on the way"
-    yield from capped("Setback", report["setbacks"])
+    phases = ", ".join(f"{count} {phase}" for phase, count in report["phases"].items())
+    yield "Replicas", f"{phases}; {report['carrying']} carrying" if phases else "none"
+    yield from _shortfall(record, report, zone)
+    yield from capped(
+        "Setback", [text for text in report["setbacks"] if not (short and text in short["detail"])]
+    )
     yield from capped("Leaving", [_fate(each, report["at"]) for each in report["leaving"]])
-    if len(report["leaving"]) > 1:
-        yield "Cut", _total_cut(report["leaving"])
+    if len(cuts := _cuts(report["leaving"])) > 1:
+        yield "Cut", in_all(cuts)
     for move in report["nearby_changes"]:
         yield "Nearby", f"the target went {move['from']} -> {move['to']} at {stamp(move['at'], zone)}"
+
+
+def _shortfall(record: Record, report: Report, zone: Zone) -> Iterator[tuple[str, str]]:
+    if short := report["shortfall"]:
+        yield "Short", extent(short, report["at"], stamp(short["since"], zone))
+        if short["next_step"]:
+            yield "Next", short["next_step"]
+    elif report["acting"] and (serving := report["phases"].get("serving", 0)) < record.target:
+        # The need is covered and the rest of the target is not, or the tick ran before shortfalls were recorded.
+        coming = sum(report["phases"].get(phase, 0) for phase in ("requested", "starting"))
+        yield "Pending", f"{serving} of {record.target} serving, and {coming} on the way"
 
 
 def effect(reason: Reason) -> str:
@@ -70,6 +90,8 @@ def _fate(replica: Report, at: float) -> str:
     when = f"{span(waited)} later" if waited > 0 else "at this tick"
     if replica["outcome"] == "called_off":
         ending = f"the drain was called off {when}"
+    elif replica["left_running"]:
+        ending = "left running in standby"
     elif replica["outcome"] == "draining" and cut is None:
         ending = "still draining when last seen"
     else:
@@ -81,7 +103,6 @@ def _fate(replica: Report, at: float) -> str:
     return f"{replica['id']} ({replica['cause']}): {ending}"
 
 
-def _total_cut(leaving: list[Report]) -> str:
-    cuts = [each["requests_cut"] for each in leaving if each["served"] and each["outcome"] != "called_off"]
-    unknown = f", and not known for {cuts.count(None)} of the replicas" if None in cuts else ""
-    return f"{sum(filter(None, cuts))} in all{unknown}"
+def _cuts(leaving: list[Report]) -> list[int | None]:
+    ending = (each for each in leaving if each["outcome"] != "called_off" and not each["left_running"])
+    return [each["requests_cut"] for each in ending if each["served"]]

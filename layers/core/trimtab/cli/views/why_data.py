@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from trimtab.cli.past_ticks import previous_target
+from trimtab.cli.views.cuts import left_running, requests_cut
+from trimtab.cli.views.shortfall import shortfall_report
 from trimtab.cli.views.status_data import Report
 from trimtab.model.decision import Record
 from trimtab.model.lifecycle import Phase
@@ -24,7 +26,7 @@ def explain(store: Store, fleet: str, record: Record) -> Report:
     after = next(later, None)
     state = after or record.before or State()
     went = [r for r in state.gone if r.since == at] + [r for r in state.replicas if r.phase is Phase.DRAINING]
-    causes = {replica.id: replica.cause for replica in went}
+    causes, running = {replica.id: replica.cause for replica in went}, left_running(record)
     return conclusions(record) | {
         "at": at,
         "trigger": record.trigger,
@@ -34,8 +36,10 @@ def explain(store: Store, fleet: str, record: Record) -> Report:
         "acting": not state.watching,
         "readings": list(_readings(record.observation)),
         "phases": dict(Counter(replica.phase.value for replica in state.replicas)),
+        "carrying": sum(replica.carries for replica in state.replicas),
+        "shortfall": shortfall_report(fleet, after.shortfall if after else None),
         "setbacks": [f"{each.code}: {each.message}" for each in state.setbacks if each.until > at],
-        "leaving": [_fate(replica, causes[replica.id]) for replica in fates(went, later)],
+        "leaving": [_fate(each, causes[each.id], each.id in running) for each in fates(went, later)],
         "nearby_changes": _nearby(store, fleet, at),
     }
 
@@ -59,7 +63,7 @@ def _reading(key: str, found: Mapping[str, Reading], *, outside: bool) -> Report
     }
 
 
-def _fate(replica: Replica, cause: str) -> Report:
+def _fate(replica: Replica, cause: str, running: bool) -> Report:
     outcomes = {Phase.GONE: "gone", Phase.DRAINING: "draining"}
     return {
         "id": replica.id,
@@ -67,7 +71,8 @@ def _fate(replica: Replica, cause: str) -> Report:
         "outcome": outcomes.get(replica.phase, "called_off"),
         "since": replica.since,
         "served": replica.served,
-        "requests_cut": replica.drain.cut if replica.drain else None,
+        "requests_cut": requests_cut(replica),
+        "left_running": running and replica.phase is Phase.GONE and replica.drain is None,
     }
 
 

@@ -1,0 +1,55 @@
+"""The checks of `trimtab doctor` that concern how the fleet is doing. `aws/admin/doctor.py` checks its set-up."""
+
+from collections.abc import Iterator
+
+from trimtab.aws.admin.doctor import Verdict
+from trimtab.cli.times import moment
+from trimtab.cli.views.ownership import foreign_machines, obstructed_group
+from trimtab.cli.views.shortfall import extent, is_routine, shortfall_report
+from trimtab.cli.views.status_data import is_late
+from trimtab.model.spec import Spec
+from trimtab.ports import PortError, Ports, Snapshot
+
+
+def findings(ports: Ports, snapshot: Snapshot, now: float) -> Iterator[tuple[str, Verdict]]:
+    yield "ownership", _ownership(ports, snapshot.spec)
+    yield "shortfall", _shortfall(snapshot, now)
+
+
+def _ownership(ports: Ports, spec: Spec) -> Verdict:
+    try:
+        listing = ports.compute(spec).listing()
+    except PortError as error:
+        return Verdict("unchecked", str(error), "repeat this with credentials that may make that call")
+    if listing.group and listing.group.obstacle:
+        return Verdict(
+            "warn" if spec.fleet.mode == "shadow" else "fail",
+            obstructed_group(listing.group.obstacle),
+            "change that in the service or group; if another stack has it, run `trimtab handback` there first",
+        )
+    if listing.foreign:
+        return Verdict(
+            "warn",
+            foreign_machines(listing.foreign),
+            "none is needed if another stack has a fleet of this name; otherwise, stop them yourself",
+        )
+    return Verdict("ok", "nothing that has the fleet's tag is left alone")
+
+
+def _shortfall(snapshot: Snapshot, now: float) -> Verdict:
+    fleet, state = snapshot.spec.fleet, snapshot.state
+    if fleet.mode == "shadow":
+        return Verdict("ok", "none is judged in shadow mode")
+    short = shortfall_report(fleet.name, state.shortfall if state else None)
+    if short and not is_routine(short):
+        return Verdict(
+            "fail" if short["stuck"] else "warn",
+            f"short {extent(short, now, moment(short['since'], now))}",
+            short["next_step"] or f"wait, and follow it with `trimtab status {fleet.name} --watch`",
+        )
+    # An old tick's good news may no longer be true.
+    if state is None or state.ticked_at is None or is_late(snapshot, now):
+        return Verdict("unchecked", "no tick has completed lately", f"run `trimtab tick {fleet.name}`")
+    if short:
+        return Verdict("ok", f"short {extent(short, now, moment(short['since'], now))}, and on time")
+    return Verdict("ok", "the replicas that carry cover the need")
