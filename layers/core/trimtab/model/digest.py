@@ -34,7 +34,7 @@ def digest_of(record: Record, after: State) -> Digest:
             each.count,
             each.revision,
             each.watching,
-            each.shortfall and each.shortfall.cause,
+            each.shortfall and (each.shortfall.cause, each.shortfall.stuck),
             {r.id: r.phase for r in each.replicas},
         )
         for each in (before, after)

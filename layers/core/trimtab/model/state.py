@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from operator import is_
 from typing import Literal, Self
 
 from trimtab.model.cluster import Cluster
@@ -149,7 +150,8 @@ class State:
 
     def with_replicas(self, change: Callable[[Replica], Replica]) -> Self:
         """The same state, with `change` applied to each replica that is not gone."""
-        return replace(self, replicas=tuple(map(change, self.replicas)))
+        changed = tuple(map(change, self.replicas))
+        return self if all(map(is_, changed, self.replicas)) else replace(self, replicas=changed)
 
     def boot_s(self, guess_s: float) -> float:
         """Return the median of the measured boot times, or `guess_s` if none has been measured."""

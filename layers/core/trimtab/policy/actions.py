@@ -17,7 +17,7 @@ from trimtab.model.decision import (
     Stop,
     Weigh,
 )
-from trimtab.model.lifecycle import Phase
+from trimtab.model.lifecycle import LISTING_LAG_S, Phase
 from trimtab.model.machine import Steering
 from trimtab.model.observation import Route
 from trimtab.model.replica import Replica
@@ -78,14 +78,25 @@ def _routing(turn: Turn, state: State) -> Iterator[Action]:
     if joining := [r for r in serving if r.id not in routed and r.missing_since is None is r.failing_since]:
         yield Register(tuple(replica.target(turn.fleet) for replica in joining))
     if wrongly_routed := routed.difference([replica.id for replica in serving]):
-        # Until another replica is known to work, unhealthy ones stay registered: they may answer, and an empty target
-        # group always returns 503.
-        spared = not any_steady(turn, state)
-        phases = (Phase.DRAINING, Phase.GONE) if spared else (Phase.DRAINING, Phase.GONE, Phase.UNHEALTHY)
-        if leaving := [
-            r for r in (*state.replicas, *state.gone) if r.id in wrongly_routed and r.phase in phases
-        ]:
+        # An unhealthy replica may still answer some callers. So it stays registered until another is known to work, and
+        # while its target group fails open.
+        steady = any_steady(turn, state)
+
+        def leaves(replica: Replica) -> bool:
+            if replica.phase is Phase.UNHEALTHY:
+                return steady and not (replica.receives and routes[replica.id] is Route.UNHEALTHY)
+            return replica.phase in (Phase.DRAINING, Phase.GONE) and not _only_unlisted(turn, replica)
+
+        if leaving := [r for r in (*state.replicas, *state.gone) if r.id in wrongly_routed and leaves(r)]:
             yield Deregister(tuple(replica.target(turn.fleet) for replica in leaving))
+
+
+def _only_unlisted(turn: Turn, replica: Replica) -> bool:
+    """Whether a group's replica counts as gone only because recent listings, which may be stale, leave it out."""
+    if replica.drain or replica.missing_since is None or turn.now - replica.missing_since > LISTING_LAG_S:
+        return False
+    listed = any(machine.id == replica.id for machine in turn.observation.listing.machines)
+    return not listed and turn.route(replica) is not Route.UNHEALTHY
 
 
 def _drains(turn: Turn, state: State) -> Iterator[Action]:

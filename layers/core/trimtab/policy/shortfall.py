@@ -69,12 +69,16 @@ def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -
         yield Cause.SETTLING, "launches wait for listings to settle"
     if group and group.problem:
         yield Cause.GROUP, f"the group cannot launch: {group.problem}"
-    yield from _launch_failures(turn, state, since, covered=False)
+    failures = list(_launch_failures(turn, state, since, covered=False))
+    yield from (each for each in failures if each[0] is not Cause.STARTS_FAILING)
     if Code.COST_CAP in codes or any("cost" in unmet.limit for unmet in state.cluster.unmet):
         yield Cause.COST_CAP, f"the cost cap of ${fleet.max_hourly_cost:g} an hour allows no more"
     if group and group.max is not None and group.max <= len(state.replicas) > len(turn.members(state)):
         yield Cause.MAX, f"the group's own maximum of {group.max} leaves no room for a replacement"
-    if group and (size := sum(replica.drain is None for replica in state.replicas)) < group.desired:
+    yield from failures
+    if group and (size := sum(replica.drain is None for replica in state.replicas)) < min(
+        group.desired, state.helm.asked or 0
+    ):
         yield Cause.GROUP, f"the group has {size} of the {group.desired} machines that it was asked for"
     yield from _idle_replicas(turn, state)
     if needed > sized.target or Code.NO_ROOM in codes:

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import Route
 from trimtab.model.replica import Replica
 from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.context import Turn
 
 
 class Use(IntEnum):
@@ -20,12 +22,12 @@ class Use(IntEnum):
     CARRIES = 3
 
 
-def use_of(replica: Replica) -> Use:
+def _use_of(replica: Replica) -> Use:
     if replica.carries:
         return Use.CARRIES
-    if replica.phase is not Phase.SERVING or replica.held_back:
-        return Use.NONE
-    return Use.RECEIVES if replica.receives else Use.SERVING
+    if replica.receives and replica.drain is None:
+        return Use.RECEIVES
+    return Use.SERVING if replica.phase is Phase.SERVING and not replica.held_back else Use.NONE
 
 
 class Gate:
@@ -34,9 +36,11 @@ class Gate:
     So a replica that carries never leaves in favour of one that boots, or that the router has yet to use.
     """
 
-    def __init__(self, catalog: Catalog, replicas: Sequence[Replica], need: int, least: int = 0) -> None:
+    def __init__(
+        self, turn: Turn, catalog: Catalog, replicas: Sequence[Replica], need: int, least: int = 0
+    ) -> None:
         """`need` is a capacity in the catalog's unit, and `least` is a number of replicas."""
-        self._sizes = catalog.sizes
+        self._turn, self._sizes = turn, catalog.sizes
         self._capacity, self._count = [-need] * len(Use), [-least] * len(Use)  # to spare, by use
         for replica in replicas:
             self._add(replica, 1)
@@ -48,13 +52,19 @@ class Gate:
 
     def lets_out(self, replica: Replica) -> bool:
         """Whether the replica may go. If it may, later answers assume that it has gone."""
-        use = use_of(replica)
+        use = _use_of(replica)
         if use and (self._capacity[use] < self._sizes[replica.offer] or self._count[use] < 1):
             return False
         self._add(replica, -1)
         return True
 
     def _add(self, replica: Replica, sign: int) -> None:
-        for use in range(1, use_of(replica) + 1):
+        best = _use_of(replica)
+        # A router that fails open may not reach the replica at all, so it cannot stand in for one that is reached.
+        if best is Use.RECEIVES and (
+            self._turn.route(replica) is Route.UNHEALTHY or replica.phase is not Phase.SERVING
+        ):
+            best = Use.SERVING if replica.phase is Phase.SERVING else Use.NONE
+        for use in range(1, best + 1):
             self._capacity[use] += sign * self._sizes[replica.offer]
             self._count[use] += sign

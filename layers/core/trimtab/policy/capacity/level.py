@@ -52,14 +52,14 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
     wanted = (state.sizing.wanted or 0) * state.sizing.unit
     cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
 
-    def merit(candidate: float) -> tuple[float, int, float]:
+    def merit(candidate: float) -> tuple[int, float, float]:
         options = tuple(
             Option(1, micros(o.price), most_of(fleet, o, usable) if o in ready else counts[o.pool])
             for o in usable
             if capacity_of(fleet, o) >= candidate
         )
         count = sum(best_mix(options, fleet.replicas.max, 0, fleet.replicas.max, cap))
-        return min(wanted, count * candidate), min(count, max(1, fleet.replicas.min)), -abs(candidate - level)
+        return min(count, max(1, fleet.replicas.min)), min(wanted, count * candidate), -abs(candidate - level)
 
     others = {each for offer in usable if (each := capacity_of(fleet, offer)) <= max(top, level)} - {level}
     return max(level, *sorted(others), key=merit) if others else level

@@ -14,7 +14,7 @@ from trimtab.policy.context import Turn
 
 def room_to_replace(turn: Turn, state: State) -> int:
     """How many more replicas may be superseded. With their replacements, the fleet may exceed `max` by the surge."""
-    superseded = sum(replica.superseded is not None for replica in state.replicas)
+    superseded = sum(r.superseded is not None and r.in_use(turn.fleet, turn.now) for r in state.replicas)
     size = min(turn.fleet.replicas.max, max(state.count or 0, len(turn.members(state))))
     return max(0, turn.fleet.replicas.max + turn.fleet.rollout.surge - size - superseded)
 
@@ -23,7 +23,7 @@ def supersede(
     turn: Turn, state: State, candidates: Sequence[Replica], why: Superseded, room: int | None = None
 ) -> State:
     """Supersede as many of the candidates as there is room for, in their order. `room` overrides the usual limit."""
-    ids = [r.id for r in candidates if not (r.superseded or r.protected or r.drain)]
+    ids = [r.id for r in candidates if r.is_member(turn.fleet, turn.now) and not (r.protected or r.drain)]
     if not ids or turn.read_only:
         return state
     chosen = set(ids[: room_to_replace(turn, state) if room is None else max(0, room)])

@@ -4,8 +4,10 @@ A replica that is plainly *down* is evicted: it is marked unhealthy, leaves rout
 One that may still be answering callers is superseded instead, so that it stays until its replacement carries.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
+from trimtab.model.config.offer import pool_of
 from trimtab.model.config.units import format_duration
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import UNREAD, Route, usable
@@ -52,7 +54,7 @@ def _take_out_failing(turn: Turn, state: State, steady: bool) -> State:
     out = [r for r in due if _is_down(turn, r, calm) or (steady and not r.receives and not r.joining)]
     if 2 * len(failing) <= len(established):
         replaced = due if steady else []
-    elif _outside_signal_shows_overload(turn, len(established)):
+    elif _outside_signal_shows_overload(turn, state, len(established)):
         out, replaced = [], []
     else:
         text = f"{len(failing)} of {len(established)} fail our health check at once, so we doubt our own view"
@@ -87,7 +89,11 @@ def _is_down(turn: Turn, replica: Replica, calm: bool) -> bool:
         return True
     if _router_vouches(turn, replica):
         return False
-    return calm if turn.is_silent(replica) else not turn.in_flight(replica) or calm
+    if turn.is_silent(
+        replica
+    ):  # if the router sends it requests only for lack of any better, it may be swamped
+        return calm and turn.route(replica) is not Route.UNHEALTHY
+    return calm or not turn.in_flight(replica)
 
 
 def _peers_are_overloaded(turn: Turn, replicas: Sequence[Replica]) -> bool:
@@ -98,8 +104,15 @@ def _peers_are_overloaded(turn: Turn, replicas: Sequence[Replica]) -> bool:
     return any(each.waiting or (signal.target and (each.value or 0) > 2 * limit) for each in found)
 
 
-def _outside_signal_shows_overload(turn: Turn, established: int) -> bool:
+def _lacks_room(state: State) -> bool:
+    return state.shortfall is not None and state.shortfall.cause in NO_ROOM
+
+
+def _outside_signal_shows_overload(turn: Turn, state: State, established: int) -> bool:
     """Whether an external signal shows overload, and the fleet can still grow."""
+    at_limit = _lacks_room(state) or (state.sizing.wanted or 0) > (state.sizing.target or 0)
+    if at_limit and not any(replica.phase is Phase.STARTING for replica in state.replicas):
+        return False
     for signal in turn.fleet.signals:
         total = turn.observation.totals.get(signal.source.key, UNREAD).value
         limit = established * signal.per_replica * (1 + turn.fleet.scale_up.tolerance)
@@ -122,14 +135,29 @@ def _first_tests(
     members = turn.members(state)
     # After the target falls, unhealthy replicas that are no longer members may get no replacement. They would then
     # test nothing, so they must not use up the allowance.
-    if len(members) >= (state.count or 0) and all(replica.phase is Phase.SERVING for replica in members):
+    complete = len(members) >= (state.count or 0) and not (state.sizing.mixed and _lacks_room(state))
+    if complete and all(replica.phase is Phase.SERVING for replica in members):
         established = members
     out = sum(r.phase is Phase.UNHEALTHY or r.superseded == "health" for r in established)
     if confirmed := [replica for replica in down if turn.route(replica) is Route.UNHEALTHY]:
+        confirmed.sort(key=lambda replica: bool(replica.superseded))
         return confirmed[: max(0, max(1, len(established) // 2) - out)]
-    if out or (not down and _gave_up_lately(turn, state)):
+    if out or (not down and _is_crowded(turn, state)):
         return []
-    return (down or [replica for replica in due if not _router_vouches(turn, replica)])[:1]
+    return [r for r in down or due if not r.superseded and not _router_vouches(turn, r)][:1]
+
+
+def _is_crowded(turn: Turn, state: State) -> bool:
+    """Whether failing replicas and their replacements have used up `max` and the surge, for the fleet or for a pool."""
+    fleet, pools = (
+        turn.fleet,
+        Counter(pool_of(r.offer) for r in state.replicas if r.drain is None and r.phase.has_machine),
+    )
+    limits = [
+        (pools.total(), fleet.replicas.max),
+        *((pools[name], p.max) for name, p in fleet.pools.items() if p.max),
+    ]
+    return any(count >= most + fleet.rollout.surge for count, most in limits)
 
 
 def _gave_up_lately(turn: Turn, state: State) -> bool:
@@ -154,29 +182,39 @@ def _drain_unrecovered(turn: Turn, state: State, steady: bool) -> State:
     urgent = turn.fleet.traffic.group_routes
     unhealthy = [replica for replica in state.replicas if replica.phase is Phase.UNHEALTHY]
     due = [r for r in unhealthy if r.overdue(turn.fleet, turn.now) or (urgent and is_hung(turn, r))]
+    if not steady and state.sizing.target != 0:
+        passes = any(r.carries and turn.observation.survey.healthy.get(r.id) for r in state.replicas)
+        dead = [r for r in due if passes and _is_down(turn, r, calm=False) and not is_hung(turn, r)]
+        superseded = [r for r in state.replicas if r.superseded and r.failing_since is not None]
+        due = dead or _to_make_room(turn, state, [*due, *superseded])
+    elif any(turn.is_silent(replica) and replica.receives for replica in due):
+        # Some of these get requests and may be answering them, so wait until the others cover the target.
+        covered = sum(replica.carries for replica in state.replicas) >= (state.count or 0)
+        due = [r for r in due if covered or not (turn.is_silent(r) and r.receives)]
     due = [replica for replica in due if not makes_progress(turn, state, replica)]
-    if due and not steady and state.count != 0:
-        due = _to_make_room(turn, state, due)
     ids = [replica.id for replica in due]
     turn.trail.note_replicas("lifecycle", "replaced", "did not recover", ids)
     return state.with_replicas(
-        lambda r: r.to_draining(turn.fleet, turn.now, r.cause, failed=True) if r.id in ids else r
+        lambda r: (
+            r.to_draining(turn.fleet, turn.now, r.cause or _cause(turn, r), failed=True) if r.id in ids else r
+        )
     )
 
 
-def _to_make_room(turn: Turn, state: State, due: Sequence[Replica]) -> list[Replica]:
+def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica]) -> list[Replica]:
     """One dead replica to stop, if nothing works and there is no room to launch a replacement beside it."""
-    shortfall = state.shortfall
-    if not shortfall or shortfall.cause not in NO_ROOM or _gave_up_lately(turn, state):
-        return []
-    if any(r.phase is Phase.STARTING or r.joining or r.drain for r in state.replicas):
+    waiting = any(r.phase is Phase.STARTING or r.joining or r.drain for r in state.replicas)
+    blocked = _lacks_room(state) and not waiting and not _gave_up_lately(turn, state)
+    if not (blocked or _is_crowded(turn, state)):
         return []
 
     def is_dead(replica: Replica) -> bool:
-        confirmed = turn.route(replica) is Route.UNHEALTHY and turn.now - replica.since >= SILENT_PATIENCE_S
-        return confirmed or _is_down(turn, replica, calm=False)
+        long_enough = turn.now - (replica.failing_since or turn.now) >= SILENT_PATIENCE_S
+        if is_hung(turn, replica):  # the detector may be wrong
+            return long_enough
+        return _is_down(turn, replica, calm=False) or (long_enough and turn.route(replica) is Route.UNHEALTHY)
 
-    chosen = [replica for replica in due if is_dead(replica) and not replica.protected][:1]
+    chosen = [replica for replica in failing if is_dead(replica) and not replica.protected][:1]
     text = "stopping, to make room for a replacement"
     turn.trail.note_replicas("lifecycle", "make_room", text, [replica.id for replica in chosen])
     return chosen

@@ -56,11 +56,12 @@ def _late(turn: Turn, state: State, replica: Replica, passed: bool | None) -> Re
         return replica  # trimtab's probe failed, which says nothing about the replica's health
     # A group registers a replica before trimtab's check has passed. Unless some replica is known to work, one that gets
     # requests may be fine and out of the probe's reach, or may have been swamped from its first moment.
-    swamped = turn.is_silent(replica) and turn.now - replica.since < 2 * turn.fleet.startup_timeout
-    if replica.receives and (swamped or turn.route(replica) is Route.HEALTHY) and not any_steady(turn, state):
+    used = turn.fleet.traffic.group_routes and (replica.served or replica.receives)
+    swamped = used and turn.is_silent(replica) and turn.now - replica.since < 2 * turn.fleet.startup_timeout
+    if (swamped or turn.route(replica) is Route.HEALTHY) and not any_steady(turn, state):
         return replica
     cause = f"not healthy within the {format_duration(turn.fleet.startup_timeout)} start-up timeout"
-    if replica.served:
+    if replica.served and replica.requested_at is None:
         return replica.to(Phase.UNHEALTHY, turn.now, cause=cause, failing_since=turn.now)
     return replica.to_draining(turn.fleet, turn.now, cause, failed=True)
 

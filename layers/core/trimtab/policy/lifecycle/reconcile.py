@@ -106,7 +106,7 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
                 setbacks = resumed(setbacks, (Refusal.CAPACITY, Refusal.QUOTA), turn.now)
         if replica.failed and before.phase is not Phase.DRAINING:
             turn.trail.note("lifecycle", Code.LOST, f"{replica.id} was lost: {replica.cause}")
-            if not replica.served and not turn.group:
+            if not replica.served and (replica.id in machines or not turn.group):
                 setbacks = with_start_failure(setbacks, replica, "MachineLost", turn.now)
     turn.trail.note_replicas("lifecycle", "gone", "gone after draining", [r.id for r in gone if r.drain])
     everyone = (*state.gone, *gone)

@@ -68,6 +68,10 @@ def _marked(turn: Turn, state: State, replica: Replica, with_healthy: Collection
             unused_since = turn.now if unused_since is None else unused_since
         elif unused_since is not None:
             unused_since, joined_at = None, turn.now
+    elif (
+        not replica.served and turn.route(replica) is Route.HEALTHY
+    ):  # a group's router can use it before our check
+        replica = replace(replica, served=True)
     if (receives, unused_since) == (replica.receives, replica.unused_since):
         return replica
     return replace(replica, receives=receives, unused_since=unused_since, joined_at=joined_at)
@@ -79,7 +83,7 @@ def _receives(turn: Turn, state: State, replica: Replica, with_healthy: Collecti
         return replica.phase is Phase.SERVING and not replica.held_back
     group = _target_group(turn, replica)
     weights = state.weights if group in turn.fleet.pools else None
-    if weights is not None and (not weights.get(group) or group in state.reweighed_at):
+    if weights is not None and not weights.get(group):
         return False
     if route is Route.UNCHECKED:  # a target group waits for its first check, and Cloud Map may have none
         return bool(traffic.cloud_map) and (
@@ -89,8 +93,8 @@ def _receives(turn: Turn, state: State, replica: Replica, with_healthy: Collecti
 
 
 def _answers(turn: Turn, state: State, replica: Replica) -> bool:
-    """Whether a replica that receives requests is answering them, as far as anything shows."""
-    if is_hung(turn, replica):
+    """Whether a replica that receives requests is answering its share of them, as far as anything shows."""
+    if is_hung(turn, replica) or _target_group(turn, replica) in state.reweighed_at:
         return False
     route, passes = turn.route(replica), replica.failing_since is None
     if route is Route.HEALTHY or (passes and route is not Route.UNHEALTHY):

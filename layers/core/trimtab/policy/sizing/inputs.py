@@ -129,4 +129,6 @@ def _is_swamped(
         for r in established
         if healthy.get(r.id) is False and turn.is_silent(r) and turn.route(r) in witnesses
     ]
-    return 2 * len(mute) > len(established) and catalog.capacity(members) >= current
+    return (
+        2 * len(mute) > sum(not turn.refuses(r) for r in established) and catalog.capacity(members) >= current
+    )

@@ -28,9 +28,9 @@ FAULTS = ("health", "unrouted", "late")
 USELESS_AFTER_S = 900
 
 
-def gate_for(state: State, catalog: Catalog, sized: Sized, also: int = 0) -> Gate:
+def gate_for(turn: Turn, state: State, catalog: Catalog, sized: Sized, also: int = 0) -> Gate:
     """The gate for this tick. It protects the need, or the capacity `also` if that is more, within the target."""
-    return Gate(catalog, state.replicas, min(sized.target, max(sized.need, also)), sized.least)
+    return Gate(turn, catalog, state.replicas, min(sized.target, max(sized.need, also)), sized.least)
 
 
 def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
@@ -60,12 +60,8 @@ def release(
         return state
     members, usable = turn.members(state), {offer.key for offer in state.rollout.usable}
     # Protect the buffer too, unless it cannot be launched. Before a rollout switches, the old version would refill it.
-    gate = gate_for(
-        state,
-        catalog,
-        sized,
-        catalog.capacity(members) if state.rollout.switched and not turn.group else sized.target,
-    )
+    all_of_it = turn.group or not state.rollout.switched
+    gate = gate_for(turn, state, catalog, sized, sized.target if all_of_it else catalog.capacity(members))
     full = len(members) >= min(sized.most, turn.fleet.replicas.max) and all(r.carries for r in members)
 
     def may_go(replica: Replica) -> bool:
@@ -74,7 +70,7 @@ def release(
         newer = (r for r in members if r.since > replica.since and r.offer in usable)
         if full and any(catalog.sizes[r.offer] >= size for r in newer):
             return True
-        if replica.carries or (replica.receives and replica.phase is Phase.SERVING):
+        if replica.carries or replica.receives:
             return gate.lets_out(replica)
         # One that gets no requests may yet come to, so keep it for a while if the fleet is short.
         return gate.covered or _is_useless(turn, state, replica)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from trimtab.model.config.units import format_duration
 from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Refusal
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog
@@ -139,6 +140,8 @@ def watch_for_stall(turn: Turn, state: State) -> State:
     ]
     why = rollout.halted or "the new version cannot yet carry what the old one does"
     why = f"it cannot go on: {found[0]}" if found else why
+    if refused := [s for s in state.setbacks if s.offer in rollout.fresh and isinstance(s.kind, Refusal)]:
+        why = f"AWS refuses to launch the new version: {refused[-1].code}: {refused[-1].message}"
     waited = format_duration(turn.now - rollout.moved_at)
     turn.trail.note(
         "rollout", Code.HALTED, f"the rollout is halted after {waited} with no progress, and keeps trying"

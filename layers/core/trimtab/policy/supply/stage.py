@@ -85,7 +85,7 @@ def _meet_by_count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     excess = min(excess, removable(turn, state, sized.target)) if turn.group else excess
     if not excess:
         return state
-    gate, ordered = gate_for(state, catalog, sized), excess if retiring else len(members) - most
+    gate, ordered = gate_for(turn, state, catalog, sized), excess if retiring else len(members) - most
 
     def may_go(replica: Replica, taken: Sequence[Replica]) -> bool:
         return len(taken) < excess and (gate.lets_out(replica) or len(taken) < ordered)
@@ -179,7 +179,11 @@ class _Supply:
         if (
             fleet.rollout.strategy != "blue_green"
         ):  # superseded replicas may exceed a `max`, but only by the surge
-            superseded = Counter(pool_of(r.offer) for r in state.replicas if r.superseded and not counts(r))
+            superseded = Counter(
+                pool_of(r.offer)
+                for r in state.replicas
+                if r.superseded and r.in_use(fleet, turn.now) and not counts(r)
+            )
             room = max(0, min(room, fleet.replicas.max + fleet.rollout.surge - placed - superseded.total()))
             bounded = (offer.pool for offer in offers if offer.max is not None)
             running.update({pool: max(0, superseded[pool] - fleet.rollout.surge) for pool in bounded})
@@ -252,7 +256,7 @@ class _Supply:
         spare = catalog.capacity(in_market) - keep
         if spare <= 0:
             return state
-        gate = gate_for(state, catalog, self.sized)
+        gate = gate_for(self.turn, state, catalog, self.sized)
         running, count = Counter(replica.offer for replica in in_market), len(members)
 
         def may_go(replica: Replica, _: Sequence[Replica]) -> bool:

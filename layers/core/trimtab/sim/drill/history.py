@@ -38,7 +38,6 @@ RECOVERY_S = 1800
 CALM_TICKS = 8
 REST_S = 600
 LONGEST_UNSEEN_DELAY_S = 45
-OBJECTIVE_SETTLES_S = 6 * 3600
 MOST_WORTH = 12  # the replicas that a full load needs, however large `max` is
 
 
@@ -301,9 +300,9 @@ class History:
         self.spoil_starts(None)
         self._drain_ports = world.ports
         planned = planned_worth(fleet, workload.worth)
-        if (
-            workload.worth > planned * QUEUES_AT
-        ):  # a fleet that its limits keep overloaded would never stop choking
+        # A fleet that its limits keep overloaded never stops choking. Nor may one that is sized on a rate, which counts
+        # only the requests that finish.
+        if workload.worth > planned * QUEUES_AT or any(signal.target_rate for signal in fleet.signals):
             workload.overload = None
         if not workload.worth:  # a hang shows only under load
             self.troubles.faults = {
@@ -355,5 +354,4 @@ class History:
         )
         # The tightest rate limit moves one replica a period.
         period_s = max((limit.period for limit in fleet.scale_up.limits + fleet.scale_down.limits), default=0)
-        learning_s = OBJECTIVE_SETTLES_S * any(signal.objective for signal in fleet.signals)
-        return 4 * RECOVERY_S + waits_s + rounds * each_s + (2 * MOST_WORTH + running) * period_s + learning_s
+        return 4 * RECOVERY_S + waits_s + rounds * each_s + (2 * MOST_WORTH + running) * period_s

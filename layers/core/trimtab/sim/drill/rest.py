@@ -78,11 +78,12 @@ def changes(decision: Decision) -> list[str]:
 def _oversized(fleet: Fleet, load: float, sizes: Sequence[float]) -> bool:
     """Whether the load would fit without the buffer, what the pools must keep, and one replica more."""
     kept = fleet.replicas.buffer + fleet.spot.on_demand_base + sum(pool.min for pool in fleet.pools.values())
+    if any(signal.objective for signal in fleet.signals):
+        return False  # after a shock an objective keeps its headroom for days, which is longer than a drill
     if len(sizes) <= kept + max(fleet.replicas.min, 1, *(each.min for each in fleet.schedules)):
         return False
     if fleet.demand:  # a node for each bundle
         return len(sizes) - kept > round(load)
     rest = sorted(sizes)[: -kept - 1]
     worth = rest[0] * len(rest) if fleet.traffic.shares_evenly else sum(rest)
-    headroom = 2 if any(signal.objective for signal in fleet.signals) else 1
-    return worth * (1 - fleet.scale_down.tolerance) > load * headroom
+    return worth * (1 - fleet.scale_down.tolerance) > load

@@ -18,7 +18,7 @@ from trimtab.sim.drill.workload import Overload
 
 # What may happen, as methods of History, each with the values that its arguments may take.
 EVENTS: dict[str, tuple[Sequence[Any], ...]] = {
-    "run": ((1, 2, 6, 6, 12, 12, 25, 60),),
+    "run": ((1, 2, 3, 6, 6, 12, 12, 40),),
     "wait": ((5, 30, 200),),
     "tick": ((0, LARGEST_SKEW_S, -LARGEST_SKEW_S), (None, 0, 45)),
     "botch_tick": (tuple(Mishap), range(12)),

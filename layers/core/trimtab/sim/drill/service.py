@@ -87,7 +87,7 @@ class ServiceAuditor:
         # What a notice or the user's own limit takes out is not trimtab's choice.
         ordered = {r.id for r in state.replicas if r.cause == OVER_A_LIMIT} | self.workload.troubles.ended
         # One that has passed no check of trimtab's, and fails the router's, is a failed start whatever it answers.
-        ordered |= {r.id for r in state.replicas if not r.served and r.id in self.workload.choked}
+        ordered |= {r.id for r in state.replicas if "start-up" in r.cause and r.id in self.workload.choked}
         chosen = (new | (leaving - out)) - ordered
         taken = [s for s in worked if s.id in chosen and s.id in registered]
         if not taken or self._is_stated_exception(fleet, state, record, taken):
@@ -126,7 +126,7 @@ class ServiceAuditor:
         if by_order or fleet.demand or old.target is None or new.target is None or old.unit != new.unit:
             return
         held_by_a_limit = {"max", "cost_cap"} & {reason.code for reason in record.reasons}
-        if new.target >= old.target or held_by_a_limit:
+        if new.target - new.buffer >= old.target - old.buffer or new.target >= old.target or held_by_a_limit:
             return
         serving = {replica.id for replica in state.replicas if replica.phase is Phase.SERVING}
         working = [server.id for server in self.workload.working if server.id in serving]
