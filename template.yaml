@@ -38,6 +38,22 @@ Parameters:
     Default: "false"
     AllowedValues: ["true", "false"]
     Description: Withholds every right to change compute or routing. For fleets in shadow mode.
+  StrictRights:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: >-
+      Recommended. The roles can then change only what has the tag trimtab:stack with this stack's name, and can launch
+      instances only in this VPC and from a launch template's image. Tag your target groups, Cloud Map services and
+      listener rules first, and whatever you tagged trimtab:fleet by hand.
+  LaunchTemplateArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Recommended. If given, instances can be launched only from these launch templates.
+  ClusterArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: Recommended. If given, tasks can be run and protected only in these ECS clusters.
   Architecture:
     Type: String
     Default: arm64
@@ -58,6 +74,10 @@ Conditions:
   ReadsCredentials: !Not [!Equals [!Join ["", !Ref CredentialArns], ""]]
   UsesKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
   MakesChanges: !Equals [!Ref ReadOnly, "false"]
+  IsStrict: !Equals [!Ref StrictRights, "true"]
+  NamesLaunchTemplates: !Not [!Equals [!Join ["", !Ref LaunchTemplateArns], ""]]
+  LimitsImages: !Or [!Condition IsStrict, !Condition NamesLaunchTemplates]
+  NamesClusters: !Not [!Equals [!Join ["", !Ref ClusterArns], ""]]
   WritesRecords: !And [!Condition MakesChanges, !Not [!Equals [!Join ["", !Ref CloudMapZoneArns], ""]]]
 
 Globals:
@@ -106,7 +126,7 @@ Resources:
       MessageRetentionPeriod: 900
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt TickDeadLetters.Arn
-        maxReceiveCount: 1  # the next slot is the retry
+        maxReceiveCount: 5  # a delivery that Lambda throttles counts too, although no tick ran
 
   TickDeadLetters:
     Type: AWS::SQS::Queue
@@ -131,6 +151,7 @@ Resources:
         EveryMinute:
           Type: ScheduleV2
           Properties:
+            OmitName: true  # or SAM gives every stack's schedule the same name, and a second cannot be created
             ScheduleExpression: rate(1 minute)
             Input: '{"time": "<aws.scheduler.scheduled-time>"}'
             RetryPolicy: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
@@ -238,8 +259,7 @@ Resources:
     Properties:
       FunctionName: !Ref TickFunction
       Action: lambda:InvokeFunction
-      Principal: sns.amazonaws.com
-      SourceAccount: !Ref AWS::AccountId
+      Principal: sns.amazonaws.com  # the ARN names the account, and SNS may not send a SourceAccount
       SourceArn: !Sub arn:${AWS::Partition}:sns:${AWS::Region}:${AWS::AccountId}:*
 
   TickLogs:
@@ -275,15 +295,19 @@ Resources:
               - Effect: Allow
                 Action: states:DescribeExecution
                 Resource: !Sub arn:${AWS::Partition}:states:${AWS::Region}:${AWS::AccountId}:execution:${DrainStateMachine.Name}:*
-              - Effect: Allow
-                Action: elasticloadbalancing:RegisterTargets
-                Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
-              - Effect: Allow
-                Action: servicediscovery:RegisterInstance
-                Resource: !Sub arn:${AWS::Partition}:servicediscovery:${AWS::Region}:${AWS::AccountId}:service/*
+              - Sid: RegisterExceptWithAnotherStacksRouter
+                Effect: Allow
+                Action: ["elasticloadbalancing:RegisterTargets", "servicediscovery:RegisterInstance"]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+                  - !Sub arn:${AWS::Partition}:servicediscovery:${AWS::Region}:${AWS::AccountId}:service/*
+                Condition:
+                  StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
               - Sid: DescribeCallsTakeNoResource
                 Effect: Allow
                 Action:
+                  - ec2:DescribeInternetGateways  # RegisterTargets makes this call and the next as its caller
+                  - ec2:DescribeVpcs
                   - ec2:DescribeLaunchTemplateVersions
                   - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeRules
@@ -320,6 +344,8 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:subnet/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:security-group/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:network-interface/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:secondary-subnet/*
+                  - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:secondary-interface/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:volume/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:key-pair/*
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:placement-group/*
@@ -327,6 +353,33 @@ Resources:
                   - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*
                   - !Sub arn:${AWS::Partition}:resource-groups:${AWS::Region}:*:group/*  # of capacity reservations
                   - !Sub arn:${AWS::Partition}:license-manager:${AWS::Region}:*:license-configuration:*
+              - !If
+                - IsStrict
+                - Sid: LaunchOnlyInThisVpc
+                  Effect: Deny
+                  Action: ec2:RunInstances
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:*:subnet/*
+                  Condition:  # a shared VPC's ARN has its owner's account
+                    ArnNotLike: {"ec2:Vpc": !Sub "arn:${AWS::Partition}:ec2:${AWS::Region}:*:vpc/${VpcId}"}
+                - !Ref AWS::NoValue
+              - !If
+                - LimitsImages
+                - Sid: BootOnlyALaunchTemplatesImage
+                  Effect: Deny
+                  Action: ec2:RunInstances
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:*:image/*
+                  Condition:
+                    BoolIfExists: {"ec2:IsLaunchTemplateResource": "false"}
+                - !Ref AWS::NoValue
+              - !If
+                - NamesLaunchTemplates
+                - Sid: LaunchOnlyFromNamedTemplates
+                  Effect: Deny
+                  Action: ec2:RunInstances
+                  Resource: !Sub arn:${AWS::Partition}:ec2:*:*:image/*  # every launch has one
+                  Condition:
+                    ArnNotLike: {"ec2:LaunchTemplate": !Ref LaunchTemplateArns}
+                - !Ref AWS::NoValue
               - Sid: ResolvePublicImageAliases
                 Effect: Allow
                 Action: ssm:GetParameters
@@ -365,8 +418,19 @@ Resources:
                   StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
               - Sid: ProtectTasksWhichLackTheirServicesTags
                 Effect: Allow
-                Action: ["ecs:GetTaskProtection", "ecs:UpdateTaskProtection"]
+                Action: ecs:UpdateTaskProtection
                 Resource: !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task/*
+                Condition:
+                  StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+              - !If
+                - NamesClusters
+                - Sid: RunAndProtectOnlyInNamedClusters
+                  Effect: Deny
+                  Action: ["ecs:RunTask", "ecs:UpdateTaskProtection"]
+                  Resource: "*"
+                  Condition:
+                    ArnNotLike: {"ecs:cluster": !Ref ClusterArns}
+                - !Ref AWS::NoValue
               - Effect: Allow
                 Action: cloudwatch:GetMetricData
                 Resource: "*"
@@ -448,6 +512,7 @@ Resources:
       VpcId: !Ref VpcId
       SecurityGroupEgress:
         - {IpProtocol: tcp, FromPort: 1, ToPort: 65535, CidrIp: 0.0.0.0/0}
+        - {IpProtocol: udp, FromPort: 53, ToPort: 53, CidrIp: 0.0.0.0/0}  # for a VPC with its own DNS servers
 
   ProbeLogs:
     Type: AWS::Logs::LogGroup
@@ -545,8 +610,21 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
-            Action: ["dynamodb:Query", "dynamodb:PutItem", "dynamodb:UpdateItem"]
+            Action: dynamodb:Query
             Resource: !GetAtt Table.Arn
+          - Sid: WriteOnlyWhatIsShapedLikeAFact  # IAM cannot see a sort key, but a spec and a state have a version
+            Effect: Allow
+            Action: dynamodb:PutItem
+            Resource: !GetAtt Table.Arn
+            Condition:
+              ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["fleet#*"]}
+              ForAllValues:StringEquals: {"dynamodb:Attributes": [pk, sk, format, body, expires_at]}
+          - Sid: UpdateOnlyVerdicts
+            Effect: Allow
+            Action: dynamodb:UpdateItem
+            Resource: !GetAtt Table.Arn
+            Condition:
+              ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["verdict#*"]}
           - Effect: Allow
             Action: lambda:InvokeFunction
             Resource: !GetAtt ProbeFunction.Arn
@@ -554,13 +632,15 @@ Resources:
             Effect: Allow
             Action:
               - ec2:DescribeInstances
+              - ec2:DescribeSubnets
               - autoscaling:DescribeAutoScalingGroups
+              - autoscaling:DescribeScalingActivities
               - ecs:ListTasks
               - elasticloadbalancing:DescribeTargetGroups
               - elasticloadbalancing:DescribeTargetHealth
             Resource: "*"
           - Effect: Allow
-            Action: ["ecs:DescribeServices", "ecs:DescribeTasks", "ecs:DescribeContainerInstances"]
+            Action: ["ecs:DescribeServices", "ecs:DescribeTasks", "ecs:DescribeContainerInstances", "ecs:GetTaskProtection"]
             Resource:
               - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:service/*
               - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task/*
@@ -570,7 +650,6 @@ Resources:
               - servicediscovery:GetService
               - servicediscovery:ListInstances
               - servicediscovery:GetInstancesHealthStatus
-              - servicediscovery:DeregisterInstance
             Resource: !Sub arn:${AWS::Partition}:servicediscovery:${AWS::Region}:${AWS::AccountId}:service/*
           - !If
             - WritesRecords
@@ -591,9 +670,14 @@ Resources:
                 - route53:DeleteHealthCheck
               Resource: "*"
             - !Ref AWS::NoValue
-          - Effect: Allow
-            Action: elasticloadbalancing:DeregisterTargets
-            Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+          - Sid: DeregisterExceptFromAnotherStacksRouter
+            Effect: Allow
+            Action: ["elasticloadbalancing:DeregisterTargets", "servicediscovery:DeregisterInstance"]
+            Resource:
+              - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+              - !Sub arn:${AWS::Partition}:servicediscovery:${AWS::Region}:${AWS::AccountId}:service/*
+            Condition:
+              StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
           - Sid: StopOnlyTaggedInstances
             Effect: Allow
             Action: ec2:TerminateInstances
@@ -610,6 +694,28 @@ Resources:
             Condition:
               "Null": {"aws:ResourceTag/trimtab:fleet": "false"}
               StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+          - !If
+            - IsStrict
+            - Sid: ChangeOnlyWhatNamesThisStack  # IAM is not told an instance's VPC, so only the tag can tell them apart
+              Effect: Deny
+              Action:
+                - autoscaling:EnterStandby
+                - autoscaling:ExitStandby
+                - autoscaling:SetDesiredCapacity
+                - autoscaling:TerminateInstanceInAutoScalingGroup
+                - ec2:TerminateInstances
+                - ecs:StopTask
+                - ecs:UpdateService
+                - elasticloadbalancing:DeregisterTargets
+                - elasticloadbalancing:ModifyListener
+                - elasticloadbalancing:ModifyRule
+                - elasticloadbalancing:RegisterTargets
+                - servicediscovery:DeregisterInstance
+                - servicediscovery:RegisterInstance
+              Resource: "*"
+              Condition:
+                StringNotEquals: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+            - !Ref AWS::NoValue
           - !If
             - MakesChanges
             - !Ref AWS::NoValue
@@ -660,6 +766,9 @@ Resources:
             Effect: Allow
             Action:
               - ec2:DescribeInstances
+              - ec2:DescribeInternetGateways  # RegisterTargets makes this call and the next two as its caller
+              - ec2:DescribeSubnets
+              - ec2:DescribeVpcs
               - elasticloadbalancing:DescribeTargetGroups
               - elasticloadbalancing:DescribeTargetHealth
             Resource: "*"
@@ -683,6 +792,10 @@ Resources:
               Resource:
                 - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
                 - !Sub arn:${AWS::Partition}:servicediscovery:${AWS::Region}:${AWS::AccountId}:service/*
+              Condition: !If
+                - IsStrict
+                - StringEquals: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+                - StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
             - !Ref AWS::NoValue
           - !If
             - WritesRecords
@@ -766,7 +879,7 @@ Resources:
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: A scheduled tick failed or timed out. Read the tick's log, then purge the dead-letter queue.
+      AlarmDescription: A scheduled tick failed, timed out or was throttled five times. Read the tick's log, then purge the dead-letter queue.
       Namespace: AWS/SQS
       MetricName: ApproximateNumberOfMessagesVisible
       Dimensions:
@@ -790,6 +903,22 @@ Resources:
       Statistic: Maximum
       Period: 300
       EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
+  ShortAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: For two minutes a fleet has carried less than it needs, and no boot covers the gap. Run trimtab status.
+      Namespace: trimtab
+      MetricName: Short
+      Dimensions:
+        - {Name: stack, Value: !Ref AWS::StackName}
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1  # the tick has already waited, so the first report is enough
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching
@@ -886,6 +1015,7 @@ Resources:
             "yAxis": {"left": {"min": 0}}, "metrics": [
               ["trimtab", "Blind", "stack", "${AWS::StackName}"],
               ["trimtab", "Failing", "stack", "${AWS::StackName}"],
+              ["trimtab", "Short", "stack", "${AWS::StackName}"],
               ["trimtab", "HeldAtMax", "stack", "${AWS::StackName}"],
               ["trimtab", "LaunchesFailing", "stack", "${AWS::StackName}"],
               ["trimtab", "DrainOverdue", "stack", "${AWS::StackName}"],

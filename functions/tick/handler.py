@@ -42,15 +42,18 @@ def _notices(settings: wiring.Settings) -> Notices:
 
 def _ran(record: events.Event) -> bool:
     try:
-        _run_slot(events.slot_request(record["body"]))
+        deliveries = int(record.get("attributes", {}).get("ApproximateReceiveCount", 1))
+        _run_slot(events.slot_request(record["body"]), again=deliveries > 1)
     except Exception as error:
         logger().warning("slot", message_id=record["messageId"], error=repr(error))
         return False
     return True
 
 
-def _run_slot(request: events.TickRequest) -> None:
-    if request.due is not None and is_stale(request.due, wiring.now()):
+def _run_slot(request: events.TickRequest, *, again: bool) -> None:
+    # A slot that was throttled or failed is always late when it returns. It is superseded if the fleet has ticked
+    # since. Otherwise it runs, so that a tick which Lambda kills every time still ends as a dead letter.
+    if not again and request.due is not None and is_stale(request.due, wiring.now()):
         logger().warning("tick", fleet=request.fleet, trigger=request.trigger, outcome="stale")
     else:
         _run(request)

@@ -52,6 +52,12 @@ def test_deploy_builds_a_copy_and_passes_everything_on(sam):
     )
 
 
+@pytest.mark.parametrize(("option", "value"), [("--strict-rights", "true"), ("--no-strict-rights", "false")])
+def test_deploy_sets_strict_rights_without_asking_for_the_rest(sam, option, value):
+    run("deploy", option)
+    assert sam()[1].endswith(f'--no-fail-on-empty-changeset --parameter-overrides StrictRights="{value}"')
+
+
 def test_a_guided_deploy_keeps_its_answers_for_the_next(sam):
     run("deploy")
     run("deploy")

@@ -48,9 +48,12 @@ def alarm_notification(name, state):
     return {"Records": [{"EventSource": "aws:sns", "Sns": {"Message": message}}]}
 
 
-def queued(due=1000, body=None):
+def queued(due=1000, body=None, deliveries=1):
     body = body or json.dumps({"fleet": "chat", "due": due})
-    return {"Records": [{"eventSource": "aws:sqs", "messageId": "m1", "body": body}]}
+    attributes = {"ApproximateReceiveCount": str(deliveries)}
+    return {
+        "Records": [{"eventSource": "aws:sqs", "messageId": "m1", "body": body, "attributes": attributes}]
+    }
 
 
 def stack_metrics(capsys):
@@ -98,6 +101,20 @@ def test_stale_and_duplicate_slots_are_dropped(world):
     for due, expected in [(900, []), (999, ["schedule"]), (999, ["schedule"])]:
         assert tick.handler(queued(due), None) == {"batchItemFailures": []}
         assert triggers(world) == expected
+
+
+def test_a_throttled_slot_that_returns_is_dropped_if_the_fleet_has_ticked_since(world):
+    tick.handler({"fleet": "chat"}, None)
+    assert tick.handler(queued(870, deliveries=2), None) == {"batchItemFailures": []}
+    assert triggers(world) == ["direct"]
+
+
+def test_a_slot_that_returns_to_a_fleet_that_has_not_ticked_runs_and_can_fail_again(world):
+    working, world.ports = world.ports, replace(world.ports, compute=lambda spec: 1 / 0)
+    assert tick.handler(queued(870, deliveries=2), None) == {"batchItemFailures": [{"itemIdentifier": "m1"}]}
+    world.ports = working
+    assert tick.handler(queued(870, deliveries=3), None) == {"batchItemFailures": []}
+    assert triggers(world) == ["schedule"]
 
 
 def test_a_failed_tick_fails_only_its_message_and_counts_as_blind(world, capsys):

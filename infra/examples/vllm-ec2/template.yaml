@@ -17,6 +17,10 @@ Parameters:
   ProbeSecurityGroupId:
     Type: AWS::EC2::SecurityGroup::Id
     Description: The output of that name of the trimtab stack.
+  TrimtabStack:
+    Type: String
+    Default: ""
+    Description: The name of the trimtab stack. One that has StrictRights can use the target group only if this is given.
   ClientCidr:
     Type: String
     AllowedPattern: ^(\d{1,3}\.){3}\d{1,3}/\d{1,2}$
@@ -37,6 +41,9 @@ Parameters:
     Type: AWS::SSM::Parameter::Value<AWS::EC2::Image::Id>
     Default: /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-amazon-linux-2023/latest/ami-id
     Description: An image with the NVIDIA driver, Docker and the NVIDIA container toolkit.
+
+Conditions:
+  NamesTheStack: !Not [!Equals [!Ref TrimtabStack, ""]]
 
 Resources:
   BalancerSecurityGroup:
@@ -77,6 +84,7 @@ Resources:
       HealthCheckIntervalSeconds: 10
       HealthyThresholdCount: 2
       UnhealthyThresholdCount: 3
+      Tags: !If [NamesTheStack, [{Key: "trimtab:stack", Value: !Ref TrimtabStack}], !Ref AWS::NoValue]
       TargetGroupAttributes:
         # The balancer closes what is still open after this, so it is no less than drain.timeout.
         - {Key: deregistration_delay.timeout_seconds, Value: "900"}

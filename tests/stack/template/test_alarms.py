@@ -86,6 +86,18 @@ def test_missing_data_is_health_except_to_the_alarm_that_counts_ticks(template):
 
 
 @broken_by(
+    a_second_wait=put("ShortAlarm.EvaluationPeriods", 2),
+    only_every_fleet_at_once=put("ShortAlarm.Statistic", "Minimum"),
+    only_a_large_gap=put("ShortAlarm.Threshold", 1),
+)
+def test_the_first_report_of_a_shortfall_raises_the_alarm(template):
+    alarm = alarms(template)["ShortAlarm"]
+    assert (alarm["MetricName"], alarm["Statistic"], alarm["Threshold"]) == ("Short", "Maximum", 0)
+    assert alarm["EvaluationPeriods"] == 1
+    assert alarm["Period"] <= 300
+
+
+@broken_by(
     any_silence=put("NoTicksAlarm.Metrics.0.Expression", "IF(FILL(ticks, 0) == 0, 1, 0)"),
     only_a_backlog=put("NoTicksAlarm.Metrics.0.Expression", "IF(FILL(ticks, 0) < FILL(queued, 0), 1, 0)"),
 )

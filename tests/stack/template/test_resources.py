@@ -1,14 +1,18 @@
 """How the template's resources must agree with each other, and with the code and the docs."""
 
+import json
 import re
+from itertools import pairwise
 
 import boto3
+from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 
 from functions.probe.handler import BUDGET_S
 from tests.rights.policy import PARAMETERS, Request, allows, deployed, role_of, statements_of
 from tests.stack.template.mutations import ROOT, broken_by, drop, properties, put
 from trimtab.aws.clients import Clients
 from trimtab.aws.runtime.notices import SPOT_EVENTS, TASK_EVENT
+from trimtab.control.dispatch import PERIOD_S
 from trimtab.control.drain import Step
 from trimtab.model.config.fleet import DrainRules
 
@@ -49,6 +53,66 @@ def test_no_replica_is_a_resource_of_the_stack(template):
     kinds = {each["Type"] for each in template.document["Resources"].values()}
     holders = re.compile("AWS::(EC2|ECS|AutoScaling|ElasticLoadBalancingV2|ServiceDiscovery)::")
     assert {kind for kind in kinds if holders.match(kind)} <= {"AWS::EC2::SecurityGroup"}
+
+
+@broken_by(
+    sam_names_the_schedule=drop("DispatchFunction.Events.EveryMinute.Properties.OmitName"),
+    a_rule=put("TickFunction.Events.Alarms.Properties.RuleName", "alarms"),
+    a_function=put("TickFunction.FunctionName", "tick"),
+    a_state_machine=put("DrainStateMachine.Name", "drain"),
+    a_table=put("Table.TableName", "trimtab"),
+    a_role=put("TickRole.RoleName", "tick"),
+    an_alarm=put("ShortAlarm.AlarmName", "short"),
+    a_dashboard=put("Dashboard.DashboardName", "trimtab"),
+    an_export=put("/Outputs.TableName.Export", {"Name": "table"}),
+)
+def test_nothing_has_a_name_that_a_second_stack_would_want_too(template):
+    """SAM gives every stack's layer the same name, which is harmless: each stack owns one version of it."""
+    for name, resource in template.document["Resources"].items():
+        written, kind = resource.get("Properties", {}), resource["Type"]
+        if kind.startswith("AWS::Serverless::"):
+            naming = {"Name", "FunctionName"}
+        elif kind == "AWS::Lambda::Permission":
+            naming = set()  # its FunctionName refers to a function
+        else:
+            fixed = PROVIDER_SCHEMA_MANAGER.get_resource_schema("us-east-1", kind).schema[
+                "createOnlyProperties"
+            ]
+            naming = {each.rpartition("/")[2] for each in fixed if each.endswith("Name")}
+        assert not naming & written.keys(), name
+        for event in written.get("Events", {}).values():
+            assert not {"Name", "RuleName"} & event["Properties"].keys(), name
+            assert event["Type"] != "ScheduleV2" or event["Properties"].get("OmitName") is True, name
+    assert not any("Export" in each for each in template.document["Outputs"].values())
+
+
+@broken_by(in_any_order=put("TickFunction.Environment.Variables.TRIMTAB_STATE_MACHINE", "drain"))
+def test_an_upgrade_reaches_the_probe_then_the_drain_and_then_the_tick(template):
+    """CloudFormation updates a resource after those that it refers to. An old drain cannot read a new tick's state."""
+    resources = template.document["Resources"]
+    order = ("ProbeFunction", "DrainFunction", "DrainStateMachine", "TickFunction")
+    for earlier, later in pairwise(order):
+        assert re.search(rf'"(Ref|Fn::GetAtt)": \[?"{earlier}\b', json.dumps(resources[later])), later
+
+
+@broken_by(only_tcp=drop("ProbeSecurityGroup.SecurityGroupEgress.1"))
+def test_the_probe_may_ask_a_vpcs_own_dns_servers(template):
+    rules = properties(template, "AWS::EC2::SecurityGroup")["ProbeSecurityGroup"]["SecurityGroupEgress"]
+    assert {each["IpProtocol"] for each in rules if each["FromPort"] <= 53 <= each["ToPort"]} == {
+        "tcp",
+        "udp",
+    }
+
+
+@broken_by(
+    one_throttle=put("TickQueue.RedrivePolicy.maxReceiveCount", 1),
+    expires_first=put("TickQueue.MessageRetentionPeriod", 600),
+)
+def test_a_throttled_message_is_delivered_again_and_lives_to_its_last_delivery(template):
+    for _, queue in consumers(template):
+        deliveries = queue["RedrivePolicy"]["maxReceiveCount"]
+        assert deliveries >= 5, "AWS advises five, because a throttled delivery counts as one"
+        assert queue["MessageRetentionPeriod"] > 2 * PERIOD_S + deliveries * queue["VisibilityTimeout"]
 
 
 @broken_by(an_open_port=put("ProbeSecurityGroup.SecurityGroupIngress", [{"IpProtocol": "-1"}]))

@@ -1,5 +1,6 @@
 """What no role or policy may do, whatever the code calls. tests/rights checks the calls that it does make."""
 
+import json
 import re
 from itertools import product
 
@@ -18,7 +19,14 @@ JOINING_THE_VPC = re.compile(r"ec2:((Create|Delete)NetworkInterface|(Assign|Unas
 # In a request's context, an empty list stands for a key that the request lacks.
 ABSENT = []
 FROM_CODE = {"lambda:SourceFunctionArn": arn("lambda", "function:any")}
+RECOMMENDED = {
+    "StrictRights": "true",
+    "VpcId": "vpc-0ours",
+    "LaunchTemplateArns": [arn("ec2", "launch-template/lt-0ours")],
+    "ClusterArns": [arn("ecs", "cluster/ours")],
+}
 FLEET_TAGGED = {"Null": {f"aws:ResourceTag/{FLEET_TAG}": "false"}}
+STACK_TAGGED = {"StringEquals": {f"aws:ResourceTag/{STACK_TAG}": STACK}}
 
 
 def tags(whose, fleet=ABSENT, stack=ABSENT):
@@ -30,10 +38,12 @@ def not_ours(whose):
 
 
 def holders(template, read_only=("false", "true")):
-    """Each holder of rights with its statements, under every choice of the optional parameters."""
+    """Each holder of rights with its statements, under every choice of the optional parameters that grant rights."""
     names, found = [name for kind in HOLDERS for name in template.resources(kind)], []
-    for mode, *values in product(read_only, *([value, [""]] for value in PARAMETERS.values())):
-        stack = deployed(template, dict(zip(PARAMETERS, values, strict=True), ReadOnly=mode))
+    lists = product(*([value, [""]] for value in PARAMETERS.values()))
+    choices = [*(dict(zip(PARAMETERS, each, strict=True)) for each in lists), PARAMETERS | RECOMMENDED]
+    for mode, choice in product(read_only, choices):
+        stack = deployed(template, choice | {"ReadOnly": mode})
         found += [each for name in names if (each := (name, statements_of(stack, name))) not in found]
     return found
 
@@ -57,6 +67,20 @@ def rights(statements, context=()):
 
 def who_could(template, action, context=(), resource=None):
     return {name for name, statements in holders(template) if could(statements, action, context, resource)}
+
+
+def of_role(template, name, **parameters):
+    return statements_of(deployed(template, PARAMETERS | parameters), name)
+
+
+def changes_to_what_exists(statements, context):
+    launching = r"ec2:(RunInstances|CreateTags)|ecs:(RunTask|TagResource)"  # these have rules of their own
+    changes = apart_from(rights(statements, context | FROM_CODE), READING, launching)
+    return {
+        each
+        for each in changes
+        if re.match("ec2|ecs|autoscaling|elasticloadbalancing|servicediscovery", each)
+    }
 
 
 def apart_from(actions, *patterns):
@@ -129,15 +153,111 @@ def test_no_role_may_stop_an_instance_or_task_that_is_untagged_or_another_stacks
     a_new_right=grant("DrainRole", "autoscaling:DeleteAutoScalingGroup"),
 )
 def test_no_role_may_change_a_group_service_or_listener_that_is_untagged_or_another_stacks(template):
-    # Launches and their tags have rules of their own, below.
-    launching = r"ec2:(RunInstances|CreateTags)|ecs:(RunTask|TagResource)"
     # Target groups need no tag, and tasks need not carry their service's.
     needing_no_tag = (ROUTING, "ecs:UpdateTaskProtection")
     for (name, statements), context in product(holders(template), not_ours("Resource")):
-        changes = apart_from(rights(statements, context | FROM_CODE), READING, launching, *needing_no_tag)
-        assert not [each for each in changes if re.match("ec2|ecs|autoscaling|elasticloadbalancing", each)], (
-            name
-        )
+        assert not apart_from(changes_to_what_exists(statements, context), *needing_no_tag), name
+
+
+@broken_by(
+    any_target_group=amend("elasticloadbalancing:DeregisterTargets", Condition={}),
+    any_cloud_map_service=grant("TickRole", "servicediscovery:RegisterInstance"),
+    any_task=amend("ecs:UpdateTaskProtection", Condition={}),
+    the_agent=grant("AgentPolicy", "elasticloadbalancing:DeregisterTargets"),
+)
+def test_no_role_may_change_anything_that_carries_another_stacks_tag(template):
+    for (name, statements), fleet in product(holders(template), ("chat", ABSENT)):
+        assert not changes_to_what_exists(statements, tags("Resource", fleet, "another")), name
+
+
+@broken_by(
+    strict_by_default=put("/Parameters.StrictRights.Default", "true"),
+    hand_tagged_instances=amend("ec2:TerminateInstances", Condition=STACK_TAGGED),
+    untagged_target_groups=amend("elasticloadbalancing:RegisterTargets", Condition=FLEET_TAGGED),
+)
+def test_by_default_nothing_needs_a_tag_that_the_first_release_did_not_ask_for(template):
+    default = template.document["Parameters"]["StrictRights"]["Default"]
+    for name in ("TickRole", "DrainRole", "AgentPolicy"):
+        role = of_role(template, name, StrictRights=default, VpcId="vpc-0ours")
+        every = changes_to_what_exists(role, tags("Resource", "chat", STACK))
+        assert every == changes_to_what_exists(role, tags("Resource", "chat")), name
+        routing = {each for each in every if ROUTING.fullmatch(each)}
+        assert routing <= changes_to_what_exists(role, tags("Resource")), name
+
+
+@broken_by(
+    never_strict=put("/Conditions.IsStrict", {"Fn::Equals": ["", "never"]}),
+    a_right_that_the_denial_omits=grant("DrainPolicy", "ec2:StopInstances", Condition=FLEET_TAGGED),
+    the_agent=grant("AgentPolicy", "servicediscovery:DeregisterInstance"),
+)
+def test_strict_rights_reach_what_names_this_stack_and_nothing_else(template):
+    for name in ("TickRole", "DrainRole", "AgentPolicy"):
+        usual, strict = of_role(template, name), of_role(template, name, **RECOMMENDED)
+        ours = tags("Resource", "chat", STACK)
+        assert changes_to_what_exists(strict, ours) == changes_to_what_exists(usual, ours), name
+        assert changes_to_what_exists(strict, tags("Resource", "chat")) <= {"ecs:UpdateTaskProtection"}, name
+
+
+@broken_by(
+    any_vpc=put("/Conditions.IsStrict", {"Fn::Equals": ["", "never"]}),
+    any_image=put("/Conditions.LimitsImages", {"Fn::Equals": ["", "never"]}),
+    any_template=put("/Conditions.NamesLaunchTemplates", {"Fn::Equals": ["", "never"]}),
+    any_cluster=put("/Conditions.NamesClusters", {"Fn::Equals": ["", "never"]}),
+    nothing_at_all=add_statement("TickRole", {"Effect": "Deny", "Action": "ecs:RunTask", "Resource": "*"}),
+)
+def test_the_recommended_parameters_confine_launches_to_the_vpc_templates_and_clusters_named(template):
+    role = of_role(template, "TickRole", **RECOMMENDED)
+    proper = tags("Request", "chat", STACK) | {
+        "ec2:Vpc": arn("ec2", "vpc/vpc-0ours", account="999999999999"),  # it is shared from another account
+        "ec2:LaunchTemplate": RECOMMENDED["LaunchTemplateArns"],
+        "ec2:IsLaunchTemplateResource": "true",
+        "ecs:cluster": RECOMMENDED["ClusterArns"],
+    }
+    image = arn("ec2", "image/ami-0abc", account="")
+    for action, resource, key, other in (
+        ("ec2:RunInstances", arn("ec2", "subnet/subnet-0abc"), "ec2:Vpc", arn("ec2", "vpc/vpc-0theirs")),
+        ("ec2:RunInstances", image, "ec2:IsLaunchTemplateResource", "false"),
+        ("ec2:RunInstances", image, "ec2:LaunchTemplate", arn("ec2", "launch-template/lt-0theirs")),
+        ("ecs:RunTask", arn("ecs", "task-definition/chat:1"), "ecs:cluster", arn("ecs", "cluster/theirs")),
+        (
+            "ecs:UpdateTaskProtection",
+            arn("ecs", "task/ours/0abc"),
+            "ecs:cluster",
+            arn("ecs", "cluster/theirs"),
+        ),
+    ):
+        assert allows(role, Request(action, resource, proper)), action
+        for value in (other, ABSENT):
+            assert not allows(role, Request(action, resource, proper | {key: value})), key
+
+
+@broken_by(
+    any_item=amend("dynamodb:PutItem", Condition={}),
+    any_update=amend("dynamodb:UpdateItem", Condition={}),
+    a_delete=grant("DrainRole", "dynamodb:DeleteItem"),
+)
+def test_the_drain_may_write_only_verdicts_and_items_shaped_like_facts(template):
+    role, fact = of_role(template, "DrainRole"), ["pk", "sk", "format", "body", "expires_at"]
+
+    def writes(partition, attributes):
+        context = {"dynamodb:LeadingKeys": [partition], "dynamodb:Attributes": attributes}
+        return {each for each in apart_from(rights(role, context), READING) if each.startswith("dynamodb:")}
+
+    assert writes("fleet#chat", fact) == {"dynamodb:PutItem"}
+    assert writes("verdict#chat", ["pk", "sk", "verdict"]) == {"dynamodb:UpdateItem"}
+    assert not writes("fleet#chat", [*fact, "version"])
+    assert not any(writes(partition, fact) for partition in ("fleets", "log#chat", "specs#chat"))
+
+
+@broken_by(a_long_list=grant("DrainPolicy", "ec2:DescribeInstances", [arn("ec2", "instance/*")] * 100))
+def test_every_policy_is_within_iams_limit_on_size(template):
+    """IAM counts characters other than white space. The longest names that AWS allows are assumed."""
+    stack = deployed(template, PARAMETERS | RECOMMENDED | {"ReadOnly": "false"})
+    stack.values.update({"AWS::StackName": "s" * 128, "AWS::Region": "ap-southeast-7"})
+    for kind, key, most in (("ManagedPolicy", "PolicyDocument", 6144), ("Role", "Policies", 10240)):
+        for name, mode in product(stack.resources(f"AWS::IAM::{kind}"), ("false", "true")):
+            stack.values["ReadOnly"] = mode
+            assert len(json.dumps(stack.properties(name, key)[key], separators=(",", ":"))) <= most, name
 
 
 @broken_by(
@@ -276,16 +396,16 @@ def test_each_role_belongs_to_one_function_and_only_lambda_may_assume_it(templat
 
 
 @broken_by(
-    any_account=drop("TickFromTopic.SourceAccount"),
+    any_account=put("TickFromTopic.SourceArn", arn("sns", "*", account="*")),
     anyone=put("TickFromAlarmAction.Principal", "*"),
     a_url=put("TickFunction.FunctionUrlConfig", {"AuthType": "NONE"}),
 )
 def test_no_other_account_may_invoke_a_function(template):
     stack = deployed(template, PARAMETERS)
     for name in stack.resources("AWS::Lambda::Permission"):
-        permission = stack.properties(name, "Principal", "SourceAccount")
+        permission = stack.properties(name, "Principal", "SourceArn")
         assert permission["Principal"].endswith(".amazonaws.com"), name
-        assert permission.get("SourceAccount") == ACCOUNT, name
+        assert permission["SourceArn"].split(":")[4] == ACCOUNT, name
     for name, function in properties(template, "AWS::Serverless::Function").items():
         assert "FunctionUrlConfig" not in function, name
 

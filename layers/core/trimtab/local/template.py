@@ -67,6 +67,8 @@ class Template:
                 return self.holds(self.document["Conditions"][name])
             case {"Fn::And": parts}:
                 return all(map(self.holds, parts))
+            case {"Fn::Or": parts}:
+                return any(map(self.holds, parts))
             case {"Fn::Not": [part]}:
                 return not self.holds(part)
             case {"Fn::Equals": [left, right]}:

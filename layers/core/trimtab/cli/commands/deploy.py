@@ -22,6 +22,11 @@ _NEEDED = {"sam": "the AWS SAM CLI (`pipx install aws-sam-cli`)", "make": "make,
 @click.command("deploy")
 @click.option("--vpc", metavar="ID", help="The replicas' VPC.")
 @click.option("--subnets", metavar="ID,ID", help="Subnets from which the probe can reach the replicas.")
+@click.option(
+    "--strict-rights/--no-strict-rights",
+    default=None,
+    help="Let the stack change only what is tagged with its name. Recommended.",
+)
 @click.option("--parameter", "settings", metavar="NAME=VALUE", multiple=True, help="Any stack parameter.")
 @click.option(
     "--guided/--no-guided", default=None, help="Let SAM ask for each setting.  [default: if none is given]"
@@ -33,6 +38,7 @@ _NEEDED = {"sam": "the AWS SAM CLI (`pipx install aws-sam-cli`)", "make": "make,
 def command(
     vpc: str | None,
     subnets: str | None,
+    strict_rights: bool | None,
     settings: tuple[str, ...],
     guided: bool | None,
     dry_run: bool,
@@ -47,9 +53,12 @@ def command(
     \b
     Example:
       trimtab deploy
-      trimtab deploy --vpc vpc-0abc --subnets subnet-0a,subnet-0b --parameter ReadOnly=true
+      trimtab deploy --vpc vpc-0abc --subnets subnet-0a,subnet-0b --strict-rights
+      trimtab deploy --parameter ReadOnly=true
     """
     named = [f"{key}={value}" for key, value in (("VpcId", vpc), ("ProbeSubnets", subnets)) if value]
+    if strict_rights is not None:
+        named.append(f"StrictRights={json.dumps(strict_rights)}")
     try:
         parameters = _parameters([*named, *settings])
         guided = not (parameters or sam_options) if guided is None else guided
