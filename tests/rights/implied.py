@@ -15,9 +15,11 @@ _ITEM_ACTIONS = {
 }
 _ANY_RESOURCE = {
     "autoscaling:DescribeAutoScalingGroups",
+    "autoscaling:DescribeScalingActivities",
     "cloudwatch:GetMetricData",
     "ec2:DescribeInstances",
     "ec2:DescribeLaunchTemplateVersions",
+    "ec2:DescribeSubnets",
     "ecs:ListTasks",
     "elasticloadbalancing:DescribeListeners",
     "elasticloadbalancing:DescribeRules",
@@ -25,13 +27,13 @@ _ANY_RESOURCE = {
     "elasticloadbalancing:DescribeTargetHealth",
 }
 _ARN_PARAMETERS = {
-    "elasticloadbalancing:DeregisterTargets": "TargetGroupArn",
-    "elasticloadbalancing:RegisterTargets": "TargetGroupArn",
     "secretsmanager:GetSecretValue": "SecretId",
     "ssm:GetParameter": "Name",
     "states:DescribeExecution": "executionArn",
     "states:StartExecution": "stateMachineArn",
 }
+# AWS documents that RegisterTargets makes these calls with its caller's rights.
+_FOR_REGISTERING = ("Instances", "InternetGateways", "Subnets", "Vpcs")
 _session_lock = Lock()  # handlers run side by side, and a session makes clients for one thread at a time
 
 
@@ -59,7 +61,8 @@ def _dynamodb(_, action, params):
             yield Request(action, arn("dynamodb", f"table/{table}"), {"dynamodb:LeadingKeys": keys})
     else:
         table = arn("dynamodb", f"table/{params['TableName']}")
-        yield Request(action, table, {"dynamodb:LeadingKeys": [_partition(params)]})
+        written = {"dynamodb:Attributes": sorted(params["Item"])} if "Item" in params else {}
+        yield Request(action, table, {"dynamodb:LeadingKeys": [_partition(params)]} | written)
 
 
 def _partition(params):
@@ -87,6 +90,8 @@ def _run_instances(client, params):
         tags["spot-instances-request"] = []
         role = arn("iam", "role/aws-service-role/spot.amazonaws.com/AWSServiceRoleForEC2Spot", region="")
         yield Request("iam:CreateServiceLinkedRole", role, {"iam:AWSServiceName": "spot.amazonaws.com"})
+    if data.get("SecondaryInterfaces"):
+        tags["secondary-interface"] = []
     for each in (*data.get("TagSpecifications", ()), *params.get("TagSpecifications", ())):
         tags.setdefault(each["ResourceType"], []).extend(each["Tags"])
     for kind, given in tags.items():
@@ -95,11 +100,23 @@ def _run_instances(client, params):
         if given:
             yield Request("ec2:CreateTags", made, context | {"ec2:CreateAction": "RunInstances"})
     for named in _named_by(data | params | {"LaunchTemplateId": version["LaunchTemplateId"]}):
-        yield Request("ec2:RunInstances", named)
+        yield Request(
+            "ec2:RunInstances", named, _known_of(client, named, version["LaunchTemplateId"], params)
+        )
     if profile := data.get("IamInstanceProfile"):
         name = profile.get("Name") or profile["Arn"].rpartition("/")[2]
         for role in _client("iam").get_instance_profile(InstanceProfileName=name)["InstanceProfile"]["Roles"]:
             yield Request("iam:PassRole", role["Arn"], {"iam:PassedToService": "ec2.amazonaws.com"})
+
+
+def _known_of(client, named, template, params):
+    context = {"ec2:LaunchTemplate": arn("ec2", f"launch-template/{template}")}
+    if ":image/" in named:
+        context["ec2:IsLaunchTemplateResource"] = str("ImageId" not in params).lower()
+    if ":subnet/" in named:
+        (subnet,) = client.describe_subnets(SubnetIds=[named.rpartition("/")[2]])["Subnets"]
+        context["ec2:Vpc"] = arn("ec2", f"vpc/{subnet['VpcId']}")
+    return context
 
 
 def _named_by(launch):
@@ -112,6 +129,7 @@ def _named_by(launch):
     owned = {
         "launch-template": [launch["LaunchTemplateId"]],
         "subnet": [each.get("SubnetId") for each in (launch, *interfaces)],
+        "secondary-subnet": [each["SecondarySubnetId"] for each in launch.get("SecondaryInterfaces", ())],
         "security-group": groups or ["default"],
         "key-pair": [launch.get("KeyName")],
         "placement-group": [launch.get("Placement", {}).get("GroupName")],
@@ -129,6 +147,7 @@ def _named_by(launch):
 
 def _ecs(client, action, params):
     cluster = params["cluster"]
+    in_cluster = {"ecs:cluster": arn("ecs", f"cluster/{cluster.rpartition('/')[2]}")}
 
     def within(kind, name):
         return name if name.startswith("arn:") else arn("ecs", f"{kind}/{cluster.rpartition('/')[2]}/{name}")
@@ -138,7 +157,7 @@ def _ecs(client, action, params):
             "taskDefinition"
         ]
         tags = _tags("Request", params.get("tags", ()))
-        yield Request(action, definition["taskDefinitionArn"], tags)
+        yield Request(action, definition["taskDefinitionArn"], tags | in_cluster)
         if tags:
             yield Request("ecs:TagResource", within("task", "*"), tags | {"ecs:CreateAction": "RunTask"})
         for role in filter(None, map(definition.get, ("taskRoleArn", "executionRoleArn"))):
@@ -146,6 +165,9 @@ def _ecs(client, action, params):
     elif action == "ecs:StopTask":
         (task,) = client.describe_tasks(cluster=cluster, tasks=[params["task"]], include=["TAGS"])["tasks"]
         yield Request(action, task["taskArn"], _tags("Resource", task.get("tags", ())))
+    elif action == "ecs:UpdateTaskProtection":
+        for task in client.describe_tasks(cluster=cluster, tasks=params["tasks"], include=["TAGS"])["tasks"]:
+            yield Request(action, task["taskArn"], _tags("Resource", task.get("tags", ())) | in_cluster)
     elif action == "ecs:UpdateService":
         found = client.describe_services(cluster=cluster, services=[params["service"]], include=["TAGS"])
         (service,) = found["services"]
@@ -168,7 +190,9 @@ def _autoscaling(client, action, params):
 
 
 def _elbv2(client, action, params):
-    if named := params.get("RuleArn") or params.get("ListenerArn"):
+    if action.endswith(":RegisterTargets"):
+        yield from (Request(f"ec2:Describe{what}") for what in _FOR_REGISTERING)
+    if named := params.get("RuleArn") or params.get("ListenerArn") or params.get("TargetGroupArn"):
         (found,) = client.describe_tags(ResourceArns=[named])["TagDescriptions"]
         yield Request(action, named, _tags("Resource", found["Tags"]))
 
@@ -183,8 +207,14 @@ def _lambda(_, action, params):
         yield Request("lambda:InvokeFunction", arn("lambda", f"function:{params['FunctionName']}"))
 
 
-def _servicediscovery(_, action, params):
-    yield Request(action, arn("servicediscovery", f"service/{params.get('ServiceId') or params['Id']}"))
+def _servicediscovery(client, action, params):
+    service = arn("servicediscovery", f"service/{params.get('ServiceId') or params['Id']}")
+    tags = client.list_tags_for_resource(ResourceARN=service).get("Tags", ())
+    yield Request(action, service, _tags("Resource", tags))
+
+
+def _cloudformation(_, action, params):
+    yield Request(action, arn("cloudformation", f"stack/{params['StackName']}/0123"))
 
 
 def _client(service):
@@ -199,6 +229,7 @@ def _tags(whose, tags):
 
 _BY_SERVICE = {
     "autoscaling": _autoscaling,
+    "cloudformation": _cloudformation,
     "dynamodb": _dynamodb,
     "ec2": _ec2,
     "ecs": _ecs,

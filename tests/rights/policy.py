@@ -30,7 +30,12 @@ _ARNS = {
     "AWS::Serverless::Function": arn("lambda", "function:{}"),
     "AWS::Serverless::StateMachine": arn("states", "stateMachine:{}"),
 }
-_COMPARISONS = {"StringEquals": str.__eq__, "Bool": str.__eq__, "StringLike": fnmatchcase}
+_COMPARISONS = {
+    "StringEquals": str.__eq__,
+    "Bool": str.__eq__,
+    "StringLike": fnmatchcase,
+    "ArnLike": fnmatchcase,
+}
 
 
 class Request(NamedTuple):
@@ -78,11 +83,12 @@ def unused(statements, requests):
 
 
 @cache
-def roles(read_only=False):
-    """Each function's statements, by the name of its folder."""
-    template = deployed(Template.load(), PARAMETERS | {"ReadOnly": str(read_only).lower()})
+def roles(read_only=False, **parameters):
+    """Each function's statements, by the name of its folder, and the agent's."""
+    template = deployed(Template.load(), PARAMETERS | parameters | {"ReadOnly": str(read_only).lower()})
     functions = template.resources("AWS::Serverless::Function")
-    return {short_name(name): statements_of(template, role_of(template, name)) for name in functions}
+    holders = {short_name(name): role_of(template, name) for name in functions} | {"agent": "AgentPolicy"}
+    return {name: statements_of(template, holder) for name, holder in holders.items()}
 
 
 def role_of(template, function):
@@ -126,6 +132,8 @@ def _holds(operator, key, wanted, context):
     given, wanted = _listed(context.get(key, [])), _listed(wanted)
     if operator == "Null":
         return wanted == ["false" if given else "true"]
+    if "Not" in operator:
+        return not _holds(operator.replace("Not", ""), key, wanted, context)
     every, plain = operator.startswith("ForAllValues:"), operator.removeprefix("ForAllValues:")
     compare = _COMPARISONS[plain.removesuffix("IfExists")]
     if not given:
@@ -134,4 +142,4 @@ def _holds(operator, key, wanted, context):
 
 
 def _listed(value):
-    return value if isinstance(value, list) else [value]
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -63,12 +63,18 @@ def recording(made=None):
         yield made
 
 
-def _as_function(original, functions, name, event):
-    token = _function.set(short_name(name))
+@contextmanager
+def acting_as(role):
+    token = _function.set(role)
     try:
-        return original(functions, name, event)
+        yield
     finally:
         _function.reset(token)
+
+
+def _as_function(original, functions, name, event):
+    with acting_as(short_name(name)):
+        return original(functions, name, event)
 
 
 def _in_this_context(original, pool, work, *args, **kwargs):

@@ -1,19 +1,20 @@
 """Each role allows every call that its function makes, and nothing that it does not need."""
 
 import re
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 import requests
 
 from tests.rights.implied import requests_of
-from tests.rights.policy import PARAMETERS, Statement, allows, arn, roles, unused
+from tests.rights.policy import PARAMETERS, Request, Statement, allows, arn, roles, unused
 from tests.rights.recording import recording
 from tests.rights.tour import touring
-from trimtab.aws.runtime.table_layout import STATE, fleet_key
+from trimtab.aws.runtime.table_layout import SPEC, STATE, fleet_key
 from trimtab.local import workloads
-from trimtab.local.aws import LocalAws
-from trimtab.model.config.compute import FLEET_TAG
+from trimtab.local.aws import STACK, LocalAws
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.lifecycle import Phase
 
 # Rights that AWS uses on a function's behalf, so that no call of ours shows them.
@@ -38,9 +39,14 @@ USED_BY_AWS = {
     "tick": LAMBDA_LOGS | LAMBDA_POLLS | CLOUD_MAP_KEEPS_RECORDS | EC2_RESOLVES_AN_IMAGE | SERVICES_USE_KEYS,
     "probe": LAMBDA_LOGS | LAMBDA_JOINS_THE_VPC,
     "drain": LAMBDA_LOGS | CLOUD_MAP_KEEPS_RECORDS,
+    "agent": CLOUD_MAP_KEEPS_RECORDS,
 }
 READS = re.compile(r"\w+:(Describe|Get|List|Query)\w*")
 OWN_PLUMBING = re.compile(r"dynamodb:\w+|sqs:SendMessage|lambda:InvokeFunction")
+CHANGES_WHAT_EXISTS = re.compile(
+    r"(autoscaling|ec2|ecs|elasticloadbalancing|servicediscovery):(?!Describe|Get|List|Run|CreateTags|TagResource)\w+"
+)
+WHOSE = f"aws:ResourceTag/{STACK_TAG}"
 
 
 @pytest.fixture(scope="module")
@@ -49,12 +55,22 @@ def toured():
         for visit in (instances, weighted_pools, tasks, service, group, signals):
             visit(tour)
         tour.invoke("Dispatch", {})
-    return made, tour.in_shadow
+        templates = tour.aws.client("ec2").describe_launch_templates()["LaunchTemplates"]
+        recommended = {
+            "StrictRights": "true",
+            "VpcId": tour.aws.vpc,
+            "LaunchTemplateArns": tuple(
+                arn("ec2", f"launch-template/{t['LaunchTemplateId']}") for t in templates
+            ),
+            "ClusterArns": (arn("ecs", f"cluster/{tour.aws.cluster}"),),
+        }
+        spec = tour.aws.client("dynamodb").get_item(TableName=tour.aws.table, Key=fleet_key("signals", SPEC))
+    return SimpleNamespace(made=made, in_shadow=tour.in_shadow, recommended=recommended, spec=spec["Item"])
 
 
 @pytest.fixture
 def made(toured):
-    return toured[0]
+    return toured.made
 
 
 def test_every_call_is_allowed(made):
@@ -64,6 +80,62 @@ def test_every_call_is_allowed(made):
 @pytest.mark.parametrize("function", roles())
 def test_every_right_is_used(made, function):
     assert set(unused(roles()[function], made.requests[function])) == USED_BY_AWS[function]
+
+
+def tagged_for(stack, request):
+    return request._replace(context={**request.context, WHOSE: stack})
+
+
+def denied(given, made):
+    return [each for name, asked in made.items() for each in asked if not allows(given[name], each)]
+
+
+def test_no_change_is_allowed_once_its_resource_carries_another_stacks_tag(made):
+    for role in ("tick", "drain", "agent"):
+        changes = [each for each in made.requests[role] if CHANGES_WHAT_EXISTS.fullmatch(each.action)]
+        assert changes
+        assert [each for each in changes if allows(roles()[role], tagged_for("staging", each))] == []
+
+
+def test_the_recommended_parameters_allow_every_call_once_the_user_has_added_the_stacks_tag(toured):
+    tagged = {
+        role: [tagged_for(STACK, each) for each in asked] for role, asked in toured.made.requests.items()
+    }
+    assert denied(roles(**toured.recommended), tagged) == []
+
+
+def test_the_recommended_parameters_deny_only_changes_to_what_lacks_the_stacks_tag(toured):
+    """The tour's routers and groups have no such tag, as in a set-up made for the first release."""
+    untagged = [
+        each
+        for asked in toured.made.requests.values()
+        for each in asked
+        if CHANGES_WHAT_EXISTS.fullmatch(each.action) and WHOSE not in each.context
+    ]
+    # A service's tasks need not carry its tags, so their protection is limited by cluster.
+    expected = [each for each in untagged if each.action != "ecs:UpdateTaskProtection"]
+    assert expected
+    assert denied(roles(**toured.recommended), toured.made.requests) == expected
+
+
+@pytest.mark.parametrize(
+    ("elsewhere", "actions"),
+    [
+        ({"VpcId": "vpc-0another"}, {"ec2:RunInstances"}),
+        ({"LaunchTemplateArns": (arn("ec2", "launch-template/lt-0another"),)}, {"ec2:RunInstances"}),
+        ({"ClusterArns": (arn("ecs", "cluster/another"),)}, {"ecs:RunTask", "ecs:UpdateTaskProtection"}),
+    ],
+)
+def test_a_stack_that_names_another_vpc_template_or_cluster_is_denied_these(toured, elsewhere, actions):
+    tagged = {"tick": [tagged_for(STACK, each) for each in toured.made.requests["tick"]]}
+    assert {each.action for each in denied(roles(**toured.recommended | elsewhere), tagged)} == actions
+
+
+def test_the_drain_may_not_put_the_item_that_apply_stores(toured):
+    written = {"dynamodb:LeadingKeys": [toured.spec["pk"]["S"]], "dynamodb:Attributes": list(toured.spec)}
+    put = Request("dynamodb:PutItem", arn("dynamodb", f"table/{STACK}-Table"), written)
+    assert allows(roles()["tick"], put)
+    assert not allows(roles()["drain"], put)
 
 
 def test_a_repeated_stop_is_checked_though_the_group_has_forgotten_the_instance():
@@ -77,7 +149,7 @@ def test_a_repeated_stop_is_checked_though_the_group_has_forgotten_the_instance(
 
 
 def test_read_only_allows_every_call_of_a_shadow_tick(toured):
-    _, in_shadow = toured
+    in_shadow = toured.in_shadow
     services = {request.action.partition(":")[0] for request in in_shadow.requests["tick"]}
     assert services >= {"ec2", "ecs", "autoscaling", "elasticloadbalancing", "servicediscovery", "cloudwatch"}
     assert in_shadow.problems(roles(read_only=True)) == []
@@ -94,7 +166,7 @@ def test_read_only_denies_every_changing_call(made, function):
     assert [each for each in changing if allows(roles(read_only=True)[function], each)] == []
 
 
-@pytest.mark.parametrize("function", ["dispatch", "tick", "drain"])
+@pytest.mark.parametrize("function", ["dispatch", "tick", "drain", "agent"])
 def test_the_check_fails_when_any_right_is_removed(made, function):
     for action in {request.action for request in made.requests[function]}:
         less = [s._replace(actions=[each for each in s.actions if each != action]) for s in roles()[function]]
@@ -136,6 +208,7 @@ def instances(tour):
     compute = {"ec2": {"launch_template": full_launch_template(aws), "subnets": list(aws.subnets)}}
     settings = {"compute": compute, "traffic": {"target_group": aws.target_group}}
     tour.grow("plain", 2, **settings)
+    tour.run_agent("plain")
     tour.start_drain("plain", 1, **settings)
     tour.kill_drains()
     tour.tick_until("plain", lambda: tour.replicas("plain", Phase.DRAINING)[0].drain.attempt, every_s=10)
@@ -183,7 +256,10 @@ def tasks(tour):
         Name="checked", NamespaceId=namespace, HealthCheckCustomConfig={"FailureThreshold": 1}
     )["Service"]["Id"]
     own = {"cluster": aws.cluster, "task_definition": definition, "subnets": list(aws.subnets)}
-    tour.life("tasks", compute={"ecs_tasks": own}, traffic={"cloud_map": checked})
+    settings = {"compute": {"ecs_tasks": own}, "traffic": {"cloud_map": checked}}
+    tour.grow("tasks", 2, **settings)
+    tour.run_agent("tasks", aws.cluster)
+    tour.life("tasks", **settings)
 
 
 def service(tour):
@@ -246,6 +322,7 @@ def full_launch_template(aws):
         "KeyName": ec2.create_key_pair(KeyName="replica", KeyType="ed25519")["KeyName"],
         "IamInstanceProfile": {"Name": "replica"},
         "Placement": {"GroupName": "close"},
+        "SecondaryInterfaces": [{"SecondarySubnetId": "ss-0abc", "DeviceIndex": 1}],
         "BlockDeviceMappings": [{"DeviceName": "/dev/sdf", "Ebs": {"SnapshotId": snapshot, "VolumeSize": 8}}],
         "CapacityReservationSpecification": {"CapacityReservationTarget": reservations},
         "LicenseSpecifications": [

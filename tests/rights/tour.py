@@ -7,14 +7,18 @@ from unittest.mock import patch
 import yaml
 
 from tests.contract.backends import WAITS_FOREVER
-from tests.rights.recording import Recording, recording
+from tests.rights.recording import Recording, acting_as, recording
 from trimtab import wiring
+from trimtab.agent.identity import Identity, fleet_tag
 from trimtab.aws.admin.preflight import resolve
 from trimtab.aws.clients import Clients
+from trimtab.cli.commands.agent import _find_router
+from trimtab.cli.connection import StackChoice
 from trimtab.control.drain import Progress
 from trimtab.files.fleet_file import parse_fleet
 from trimtab.local.aws import STACK, LocalAws
 from trimtab.local.clock import Clock
+from trimtab.local.shims.functions import Functions, Reply
 from trimtab.local.stack import deploy
 from trimtab.metrics.survey import DirectMetrics
 from trimtab.model.decision import DrainOrder
@@ -76,6 +80,17 @@ class Tour:
         self.pass_time(20)
         with recording(self.in_shadow):
             assert self.invoke("Tick", {"fleet": name})["target"] == size
+
+    def run_agent(self, name, cluster=""):
+        """A serving replica's agent finds its fleet, leaves routing and joins it again, and reports a stop."""
+        replica = self.replicas(name, Phase.SERVING)[0]
+        local = replica.target(self.ports.store.load(name).spec.fleet)
+        with acting_as("agent"), patch.object(Functions, "invoke", return_value=Reply("{}", failed=False)):
+            assert fleet_tag(self._clients, Identity(replica.id, cluster=cluster)) == name
+            router = _find_router(StackChoice(STACK, None, None), name, replica.id, replica.address, local)
+            assert router.leave()
+            assert router.join()
+            router.announce_stop()
 
     def start_drain(self, name, size, **settings):
         self.apply(name, size, **settings)
