@@ -6,7 +6,9 @@ import pytest
 
 from trimtab import wiring
 from trimtab.aws.runtime.stack import _OUTPUTS
+from trimtab.aws.runtime.table_layout import SPEC, fleet_key, number
 from trimtab.local.aws import LocalAws
+from trimtab.model.codec import FORMAT
 from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.machine import Target
@@ -21,14 +23,20 @@ def no_task_metadata(monkeypatch):
     monkeypatch.delenv("ECS_CONTAINER_METADATA_URI_V4", raising=False)
 
 
+def make_stack(aws):
+    """Returns the list to which its tick adds each event."""
+    outputs = dict.fromkeys(_OUTPUTS.values(), "unused") | {"TableName": aws.table}
+    outputs["TickFunctionName"] = "tick"
+    body = {"Resources": {}, "Outputs": {key: {"Value": value} for key, value in outputs.items()}}
+    aws.client("cloudformation").create_stack(StackName="trimtab", TemplateBody=json.dumps(body))
+    notices = []
+    aws.functions.add("tick", lambda event, _: notices.append(event))
+    return notices
+
+
 def test_a_tagged_instance_joins_its_fleet_and_leaves_it_before_the_server_stops(rig):
     with LocalAws() as aws:
-        outputs = dict.fromkeys(_OUTPUTS.values(), "unused") | {"TableName": aws.table}
-        outputs["TickFunctionName"] = "tick"
-        body = {"Resources": {}, "Outputs": {key: {"Value": value} for key, value in outputs.items()}}
-        aws.client("cloudformation").create_stack(StackName="trimtab", TemplateBody=json.dumps(body))
-        notices = []
-        aws.functions.add("tick", lambda event, _: notices.append(event))
+        notices = make_stack(aws)
         tags = [{"ResourceType": "instance", "Tags": [{"Key": FLEET_TAG, "Value": "chat"}]}]
         name = aws.client("ec2").run_instances(
             ImageId=aws.image, SubnetId=aws.subnets[0], MinCount=1, MaxCount=1, TagSpecifications=tags
@@ -59,6 +67,23 @@ def test_a_tagged_instance_joins_its_fleet_and_leaves_it_before_the_server_stops
         assert notices == [{"fleet": "chat", "replica": name, "notice": "stopping"}]
         traffic.register([me])  # as a tick might that had not yet heard
         rig.until(lambda: not routed())
+        assert "term" not in rig.events
+        rig.clear("busy")
+        assert rig.status() == 7
+
+
+def test_an_agent_too_old_to_read_its_fleet_still_reports_its_stop_and_waits_for_requests(rig):
+    with LocalAws() as aws:
+        notices = make_stack(aws)
+        newer = fleet_key("chat", SPEC) | {"format": number(FORMAT + 1)}
+        aws.client("dynamodb").put_item(TableName=aws.table, Item=newer)
+        me = ("--fleet", "chat", "--replica", "i-1", "--address", "127.0.0.1")
+        rig.set("busy")
+        rig.start(*AGENT, "--port", str(rig.port), *me, "--settle", "0", "--", *rig.server)
+        rig.until(lambda: "is open" in rig.log and "leaving routing to the ticks" in rig.log)
+        rig.signal()
+        rig.until(lambda: notices)
+        assert notices == [{"fleet": "chat", "replica": "i-1", "notice": "stopping"}]
         assert "term" not in rig.events
         rig.clear("busy")
         assert rig.status() == 7

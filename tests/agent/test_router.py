@@ -6,6 +6,7 @@ import pytest
 
 from trimtab.agent.router import FleetRouter
 from trimtab.files.fleet_file import parse_fleet
+from trimtab.model.codec import FORMAT, decode
 from trimtab.model.config.offer import Offer
 from trimtab.model.facts import DrainEnded
 from trimtab.model.lifecycle import Phase
@@ -61,6 +62,16 @@ def test_lost_state_registers_nothing():
     with pytest.raises(PortError, match="cannot be ruled out"):
         router.join()
     assert router.traffic.calls == 0
+
+
+def test_after_the_stack_is_upgraded_it_leaves_joining_to_the_ticks_and_can_still_leave():
+    router = make_router(state_with(Phase.SERVING))
+    router.store = SimpleNamespace(load=lambda _: decode(State, b"", FORMAT + 1))
+    assert router.join()
+    assert router.traffic.calls == 0
+    router.traffic.register([ME])
+    assert router.leave()
+    assert not router.traffic.targets
 
 
 def test_a_server_that_is_still_loading_is_tried_again():

@@ -1,10 +1,14 @@
 """Real processes and real signals."""
 
 import json
+import math
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from trimtab.agent.supervisor import Options, _Supervisor
 
 
 def start(rig, drain=None, **options):
@@ -85,6 +89,12 @@ def test_a_port_that_never_opens_is_never_registered(rig):
     assert rig.status() == 1
     assert "did not open" in rig.log
     assert "join" not in rig.events
+
+
+@pytest.mark.parametrize(("in_a_fleet", "limit_s"), [(False, 1200), (True, math.inf)])
+def test_the_default_startup_timeout_does_not_apply_in_a_fleet_that_cannot_be_read(in_a_fleet, limit_s):
+    routing = SimpleNamespace(fleet=None, in_a_fleet=in_a_fleet)
+    assert _Supervisor(Options([], None), None, routing, None, [])._startup_timeout_s() == limit_s
 
 
 def test_other_ranks_only_supervise_and_a_wrappers_workers_are_stopped_too(rig):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from trimtab.aws.clients import Clients, port_errors
+from trimtab.model.codec import NewerFormatError
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import pool_of
 from trimtab.model.facts import DrainEnded
@@ -25,8 +26,8 @@ class Router(Protocol):
     """Any call may be slow, or raise."""
 
     @property
-    def fleet(self) -> Fleet:
-        """As last read. This alone never blocks."""
+    def fleet(self) -> Fleet | None:
+        """As last read, or None if it cannot be read. This alone never blocks."""
 
     def join(self) -> bool:
         """Register, or leave that to the ticks. False if the server is not ready, and it should be tried again."""
@@ -38,6 +39,26 @@ class Router(Protocol):
 
     def drained(self) -> bool:
         """Whether a tick's drain has already kept requests away for the settling time, and ended."""
+
+
+@dataclass(frozen=True, slots=True)
+class OutdatedRouter:
+    """For an agent that is too old to read its fleet. It still reports a stop, and ticks do all the routing."""
+
+    notify: Callable[[], None]
+    fleet: None = None
+
+    def join(self) -> bool:
+        return True
+
+    def leave(self) -> bool:
+        return False
+
+    def announce_stop(self) -> None:
+        self.notify()
+
+    def drained(self) -> bool:
+        return False
 
 
 @dataclass(slots=True)
@@ -103,7 +124,10 @@ class FleetRouter:
 
     def _reason_to_wait(self) -> str | None:
         """Raises if there is no telling."""
-        snapshot = self._read()
+        try:
+            snapshot = self._read()
+        except NewerFormatError as error:
+            return f"ticks will do that, since the fleet is {error}"
         if snapshot.state is None:
             raise PortError(f"the state of {self.fleet.name} is lost, so a drain cannot be ruled out")
         if snapshot.spec.retiring:

@@ -34,6 +34,10 @@ class Routing:
     def fleet(self) -> Fleet | None:
         return self._router.fleet if self._router else None
 
+    @property
+    def in_a_fleet(self) -> bool:
+        return self._router is not None
+
     def want(self, routed: bool) -> None:
         with self._changed:
             if routed is not self._wanted:

@@ -1,6 +1,7 @@
 """The life of one server: start, watch, drain, stop."""
 
 import logging
+import math
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -179,8 +180,9 @@ class _Supervisor:
 
     def _startup_timeout_s(self) -> float:
         fleet = self.routing.fleet
-        usual_s: float = fleet.startup_timeout if fleet else Fleet.model_fields["startup_timeout"].default
-        return self.options.startup_timeout_s or usual_s
+        # A fleet that cannot be read may allow longer than the default, and its ticks enforce its own limit.
+        unread_s = math.inf if self.routing.in_a_fleet else Fleet.model_fields["startup_timeout"].default
+        return self.options.startup_timeout_s or (fleet.startup_timeout if fleet else unread_s)
 
     def _interrupted(self) -> bool:
         return self.child.status() is not None or bool(self.signals)

@@ -11,6 +11,7 @@ import click
 
 from trimtab.cli.connection import StackChoice, connect, stack_options
 from trimtab.cli.output import BadInput
+from trimtab.model.codec import NewerFormatError
 from trimtab.model.config.fleet import NAME_PATTERN
 from trimtab.model.config.presets import check_scrape
 from trimtab.model.config.units import parse_duration
@@ -138,7 +139,7 @@ def _find_router(
 ) -> "Router | None":
     """None if this machine is in no fleet. Raises if that cannot be told yet."""
     from trimtab.agent.identity import Identity, discover, fleet_tag
-    from trimtab.agent.router import FleetRouter, load, notify_stopping
+    from trimtab.agent.router import FleetRouter, OutdatedRouter, load, notify_stopping
     from trimtab.metrics.survey import DirectMetrics
 
     identity = None if replica and address else discover()
@@ -153,7 +154,14 @@ def _find_router(
         if name is None:
             log.info("only supervising: %s has no trimtab:fleet tag, and there is no --fleet", identity.id)
             return None
-        fleet = load(ports.store, name).spec.fleet
+        notify = partial(
+            notify_stopping, connection.clients, connection.stack.tick_function, name, identity.id
+        )
+        try:
+            fleet = load(ports.store, name).spec.fleet
+        except NewerFormatError as error:
+            log.warning("leaving routing to the ticks: fleet %s is %s", name, error)
+            return OutdatedRouter(notify)
         traffic = None if fleet.traffic.group_routes else ports.traffic(fleet)
     log.info("this is replica %s of fleet %s", identity.id, name)
     if traffic is None:
@@ -162,5 +170,4 @@ def _find_router(
     elif fleet.endpoint.port != local.port:
         log.warning("the fleet routes to port %d, and --port is %d", fleet.endpoint.port, local.port)
     target = Target(identity.id, address or identity.address, fleet.endpoint.port)
-    notify = partial(notify_stopping, connection.clients, connection.stack.tick_function, name, identity.id)
     return FleetRouter(fleet, target, ports.store, traffic, DirectMetrics(), local, notify)
