@@ -9,7 +9,7 @@ import boto3
 import click
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tests.smoke import consent, run
+from tests.smoke import consent, questions, run
 from tests.smoke.cleanup import clean_up
 from trimtab.ports import PortError
 
@@ -37,7 +37,9 @@ def main(earlier=None):
     try:
         if not earlier:
             print(f"If this is killed, the stack runs on and is billed until you run: {_remedy(name)}")
-            run.exercise(session, name, run.deploy(session, name))
+            network = run.deploy(session, name)
+            run.exercise(session, name, network)
+            problems += questions.ask_all(session, name, network)
     except (KeyboardInterrupt, click.Abort):
         problems.append("interrupted")
     except _FAILURES as error:

@@ -37,6 +37,8 @@ def clean_up(session, name):
     network = f"{name}-network"
     steps = (
         (f"starting to delete {name}", _begin_deleting, name),  # first, or it would replace its instances
+        ("deleting the Auto Scaling group", _delete_group, name),  # and so would this
+        ("deleting the ECS cluster", _delete_cluster, name),
         ("terminating instances", _terminate, name),
         (f"deleting {name}", _delete_stack, name),
         ("terminating late launches", _terminate, name),
@@ -67,6 +69,32 @@ def _terminate(session, name):
             return
         session.client("ec2").terminate_instances(InstanceIds=sorted(found))
         time.sleep(POLL_S)
+
+
+def _delete_group(session, name):
+    client = session.client("autoscaling")
+    if client.describe_auto_scaling_groups(AutoScalingGroupNames=[name])["AutoScalingGroups"]:
+        client.delete_auto_scaling_group(AutoScalingGroupName=name, ForceDelete=True)
+
+
+def _delete_cluster(session, name):
+    client = session.client("ecs")
+    for definition in client.list_task_definitions(familyPrefix=name, status="ACTIVE")["taskDefinitionArns"]:
+        client.deregister_task_definition(taskDefinition=definition)
+    if not any(each["status"] == "ACTIVE" for each in client.describe_clusters(clusters=[name])["clusters"]):
+        return
+    for service in client.list_services(cluster=name)["serviceArns"]:
+        client.delete_service(cluster=name, service=service, force=True)
+    for polls_left in reversed(range(_TEN_MINUTES)):
+        try:
+            client.delete_cluster(cluster=name)
+        except ClientError as error:
+            # The service and its task take a while to go.
+            if not (polls_left and error_code(error).startswith("ClusterContains")):
+                raise
+            time.sleep(POLL_S)
+        else:
+            return
 
 
 def _begin_deleting(session, stack):

@@ -10,13 +10,14 @@ _WHERE = """\
 """
 RUN = f"""\
 This makes two CloudFormation stacks, {{name}} and {{name}}-network,
-and up to three t3.micro instances, and then removes them.
+up to three t3.micro instances at a time, an Auto Scaling group, and an ECS
+cluster with a service of one Fargate task, and then removes them.
 
 {_WHERE}\
   Cost     under $0.25, estimated from us-east-1 list prices
   Time     allow an hour: Lambda can be slow to leave a VPC
 """
-REMOVAL = "This removes the stacks {name} and {name}-network, and their instances.\n\n" + _WHERE
+REMOVAL = "This removes the stacks {name} and {name}-network, and what else that run made.\n\n" + _WHERE
 
 
 class RefusedError(Exception):

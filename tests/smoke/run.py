@@ -65,7 +65,14 @@ def deploy(session, name):
     network = make_network(session, name, ImageId=image, Zone=find_zone(session))
     # A bucket of the run's own, since the one that SAM manages would outlast it.
     bucket = ("--no-resolve-s3", "--s3-bucket", network["Bucket"])
-    trimtab(session, name, "deploy", "--vpc", network["Vpc"], "--subnets", network["Subnet"], "--", *bucket)
+    # With the rights that the docs recommend, since no emulator can say whether AWS reads their conditions as we do.
+    _, partition, _, _, account, _ = session.client("sts").get_caller_identity()["Arn"].split(":", 5)
+    template = (
+        f"arn:{partition}:ec2:{session.region_name}:{account}:launch-template/{network['LaunchTemplate']}"
+    )
+    rights = ("--strict-rights", "--parameter", f"LaunchTemplateArns={template}")
+    where = ("--vpc", network["Vpc"], "--subnets", network["Subnet"])
+    trimtab(session, name, "deploy", *where, *rights, "--", *bucket)
     return network
 
 

@@ -11,9 +11,11 @@ from pathlib import Path
 
 import boto3
 import pytest
+from botocore.exceptions import ClientError
+from moto import mock_aws
 
 from tests.smoke import __main__ as smoke
-from tests.smoke import cleanup, run
+from tests.smoke import cleanup, questions, run
 from trimtab.local.aws import LocalAws
 from trimtab.model.config.compute import STACK_TAG
 
@@ -28,6 +30,8 @@ def _user(monkeypatch):
     monkeypatch.setattr("builtins.input", lambda _: ACCOUNT)
     monkeypatch.setattr(shutil, "which", lambda program: program)
     monkeypatch.setattr(cleanup, "POLL_S", 0)
+    monkeypatch.setattr(questions, "POLL_S", 0.01)
+    monkeypatch.setattr(questions, "LOOKS", 5)
     monkeypatch.setattr(run, "deploy", lambda *_: pytest.fail("it went on"))
 
 
@@ -117,6 +121,49 @@ def test_what_cannot_be_removed_is_named(aws):
     stuck = launch(aws, "smoke")
     aws.client("ec2").modify_instance_attribute(InstanceId=stuck, DisableApiTermination={"Value": True})
     assert f"instance {stuck} is left" in cleanup.clean_up(aws.session, "smoke")
+
+
+def network_of(aws):
+    return {"LaunchTemplate": aws.launch_template, "Subnet": aws.subnets[0]}
+
+
+def test_every_question_gets_an_answer_and_its_group_is_removed(capsys):
+    """These are the local cloud's answers, which say nothing of AWS's."""
+    with LocalAws() as aws:
+        aws.ecs.start_s = 3600
+        assert questions.ask_all(aws.session, "smoke", network_of(aws)) == []
+        answers = re.findall(r"(?m)^Answer: (\w+)", capsys.readouterr().out)
+        assert answers[0] == "Yes"
+        assert len(answers) == 3
+        assert set(answers) <= {"Yes", "No"}
+        cleanup.clean_up(aws.session, "smoke")
+        assert aws.client("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"] == []
+
+
+def test_a_group_that_will_not_terminate_a_standby_instance_fails_the_run(aws, capsys):
+    def refuse(**_):
+        raise ClientError({"Error": {"Code": "ValidationError", "Message": "it is in standby"}}, "Terminate")
+
+    aws.session.events.register("before-call.auto-scaling.TerminateInstanceInAutoScalingGroup", refuse)
+    with pytest.raises(run.SmokeError, match=r"asg fleet.*it is in standby"):
+        questions.terminate_in_standby(aws.session, "smoke", network_of(aws))
+    assert "Answer: No" in capsys.readouterr().out
+    assert cleanup.clean_up(aws.session, "smoke") == []
+    assert not aws.instances()
+
+
+def test_the_cluster_and_its_service_are_removed():
+    """On moto alone, because the local cloud's ECS cannot delete a service."""
+    with mock_aws():
+        session = boto3.Session(region_name="us-east-1")
+        ecs = session.client("ecs")
+        subnet = session.client("ec2").describe_subnets()["Subnets"][0]["SubnetId"]
+        questions.make_service(ecs, "smoke", subnet)
+        assert cleanup.clean_up(session, "smoke") == []
+        assert [each["status"] for each in ecs.describe_clusters(clusters=["smoke"])["clusters"]] == [
+            "INACTIVE"
+        ]
+        assert ecs.list_task_definitions(status="ACTIVE")["taskDefinitionArns"] == []
 
 
 def test_the_stand_in_server_answers_what_the_fleet_reads(tmp_path, capsys):
