@@ -16,6 +16,7 @@ from trimtab.local import workloads
 from trimtab.local.aws import STACK, LocalAws
 from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.lifecycle import Phase
+from trimtab.operate.apply import retire
 
 # Rights that AWS uses on a function's behalf, so that no call of ours shows them.
 LAMBDA_LOGS = {"logs:CreateLogStream", "logs:PutLogEvents"}
@@ -52,7 +53,7 @@ WHOSE = f"aws:ResourceTag/{STACK_TAG}"
 @pytest.fixture(scope="module")
 def toured():
     with recording() as made, touring() as tour:
-        for visit in (instances, weighted_pools, tasks, service, group, signals):
+        for visit in (instances, adopted, weighted_pools, tasks, service, group, signals):
             visit(tour)
         tour.invoke("Dispatch", {})
         templates = tour.aws.client("ec2").describe_launch_templates()["LaunchTemplates"]
@@ -219,6 +220,21 @@ def instances(tour):
     tour.delete_while_drains_die("plain")
 
 
+def adopted(tour):
+    """An instance that was tagged by hand, in a subnet that the fleet does not name, so its VPC must be checked."""
+    aws = tour.aws
+    tags = [{"ResourceType": "instance", "Tags": [{"Key": FLEET_TAG, "Value": "adopted"}]}]
+    aws.client("ec2").run_instances(
+        ImageId=aws.image, SubnetId=aws.subnets[1], MinCount=1, MaxCount=1, TagSpecifications=tags
+    )
+    compute = {"ec2": {"launch_template": aws.launch_template, "subnets": [aws.subnets[0]]}}
+    tour.apply("adopted", 1, compute=compute)
+    tour.tick_until("adopted", lambda: tour.replicas("adopted", Phase.SERVING))
+    retire(tour.ports.store, "adopted", tour.now)
+    tour.tick_until("adopted", lambda: tour.replicas("adopted", Phase.DRAINING))
+    tour.run_drain("adopted", tour.replicas("adopted", Phase.DRAINING)[0])
+
+
 def weighted_pools(tour):
     aws, elb = tour.aws, tour.aws.client("elbv2")
     listener, groups = aws.weighted_listener("steady", "cheap")
@@ -269,6 +285,11 @@ def service(tour):
 
 def group(tour):
     compute = {"asg": {"name": workloads.auto_scaling_group(tour.aws, "group", 0)}}
+    # While its launches are refused, a tick asks the group why.
+    tour.apply("group", 2, compute=compute)
+    with patch.object(tour.aws.launches, "refusal", "InsufficientInstanceCapacity"):
+        for _ in range(2):
+            tour.tick_until("group", lambda: True)
     tour.grow("group", 2, compute=compute)
     # A drain that is called off, which takes its instance back out of standby.
     tour.apply("group", 1, compute=compute, replicas={"min": 1, "max": 2}, scale_down={"window": "20s"})

@@ -101,6 +101,7 @@ class Tour:
         fleet = self.ports.store.load(name).spec.fleet
         if (traffic := self.ports.traffic(fleet)) and not fleet.traffic.group_routes:
             traffic.register([replica.target(fleet)])  # as a late tick might, which the drain must undo
+        wiring._clients_for.cache_clear()  # on Lambda, the drain remembers nothing that a tick has looked up
         first = Progress(DrainOrder(name, replica.id, replica.drain.started_at, replica.drain.attempt))
         progress = wiring.progress_codec().dump_python(first, mode="json")
         for _ in range(MOST_TICKS):
