@@ -43,7 +43,7 @@ bench: $(READY)
 
 deploy-test: $(READY)
 	.ci/deploy sam ministack
-	$(OFFLINE) $(BIN)/pytest -q -s --tb=short tests/deploy/test_*.py
+	$(OFFLINE) $(BIN)/pytest -q -s -rs --tb=short tests/deploy/test_*.py
 
 # The one target that uses a real account. It asks first. CLEAN=NAME removes what a run has left.
 smoke-aws: $(READY)

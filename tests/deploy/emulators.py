@@ -19,6 +19,7 @@ from trimtab.local.hosts import Hosts, check_addresses
 from trimtab.local.isolation import aws_environment
 from trimtab.local.load import Load
 from trimtab.local.server import COMPLETIONS, Model
+from trimtab.model.config.compute import STACK_TAG
 
 SAM = ROOT / ".venv/sam/bin/sam"
 PYTHON_313 = ROOT / ".venv/ministack/bin/python"
@@ -48,9 +49,13 @@ class Fleetside:
                 assert answer.status == 200
                 yield
 
-    def running(self):
+    def running(self, stack=None):
         self.background.check()
-        return {each.id for each in self.aws.instances()}
+        return {
+            each.id
+            for each in self.aws.instances()
+            if not stack or (STACK_TAG, stack) in ((tag["key"], tag["value"]) for tag in each.get_tags())
+        }
 
     def serving(self):
         self.background.check()
@@ -61,22 +66,31 @@ class Fleetside:
 class Ministack:
     environment: dict[str, str]
     folder: Path
+    stack: str = "trimtab"
+    cli: tuple = (Path(sys.executable).with_name("trimtab"),)
 
     def client(self, service, **options):
         return boto3.Session().client(service, endpoint_url=self.environment["AWS_ENDPOINT_URL"], **options)
 
-    def trimtab(self, *arguments):
-        return run([Path(sys.executable).with_name("trimtab"), *arguments], self.environment)
+    def trimtab(self, command, *arguments):
+        return run([*self.cli, command, "--stack", self.stack, *arguments], self.environment)
+
+    def resources(self, kind=None):
+        """The physical ID of each of the stack's resources, or of those of one type, by logical ID."""
+        found = self.client("cloudformation").describe_stack_resources(StackName=self.stack)["StackResources"]
+        return {
+            each["LogicalResourceId"]: each["PhysicalResourceId"]
+            for each in found
+            if kind in (None, each["ResourceType"])
+        }
 
     def wait_for(self, what, condition, patience_s):
         """A call that a function's role denies ends the wait at once."""
-        logs = self.client("logs")
+        logs, groups = self.client("logs"), self.resources("AWS::Logs::LogGroup").values()
 
         def met():
-            for group in logs.describe_log_groups()["logGroups"]:
-                denied = logs.filter_log_events(
-                    logGroupName=group["logGroupName"], filterPattern="AccessDenied"
-                )
+            for group in groups:
+                denied = logs.filter_log_events(logGroupName=group, filterPattern="AccessDenied")
                 assert not denied["events"], denied["events"][0]["message"]
             return condition()
 

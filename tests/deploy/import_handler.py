@@ -7,6 +7,8 @@ from pathlib import Path
 
 
 def late_imports(module):
+    if not hasattr(module, "__file__"):  # an old import path, which stands in for modules that have moved
+        return []
     functions = [node for node in ast.walk(ast.parse(Path(module.__file__).read_text())) if is_function(node)]
     return [
         node for each in functions for node in ast.walk(each) if isinstance(node, ast.Import | ast.ImportFrom)

@@ -1,62 +1,77 @@
 """The template as it stands, through `trimtab deploy` and the real SAM CLI, into ministack."""
 
-import io
 import json
 import time
-from string import Template
+from dataclasses import replace
 from types import SimpleNamespace
-from urllib.request import urlopen
-from zipfile import ZipFile
 
 import pytest
 
-from tests.deploy.emulators import PYTHON_313, fleetside, ministack
-from tests.deploy.processes import ROOT, run, wait_for
-from trimtab.aws.clients import Clients
-from trimtab.aws.runtime.store import DynamoStore
+from tests.deploy.emulators import fleetside, ministack
+from tests.deploy.processes import wait_for
+from tests.deploy.steps import (
+    FUNCTIONS,
+    PATIENCE_S,
+    apply_fleet,
+    check_imports,
+    create,
+    deploy,
+    download,
+    executions_of,
+    records,
+    schedules,
+    states_entered,
+)
 from trimtab.local.load import NOBODY, Crowd
-
-STACK = "trimtab"
-PATIENCE_S = 300  # shorter than the drain's timeout, so a drain must end by reading an idle replica
-FUNCTIONS = sorted(path.parent.name for path in ROOT.glob("functions/*/handler.py"))
-FLEET = Template("""\
-name: chat
-replicas: {min: 1, max: 2}
-compute:
-  ec2: {launch_template: $launch_template, subnets: [$subnets]}
-traffic: {target_group: "$target_group"}
-endpoint: {port: $port, health_path: /health}
-signals:
-  - {scrape: vllm, target: 4}
-scale_down: {window: 10s}
-drain: {timeout: 15m, settle: 2s, poll: 5s}
-interval: 10s
-boot_time: 1m
-""")
 
 
 @pytest.fixture(scope="module")
 def stack(wheels, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stack")
     with fleetside() as fleet, ministack(fleet.aws.endpoint, wheels, folder) as cloud:
-        network = ("--vpc", fleet.aws.vpc, "--subnets", ",".join(fleet.aws.subnets))
-        outputs = deploy(cloud, "CREATE_COMPLETE", *network)
+        outputs = create(cloud, fleet)
         code = {name: download(cloud, name, folder / "code" / name) for name in FUNCTIONS}
         yield SimpleNamespace(cloud=cloud, fleet=fleet, outputs=outputs, code=code)
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_a_built_handler_imports_with_only_the_layer(stack, function):
-    code, layer = stack.code[function]
-    # -I and -S leave out the environment, the working folder and all site-packages.
-    found = run([PYTHON_313, "-I", "-S", "-B", ROOT / "tests/deploy/import_handler.py", code, layer], {})
-    assert found.strip() == str(layer / "trimtab/__init__.py")
+    check_imports(*stack.code[function])
 
 
-def test_the_stack_scales_a_fleet_updates_and_deletes(stack):
+def test_a_second_stack_would_fail_if_sam_named_the_schedule(stack):
+    """This shows that the emulator can refuse a second stack, so that creating one below means something."""
+    client = stack.cloud.client("cloudformation")
+    template = client.get_template(StackName=stack.cloud.stack, TemplateStage="Original")["TemplateBody"]
+    assert "OmitName: true" in template
+    network = {"VpcId": stack.fleet.aws.vpc, "ProbeSubnets": stack.fleet.aws.subnets[0]}
+
+    def status(name):
+        found = client.describe_stacks(StackName=name)["Stacks"][0]["StackStatus"]
+        return not found.endswith("IN_PROGRESS") and found
+
+    for name, ending in (("named-1", "CREATE_COMPLETE"), ("named-2", "ROLLBACK_COMPLETE")):
+        client.create_stack(
+            StackName=name,
+            TemplateBody=template.replace("OmitName: true", "OmitName: false"),
+            Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in network.items()],
+            Capabilities=["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
+        )
+        assert wait_for(f"{name} to reach {ending}", lambda name=name: status(name), PATIENCE_S) == ending
+    events = client.describe_stack_events(StackName="named-2")["StackEvents"]
+    assert any("already exists" in each.get("ResourceStatusReason", "") for each in events)
+    for name in ("named-2", "named-1"):
+        client.delete_stack(StackName=name)
+        client.get_waiter("stack_delete_complete").wait(StackName=name, WaiterConfig={"Delay": 1})
+
+
+def test_the_stack_scales_a_fleet_beside_a_second_stack_updates_and_deletes(stack):
     cloud, fleet, outputs = stack.cloud, stack.fleet, stack.outputs
-    apply_fleet(cloud, fleet)
+    staging = replace(cloud, stack="staging")
+    staging_outputs = create_beside(cloud, staging, fleet)
+    apply_fleet(cloud, fleet, 1, 2)
     grow_on_schedule(cloud, fleet, outputs)
+    remove_alone(staging, fleet, staging_outputs)
     survivor = drain_with_streams_open(cloud, fleet, outputs)
     check_functions(cloud)
     update(cloud, outputs)
@@ -69,34 +84,29 @@ def test_the_stack_scales_a_fleet_updates_and_deletes(stack):
     wait_for("an answer with the stack gone", lambda: fleet.load.tally.completed > answered, PATIENCE_S)
 
 
-def deploy(cloud, status, *options):
-    cloud.trimtab("deploy", *options)
-    (stack,) = cloud.client("cloudformation").describe_stacks(StackName=STACK)["Stacks"]
-    assert stack["StackStatus"] == status
-    print(f"       {status}", flush=True)
-    return {each["OutputKey"]: each["OutputValue"] for each in stack["Outputs"]}
+def create_beside(cloud, staging, fleet):
+    """In the same account, Region and VPC, and with a fleet of the same name."""
+    outputs = create(staging, fleet, "--strict-rights")
+    assert not set(cloud.resources().values()) & set(staging.resources().values())
+    assert len(schedules(cloud)) == 2
+    apply_fleet(staging, fleet, 1, 1, routed=False)
+    return outputs
 
 
-def download(cloud, function, folder):
-    """The function's code and its layer, as Lambda holds them."""
-    resource = cloud.client("cloudformation").describe_stack_resource(
-        StackName=STACK, LogicalResourceId=f"{function.title()}Function"
+def remove_alone(staging, fleet, outputs):
+    """The second stack runs a replica on its own schedule, and takes only that one with it."""
+    theirs = fleet.serving()
+    staging.wait_for(
+        "a scheduled tick of the second stack",
+        lambda: any(each.trigger == "schedule" for each in records(staging, outputs, 0)),
+        PATIENCE_S,
     )
-    client = cloud.client("lambda")
-    found = client.get_function(FunctionName=resource["StackResourceDetail"]["PhysicalResourceId"])
-    (attached,) = found["Configuration"]["Layers"]
-    layer = client.get_layer_version_by_arn(Arn=attached["Arn"])
-    for name, where in (("task", found["Code"]), ("opt", layer["Content"])):
-        with urlopen(where["Location"], timeout=PATIENCE_S) as answer:
-            ZipFile(io.BytesIO(answer.read())).extractall(folder / name)
-    return folder / "task", folder / "opt/python"
-
-
-def apply_fleet(cloud, fleet):
-    aws, file = fleet.aws, cloud.folder / "chat.yaml"
-    names = {"launch_template": aws.launch_template, "target_group": aws.target_group, "port": aws.port}
-    file.write_text(FLEET.substitute(names, subnets=", ".join(aws.subnets)))
-    cloud.trimtab("apply", file)
+    (own,) = staging.wait_for("its replica", lambda: fleet.running(staging.stack), PATIENCE_S)
+    assert fleet.running() == {own, *theirs}
+    assert (
+        json.loads(staging.trimtab("uninstall", "--drain-fleet", "--yes", "--json"))["outcome"] == "deleted"
+    )
+    assert fleet.running() == fleet.serving() == theirs
 
 
 def grow_on_schedule(cloud, fleet, outputs):
@@ -105,25 +115,19 @@ def grow_on_schedule(cloud, fleet, outputs):
     fleet.send(Crowd(users=8, stream_s=3))
     cloud.wait_for("the schedule to put a replica in routing", fleet.serving, PATIENCE_S)
     cloud.wait_for("a second replica to serve", lambda: len(fleet.serving()) == 2, PATIENCE_S)
-    store = DynamoStore(Clients(cloud), outputs["TableName"], time.time)
-    assert {record.trigger for record in store.records("chat", since, time.time())} == {"schedule"}
+    assert {record.trigger for record in records(cloud, outputs, since)} == {"schedule"}
 
 
 def drain_with_streams_open(cloud, fleet, outputs):
     """Returns the replica that stays."""
-    states, tally = cloud.client("stepfunctions"), fleet.load.tally
+    tally = fleet.load.tally
     first, second = both = fleet.running()
 
     def executions():
-        return states.list_executions(stateMachineArn=outputs["DrainStateMachineArn"])["executions"]
+        return executions_of(cloud, outputs)
 
     def entered():
-        events = states.get_execution_history(executionArn=execution["executionArn"], maxResults=1000)[
-            "events"
-        ]
-        return [
-            each["stateEnteredEventDetails"]["name"] for each in events if "stateEnteredEventDetails" in each
-        ]
+        return states_entered(cloud, execution)
 
     with fleet.stream_from(first), fleet.stream_from(second):
         fleet.send(NOBODY)
@@ -172,5 +176,5 @@ def delete(cloud):
     assert cloud.client("lambda").list_functions()["Functions"] == []
     assert cloud.client("dynamodb").list_tables()["TableNames"] == []
     assert cloud.client("stepfunctions").list_state_machines()["stateMachines"] == []
-    assert cloud.client("scheduler").list_schedules()["Schedules"] == []
+    assert not schedules(cloud)
     assert not cloud.client("sqs").list_queues().get("QueueUrls")
