@@ -309,9 +309,13 @@ Resources:
                   - ec2:DescribeInternetGateways  # RegisterTargets makes this call and the next as its caller
                   - ec2:DescribeVpcs
                   - ec2:DescribeLaunchTemplateVersions
+                  - autoscaling:DescribeScalingActivities
                   - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeRules
                 Resource: "*"
+              - Effect: Allow
+                Action: ecs:GetTaskProtection
+                Resource: !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task/*
               - Sid: WeighOnlyTaggedListenersAndRules
                 Effect: Allow
                 Action: ["elasticloadbalancing:ModifyListener", "elasticloadbalancing:ModifyRule"]
@@ -634,13 +638,12 @@ Resources:
               - ec2:DescribeInstances
               - ec2:DescribeSubnets
               - autoscaling:DescribeAutoScalingGroups
-              - autoscaling:DescribeScalingActivities
               - ecs:ListTasks
               - elasticloadbalancing:DescribeTargetGroups
               - elasticloadbalancing:DescribeTargetHealth
             Resource: "*"
           - Effect: Allow
-            Action: ["ecs:DescribeServices", "ecs:DescribeTasks", "ecs:DescribeContainerInstances", "ecs:GetTaskProtection"]
+            Action: ["ecs:DescribeServices", "ecs:DescribeTasks", "ecs:DescribeContainerInstances"]
             Resource:
               - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:service/*
               - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task/*

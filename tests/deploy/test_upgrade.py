@@ -24,9 +24,7 @@ from tests.deploy.steps import (
     schedules,
     states_entered,
 )
-from trimtab.aws.runtime.table_layout import STATE, fleet_key, whole
 from trimtab.control.dispatch import PERIOD_S
-from trimtab.model.codec import FORMAT
 
 QUEUED_AHEAD_S = 2 * PERIOD_S  # the longest that ticks can go on after their schedule is gone
 
@@ -48,8 +46,8 @@ def test_an_upgrade_replaces_no_replica_and_its_drains_finish(wheels, tmp_path):
             assert fleet.running() == everyone
 
         check_drains_finish(new, fleet, outputs, drains, staying)
-        # The released agent can no longer read the fleet, and one that starts now must still keep its server up.
-        late_agent = agents.enter_context(agent_of(old, fleet, max(staying), "upgrade trimtab"))
+        # A released agent that starts now must still find its fleet, in items that the new stack wrote.
+        late_agent = agents.enter_context(agent_of(old, fleet, max(staying), "this is replica"))
         check_released_handlers_load_on_the_new_layer(new, source)
         check_ticks_go_on(new, outputs, upgraded_at)
         assert launched(fleet) == everyone
@@ -101,7 +99,6 @@ def agent_of(old, fleet, replica, awaited):
 def upgrade(new, outputs):
     """No parameter is given again. Returns the time at which the upgrade ended."""
     (old_schedule,) = schedules(new)
-    assert stored_format(new, outputs) == 1
     assert deploy(new, "UPDATE_COMPLETE", "--no-guided").items() >= outputs.items()
     (new_schedule,) = schedules(new)
     assert new_schedule != old_schedule
@@ -132,7 +129,6 @@ def check_drains_finish(new, fleet, outputs, drains, staying):
     new.wait_for("the executions to end", lambda: "RUNNING" not in endings().values(), PATIENCE_S)
     assert endings() == {each["name"]: "SUCCEEDED" for each in drains}
     assert all("Stop" in states_entered(new, each) for each in drains)
-    new.wait_for("a tick to store the new format", lambda: stored_format(new, outputs) == FORMAT, PATIENCE_S)
 
 
 def check_released_handlers_load_on_the_new_layer(new, source):
@@ -163,11 +159,6 @@ def check_a_released_agent_still_leaves(new, fleet, outputs, agent, replica):
         lambda: any(replica in each["name"] for each in executions_of(new, outputs)),
         PATIENCE_S,
     )
-
-
-def stored_format(cloud, outputs):
-    found = cloud.client("dynamodb").get_item(TableName=outputs["TableName"], Key=fleet_key("chat", STATE))
-    return whole(found["Item"], "format")
 
 
 def launched(fleet):

@@ -4,8 +4,10 @@ from dataclasses import replace
 from itertools import count
 
 from trimtab.control import act, drain
+from trimtab.model import shortfall
 from trimtab.policy.capacity import catalog
-from trimtab.policy.lifecycle import facts, reconcile
+from trimtab.policy.capacity.gate import Gate
+from trimtab.policy.lifecycle import facts, notices, reconcile, routing
 from trimtab.policy.lifecycle import stage as lifecycle
 from trimtab.policy.sizing import need as demand
 from trimtab.policy.sizing import stage as sizing
@@ -77,3 +79,40 @@ def pause_pools_for_ever(patch):
 
 def never_shrink(patch):
     patch.setattr(sizing, "_wait_out_windows", lambda fleet, view, past, count, held, trail: max(count, held))
+
+
+def claim_another_stacks_machines(patch):
+    listing = SimCompute.listing
+
+    def both(self):
+        theirs = [server.machine for server in self.cloud.servers.values() if server.foreign]
+        return replace(listing(self), machines=(*listing(self).machines, *theirs))
+
+    patch.setattr(SimCompute, "listing", both)
+
+
+def believe_the_serving_phase(patch):
+    patch.setattr(routing, "_receives", lambda turn, state, replica, _: replica.phase == "serving")
+
+
+def open_the_gate(patch):
+    patch.setattr(Gate, "lets_out", lambda gate, replica: True)
+
+
+def ignore_queues(patch):
+    patch.setattr(sizing, "queue_stands", lambda fleet, view: False)
+
+
+def keep_shortfalls_quiet(patch):
+    patch.setattr(shortfall, "STUCK_AFTER_S", 10**6)
+
+
+def forget_failed_starts(patch):
+    patch.setattr(reconcile, "with_start_failure", lambda setbacks, *_: setbacks)
+
+
+def replace_whatever_is_advised(patch):
+    note = notices._note_advice
+    patch.setattr(
+        notices, "_note_advice", lambda turn, state, replica: note(turn, replace(state, setbacks=()), replica)
+    )

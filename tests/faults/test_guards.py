@@ -4,14 +4,21 @@ import pytest
 
 from tests.faults.fleets import FLEETS
 from tests.faults.guard_removals import (
+    believe_the_serving_phase,
+    claim_another_stacks_machines,
+    forget_failed_starts,
     forget_tokens,
     ignore_max,
+    ignore_queues,
     ignore_what_drains_cost,
+    keep_shortfalls_quiet,
     launch_while_listings_lag,
     list_untagged_machines,
     never_adopt,
     never_shrink,
+    open_the_gate,
     pause_pools_for_ever,
+    replace_whatever_is_advised,
     take_silence_for_idleness,
     take_silence_for_zero,
 )
@@ -29,6 +36,13 @@ GUARDS = [
     (take_silence_for_zero, "ec2", Guarantee.BLIND),
     (pause_pools_for_ever, "ec2", Guarantee.CONVERGES),
     (never_shrink, "ec2", Guarantee.CONVERGES),
+    (claim_another_stacks_machines, "ec2", Guarantee.UNTAGGED),
+    (believe_the_serving_phase, "ec2", Guarantee.ROUTED),
+    (open_the_gate, "ec2", Guarantee.ROUTED),
+    (ignore_queues, "rate", Guarantee.QUEUE),
+    (keep_shortfalls_quiet, "ec2", Guarantee.REPORTED),
+    (forget_failed_starts, "ec2", Guarantee.BOUNDED),
+    (replace_whatever_is_advised, "ec2", Guarantee.RESTS),
 ]
 
 

@@ -1,7 +1,6 @@
-"""Hypothesis plays the drill's events in any order, and shrinks a history that breaks a guarantee."""
+"""A quick, seeded sample of the drill. Hypothesis plays events in any order, and `soak.py` plays many more."""
 
 import math
-import os
 
 import pytest
 from hypothesis import settings
@@ -9,10 +8,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from tests.faults.fleets import FLEETS
+from tests.faults.soak import broken_by
+from trimtab.model.config.fleet import Fleet
+from trimtab.sim.drill.fleets import fleet_for
 from trimtab.sim.drill.history import History
 from trimtab.sim.drill.script import EVENTS, EVENTS_PER_HISTORY
 
-HISTORIES = int(os.environ.get("SOAK_HISTORIES", "200"))
+HISTORIES = 60
 
 
 def event_rule(name):
@@ -46,3 +48,14 @@ def machine_for(fleet):
 def test_the_guarantees_hold_through_any_history(kind):
     budget = settings(max_examples=math.ceil(HISTORIES / len(FLEETS)), stateful_step_count=EVENTS_PER_HISTORY)
     run_state_machine_as_test(machine_for(FLEETS[kind]), settings=budget)
+
+
+@pytest.mark.parametrize("first", range(0, 90, 30))
+def test_the_guarantees_hold_on_generated_fleets(first):
+    assert [seed for seed in range(first, first + 30) if broken_by(seed)] == []
+
+
+def test_the_generator_uses_every_section_of_a_fleet_file():
+    used = {name for seed in range(300) for name in fleet_for(seed).model_fields_set}
+    # These say where to connect or look capacities up, or switch every change off.
+    assert set(Fleet.model_fields) - used == {"endpoint", "capacities", "mode"}

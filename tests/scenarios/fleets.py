@@ -1,9 +1,13 @@
 """The fleets and stories that more than one module starts from."""
 
-from tests.scenarios.story import CHAT, TARGET_GROUP, Story
+import math
+
+from tests.scenarios.story import CHAT, TARGET_GROUP, Story, fleet
+from trimtab.control.vitals import vitals
 from trimtab.model.config.demand import Demand, Posted
 from trimtab.model.facts import Notice
 from trimtab.model.observation import Reading
+from trimtab.sim.drill.history import History
 
 SERVICE = {"ecs_service": {"cluster": "main", "service": "chat"}}
 ASG = {"asg": {"name": "chat"}}
@@ -111,3 +115,32 @@ def started(**settings):
     story.old = list(story.alive)
     story.edit(compute=compute(2))
     return story
+
+
+def under_load(worth, **settings):
+    """A drill's history, whose callers follow the router, at rest with `worth` replicas' worth of load."""
+    history = History(fleet(**{"boot_time": "1m", "drain": {"timeout": "4m"}} | settings))
+    history.workload.worth = worth
+    history.run(60)
+    return history
+
+
+def watch(history, seconds):
+    """Run for so long, and return how many replicas were answering callers at each tick."""
+    counts = []
+    for _ in range(round(seconds / history.fleet.interval)):
+        history.run(1)
+        counts.append(len(history.workload.working))
+    return counts
+
+
+def state_of(history):
+    return history.decisions[-1].state
+
+
+def stopped(history):
+    return [server for server in history.world.cloud.history if server.stopped_at < math.inf]
+
+
+def gauge(store, name):
+    return next(sample.value for sample in vitals(store.load("chat"), None) if sample.name == name)

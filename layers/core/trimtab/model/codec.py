@@ -7,6 +7,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 FORMAT = 2
+# Agents and demand clients are upgraded later than the stack, and load a fleet's spec, state, facts and demand. Those
+# items keep the oldest number whose readers can use them safely. The first release ignores fields that it does not
+# know, and takes a state with an unknown value for a lost one, which its clients cope with.
+LIVE_FORMAT = 1
 # This limit is well above the JSON of the largest fleet, and well below the 400 MB that a compressed item could
 # expand to.
 MOST_JSON_BYTES = 32 * 2**20

@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from trimtab.model.machine import Machine, Refusal
+
+# A client of the first release deletes a fact that it cannot read. A machine that was just launched needs none of the
+# fields that were added since, so they are not stored.
+_NewMachine = Annotated[Machine, PlainSerializer(lambda machine: machine[:9])]
 
 
 @dataclass(frozen=True, slots=True)
 class Launched:
     at: float
     token: str
-    machines: tuple[Machine, ...]  # may be fewer than were asked for
+    machines: tuple[_NewMachine, ...]  # may be fewer than were asked for
     kind: Literal["launched"] = "launched"
 
 

@@ -170,13 +170,6 @@ def _refusals(subject: Subject) -> Iterator[str]:
 
 def _tags(subject: Subject) -> Verdict:
     name, group = subject.fleet.name, native_scaling(subject.clients, subject.fleet)
-    if group is None and (foreign := subject.listing.foreign):
-        return Verdict(
-            "warn",
-            f"instances of another stack or VPC have {FLEET_TAG}={name}, and are left alone: "
-            f"{len(foreign)} now, such as {foreign[0]}",
-            "nothing needs doing, unless you meant this fleet to adopt them",
-        )
     if group is None:
         return Verdict("ok", "none is needed: replicas are tagged as they launch")
     tags = group.tags()

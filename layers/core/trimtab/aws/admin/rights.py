@@ -1,6 +1,7 @@
 """What the stack's tick is allowed to do, as far as the caller may ask."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from trimtab.aws.admin.native_scaling import GroupScaling, native_scaling
@@ -31,6 +32,11 @@ def denied_actions(clients: Clients, stack: Stack, fleet: Fleet) -> list[str]:
     denied = []
     with port_errors("simulating the tick's role"):
         role = clients.lambda_.get_function_configuration(FunctionName=stack.tick_function)["Role"]
+        if ecs := fleet.compute and (fleet.compute.ecs_tasks or fleet.compute.ecs_service):
+            cluster = _arn(clients, role, "ecs", f"cluster/{ecs.cluster.rpartition('/')[2]}")
+            context.append(
+                {"ContextKeyName": "ecs:cluster", "ContextKeyValues": [cluster], "ContextKeyType": "string"}
+            )
         iam: Any = clients.session.client("iam")
         for resource, actions in _needs(clients, fleet, role):
             results = iam.simulate_principal_policy(
@@ -40,12 +46,13 @@ def denied_actions(clients: Clients, stack: Stack, fleet: Fleet) -> list[str]:
     return list(dict.fromkeys(denied))
 
 
-def _needs(clients: Clients, fleet: Fleet, role: str) -> Iterator[tuple[str, list[str]]]:
+def _arn(clients: Clients, role: str, service: str, resource: str) -> str:
     _, partition, _, _, account, _ = role.split(":", 5)
+    return f"arn:{partition}:{service}:{clients.session.region_name}:{account}:{resource}"
 
-    def arn(service: str, resource: str) -> str:
-        return f"arn:{partition}:{service}:{clients.session.region_name}:{account}:{resource}"
 
+def _needs(clients: Clients, fleet: Fleet, role: str) -> Iterator[tuple[str, list[str]]]:
+    arn = partial(_arn, clients, role)
     group = native_scaling(clients, fleet)
     if isinstance(group, GroupScaling):
         yield group.arn(), [f"autoscaling:{action}" for action in _GROUP_ACTIONS]

@@ -24,7 +24,7 @@ from trimtab.aws.runtime.table_layout import (
     number,
     sortable,
 )
-from trimtab.model.codec import FORMAT, CorruptError, NewerFormatError
+from trimtab.model.codec import LIVE_FORMAT, CorruptError, NewerFormatError
 from trimtab.model.config.demand import Posted
 from trimtab.model.decision import DrainOrder, Record
 from trimtab.model.digest import Digest, digest_of
@@ -66,7 +66,7 @@ class DynamoStore:
 
     def put_spec(self, spec: Spec) -> bool:
         name = spec.fleet.name
-        entry = key(REGISTRY, name) | {"format": number(FORMAT), "interval": number(spec.fleet.interval)}
+        entry = key(REGISTRY, name) | {"format": number(LIVE_FORMAT), "interval": number(spec.fleet.interval)}
         if service := spec.fleet.compute and spec.fleet.compute.ecs_service:
             entry["service"] = table_layout.service_name(service.cluster, service.service)
         writes = [
@@ -195,7 +195,7 @@ class DynamoStore:
                 ExpressionAttributeNames={"#format": "format"},
                 ExpressionAttributeValues={
                     ":verdict": {"S": verdict.value},
-                    ":format": number(FORMAT),
+                    ":format": number(LIVE_FORMAT),
                     ":expiry": table_layout.expiry(self.clock()),
                 },
                 ReturnValues="ALL_NEW",

@@ -19,7 +19,7 @@ from dataclasses import replace
 from secrets import token_hex
 from typing import Any, TypeVar
 
-from trimtab.model.codec import FORMAT, decode, encode
+from trimtab.model.codec import FORMAT, LIVE_FORMAT, decode, encode
 from trimtab.model.decision import INPUTS_DROPPED, Reason, Record
 from trimtab.model.digest import Digest
 from trimtab.model.observation import Observation
@@ -58,7 +58,7 @@ def expiry(now: float) -> Item:
 
 
 def pack(kind: Any, value: object) -> Item:
-    return {"format": number(FORMAT), "body": {"B": encode(kind, value)}}
+    return {"format": number(FORMAT if kind is Record else LIVE_FORMAT), "body": {"B": encode(kind, value)}}
 
 
 def pack_record(record: Record) -> Item:

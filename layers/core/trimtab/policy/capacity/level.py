@@ -39,7 +39,7 @@ def highest_level(fleet: Fleet, offers: Sequence[Offer]) -> float:
 
 
 def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
-    """The weakest replica's capacity, unless the fleet cannot meet its need at that level and can do better at another."""
+    """The weakest replica's capacity, unless the fleet cannot meet its need there and does better at another level."""
     fleet, offers = turn.fleet, {offer.key: offer for offer in state.rollout.offers}
     running = [offers[replica.offer] for replica in state.replicas if replica.drain is None]
     ready = [offer for offer in usable if not is_paused(state.setbacks, offer, turn.now) and offer.max != 0]

@@ -111,7 +111,7 @@ class ServiceAuditor:
         ]
 
     def _is_stated_exception(self, fleet: Fleet, state: State, record: Record, taken: list[Server]) -> bool:
-        """One replica that has stopped answering may be taken out as a test, where nothing else can tell if it is dead."""
+        """One replica that has stopped answering may be taken out, where nothing else can tell if it is dead."""
         mute = not self.world.metrics.reachable or all(server.id in self.workload.choked for server in taken)
         codes = {reason.code for reason in record.reasons}
         return (
