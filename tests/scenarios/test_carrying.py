@@ -74,6 +74,7 @@ def test_a_pool_gets_no_weight_before_it_can_take_requests_and_keeps_its_replica
         history.workload.worth = worth
         for _ in range(120):
             history.run(1)
+            history.workload.advance()
             used = {server.machine.offer.partition("/")[0] for server in history.workload.working}
             assert {pool for pool, weight in history.world.listener.in_force().items() if weight} == used
 

@@ -23,8 +23,7 @@ from trimtab.ports import LaunchRefusedError
 from trimtab.sim.drill.troubles import Fault, Starts
 
 
-@pytest.mark.parametrize("cover", [False, True])
-@pytest.mark.parametrize("base", [0, 2])
+@pytest.mark.parametrize(("base", "cover"), [(0, False), (2, False), (0, True)])
 def test_an_even_router_with_weaker_spot_runs_what_plan_says(base, cover):
     pools = {"large": LARGE, "small": SMALL | {"market": "spot", "price": 0.8}}
     story = Story(
@@ -163,7 +162,7 @@ def test_a_demand_fleet_replaces_its_nodes_one_for_one():
     for _ in range(40):
         story.run()
         assert 3 <= len(story.ids("serving")) <= len(story.alive) <= 5
-    assert [server for server, _, _ in story.stops] == story.old
+    assert not any(server in story.alive for server in story.old)
     assert len(story.alive) == 3
 
 

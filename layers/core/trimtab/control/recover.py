@@ -37,6 +37,7 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
                 since=at,
                 served=True,
                 drain=drain,
+                superseded=None,
                 cause="it was draining when the state was lost",
             )
         elif isinstance(action, Steer):
@@ -52,6 +53,9 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
         helm=Helm(protected=tuple(sorted(protected))),
         rollout=old.rollout,
         tally=old.tally,
+        shortfall=old.shortfall,
+        weights=old.weights,
+        reweighed_at=old.reweighed_at,
         rebuilt=True,
     )
 

@@ -84,9 +84,8 @@ class Replica:
     @property
     def joining(self) -> bool:
         """Whether it passes its health check, and has been waiting ever since for the router to start using it."""
-        return (
-            self.phase is Phase.SERVING and self.unused_since is not None and self.unused_since <= self.since
-        )
+        waiting = self.unused_since is not None and self.unused_since <= self.since
+        return waiting and self.phase is Phase.SERVING and self.failing_since is None
 
     @property
     def may_be_called_back(self) -> bool:

@@ -28,7 +28,9 @@ def weights_for(turn: Turn, state: State, catalog: Catalog) -> Mapping[str, int]
     ]
     # A load balancer returns 503 for the share of a target group that has no target to use. So a replica counts only
     # if it carries, or will as soon as its pool has a weight.
-    ready = [r for r in serving if r.carries or (routes.get(r.id) is Route.HEALTHY and r.flat_since is None)]
+    ready = [
+        r for r in serving if r.carries or (routes.get(r.id) is Route.HEALTHY and r.failing_since is None)
+    ]
     routed = [replica for replica in serving if routes.get(replica.id, Route.LEAVING) is not Route.LEAVING]
     if not any_steady(turn, state):  # under overload, moving a swamped pool's share would only swamp the next
         ready = [replica for replica in serving if replica.receives or replica in ready]

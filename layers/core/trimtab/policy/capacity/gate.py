@@ -60,10 +60,10 @@ class Gate:
 
     def _add(self, replica: Replica, sign: int) -> None:
         best = _use_of(replica)
-        # A router that fails open may not reach the replica at all, so it cannot stand in for one that is reached.
-        if best is Use.RECEIVES and (
-            self._turn.route(replica) is Route.UNHEALTHY or replica.phase is not Phase.SERVING
-        ):
+        # One that a router uses for lack of any better, or has only just begun to use, may get no requests at all. So
+        # it cannot stand in for one that does.
+        reached = replica.failing_since is not None and self._turn.route(replica) is not Route.UNHEALTHY
+        if best is Use.RECEIVES and not (reached and replica.phase is Phase.SERVING):
             best = Use.SERVING if replica.phase is Phase.SERVING else Use.NONE
         for use in range(1, best + 1):
             self._capacity[use] += sign * self._sizes[replica.offer]

@@ -23,7 +23,8 @@ def supersede(
     turn: Turn, state: State, candidates: Sequence[Replica], why: Superseded, room: int | None = None
 ) -> State:
     """Supersede as many of the candidates as there is room for, in their order. `room` overrides the usual limit."""
-    ids = [r.id for r in candidates if r.is_member(turn.fleet, turn.now) and not (r.protected or r.drain)]
+    members = (replica for replica in candidates if replica.is_member(turn.fleet, turn.now))
+    ids = [r.id for r in members if r.phase.has_machine and not (r.protected or r.drain)]
     if not ids or turn.read_only:
         return state
     chosen = set(ids[: room_to_replace(turn, state) if room is None else max(0, room)])
@@ -32,4 +33,5 @@ def supersede(
 
 def reinstate(state: State, chosen: Callable[[Replica], object]) -> State:
     """Make the chosen superseded replicas members again."""
-    return state.with_replicas(lambda r: replace(r, superseded=None) if r.superseded and chosen(r) else r)
+    ids = {replica.id for replica in state.replicas if replica.superseded and chosen(replica)}
+    return state.with_replicas(lambda r: replace(r, superseded=None, at_risk=False) if r.id in ids else r)

@@ -25,8 +25,7 @@ def is_coming(turn: Turn, state: State, replica: Replica) -> bool:
     """Whether the replica boots, waits for the router or returns from a drain, and is on time."""
     if replica.phase is Phase.DRAINING:
         return replica.drain is not None and replica.drain.recalled
-    waits = replica.joining and replica.failing_since is None
-    return (replica.phase.is_booting or waits) and not is_late(turn, state, replica)
+    return (replica.phase.is_booting or replica.joining) and not is_late(turn, state, replica)
 
 
 def any_steady(turn: Turn, state: State) -> bool:

@@ -14,6 +14,7 @@ from trimtab.model.observation import UNREAD, Route, usable
 from trimtab.model.replica import NO_ANSWER, Replica
 from trimtab.model.shortfall import Cause
 from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.capacity.timing import any_steady
 from trimtab.policy.context import Turn
@@ -54,14 +55,14 @@ def _take_out_failing(turn: Turn, state: State, steady: bool) -> State:
     out = [r for r in due if _is_down(turn, r, calm) or (steady and not r.receives and not r.joining)]
     if 2 * len(failing) <= len(established):
         replaced = due if steady else []
-    elif _outside_signal_shows_overload(turn, state, len(established)):
+    elif _outside_signal_shows_overload(turn, state, established):
         out, replaced = [], []
     else:
         text = f"{len(failing)} of {len(established)} fail our health check at once, so we doubt our own view"
         confirmed = sum(turn.route(replica) is Route.UNHEALTHY for replica in due)
         turn.trail.note("lifecycle", Code.DOUBT, text, failing=len(failing), confirmed=confirmed)
         # If most replicas look hung, the detector may be wrong, so their replacements come first.
-        replaced = [replica for replica in due if is_hung(turn, replica)]
+        replaced = [r for r in due if is_hung(turn, r) or (steady and not _router_vouches(turn, r))]
         due, out = ([r for r in each if not is_hung(turn, r)] for each in (due, out))
         if not steady:
             tests = _first_tests(turn, state, established, due, out)
@@ -108,15 +109,23 @@ def _lacks_room(state: State) -> bool:
     return state.shortfall is not None and state.shortfall.cause in NO_ROOM
 
 
-def _outside_signal_shows_overload(turn: Turn, state: State, established: int) -> bool:
+def _outside_signal_shows_overload(turn: Turn, state: State, established: Sequence[Replica]) -> bool:
     """Whether an external signal shows overload, and the fleet can still grow."""
     at_limit = _lacks_room(state) or (state.sizing.wanted or 0) > (state.sizing.target or 0)
     if at_limit and not any(replica.phase is Phase.STARTING for replica in state.replicas):
         return False
+    capacities = {offer.key: capacity_of(turn.fleet, offer) for offer in state.rollout.offers}
+    each = turn.fleet.signals[0].per_replica
+    worth = sum(capacities.get(replica.offer, each) for replica in established) / each
     for signal in turn.fleet.signals:
         total = turn.observation.totals.get(signal.source.key, UNREAD).value
-        limit = established * signal.per_replica * (1 + turn.fleet.scale_up.tolerance)
-        if total is not None and usable(total) and total > limit and established < turn.fleet.replicas.max:
+        limit = worth * signal.per_replica * (1 + turn.fleet.scale_up.tolerance)
+        if (
+            total is not None
+            and usable(total)
+            and total > limit
+            and len(established) < turn.fleet.replicas.max
+        ):
             text = f"most replicas fail their checks while {signal.key} shows overload, so all are kept"
             turn.trail.note("lifecycle", Code.OVERLOADED, text)
             return True
@@ -182,16 +191,19 @@ def _drain_unrecovered(turn: Turn, state: State, steady: bool) -> State:
     urgent = turn.fleet.traffic.group_routes
     unhealthy = [replica for replica in state.replicas if replica.phase is Phase.UNHEALTHY]
     due = [r for r in unhealthy if r.overdue(turn.fleet, turn.now) or (urgent and is_hung(turn, r))]
+    doubtful: list[Replica] = []
     if not steady and state.sizing.target != 0:
         passes = any(r.carries and turn.observation.survey.healthy.get(r.id) for r in state.replicas)
         dead = [r for r in due if passes and _is_down(turn, r, calm=False) and not is_hung(turn, r)]
-        superseded = [r for r in state.replicas if r.superseded and r.failing_since is not None]
-        due = dead or _to_make_room(turn, state, [*due, *superseded])
+        due, doubtful = dead, due
     elif any(turn.is_silent(replica) and replica.receives for replica in due):
         # Some of these get requests and may be answering them, so wait until the others cover the target.
         covered = sum(replica.carries for replica in state.replicas) >= (state.count or 0)
         due = [r for r in due if covered or not (turn.is_silent(r) and r.receives)]
-    due = [replica for replica in due if not makes_progress(turn, state, replica)]
+    doubtful += [r for r in state.replicas if r.superseded and r.failing_since is not None]
+    due = [
+        r for r in due or _to_make_room(turn, state, doubtful, steady) if not makes_progress(turn, state, r)
+    ]
     ids = [replica.id for replica in due]
     turn.trail.note_replicas("lifecycle", "replaced", "did not recover", ids)
     return state.with_replicas(
@@ -201,18 +213,19 @@ def _drain_unrecovered(turn: Turn, state: State, steady: bool) -> State:
     )
 
 
-def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica]) -> list[Replica]:
-    """One dead replica to stop, if nothing works and there is no room to launch a replacement beside it."""
+def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica], steady: bool) -> list[Replica]:
+    """One dead replica to stop, if there is no room to launch a replacement beside it."""
     waiting = any(r.phase is Phase.STARTING or r.joining or r.drain for r in state.replicas)
-    blocked = _lacks_room(state) and not waiting and not _gave_up_lately(turn, state)
-    if not (blocked or _is_crowded(turn, state)):
+    blocked = _lacks_room(state) and not waiting and (steady or not _gave_up_lately(turn, state))
+    if not (blocked or (not steady and _is_crowded(turn, state))):
         return []
 
     def is_dead(replica: Replica) -> bool:
         long_enough = turn.now - (replica.failing_since or turn.now) >= SILENT_PATIENCE_S
         if is_hung(turn, replica):  # the detector may be wrong
             return long_enough
-        return _is_down(turn, replica, calm=False) or (long_enough and turn.route(replica) is Route.UNHEALTHY)
+        confirmed = turn.route(replica) is Route.UNHEALTHY or (steady and not _router_vouches(turn, replica))
+        return _is_down(turn, replica, calm=False) or (long_enough and confirmed)
 
     chosen = [replica for replica in failing if is_dead(replica) and not replica.protected][:1]
     text = "stopping, to make room for a replacement"

@@ -18,8 +18,8 @@ SHORTEST_SPAN_S = 5
 def watch_progress(turn: Turn, state: State) -> State:
     """Set `flat_since` on replicas that have requests but whose progress counter has not moved since the last tick."""
     key = turn.fleet.in_flight[0].key if turn.fleet.in_flight else ""
-    before, after = state.meters.get(key), turn.observation.survey.readings.get(key)
-    if not before or not after or turn.now - (state.ticked_at or 0) < SHORTEST_SPAN_S:
+    before, after = state.meters.get(key, {}), turn.observation.survey.readings.get(key, {})
+    if turn.now - (state.ticked_at or 0) < SHORTEST_SPAN_S:
         return state
     state = state.with_replicas(
         lambda r: _watched(turn, r, before.get(r.id, UNREAD), after.get(r.id, UNREAD))

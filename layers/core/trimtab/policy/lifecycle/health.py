@@ -52,8 +52,9 @@ def _late(turn: Turn, state: State, replica: Replica, passed: bool | None) -> Re
     machines = turn.observation.listing.machines
     if turn.read_only:
         return replica
-    if passed is None and any(m.id == replica.id and m.power is Power.RUNNING for m in machines):
-        return replica  # trimtab's probe failed, which says nothing about the replica's health
+    running = any(m.id == replica.id and m.power is Power.RUNNING for m in machines)
+    if passed is None and (running or replica.missing_since is not None):
+        return replica  # trimtab's probe failed or a listing is stale, which says nothing about the replica's health
     # A group registers a replica before trimtab's check has passed. Unless some replica is known to work, one that gets
     # requests may be fine and out of the probe's reach, or may have been swamped from its first moment.
     used = turn.fleet.traffic.group_routes and (replica.served or replica.receives)
@@ -63,6 +64,7 @@ def _late(turn: Turn, state: State, replica: Replica, passed: bool | None) -> Re
     cause = f"not healthy within the {format_duration(turn.fleet.startup_timeout)} start-up timeout"
     if replica.served and replica.requested_at is None:
         return replica.to(Phase.UNHEALTHY, turn.now, cause=cause, failing_since=turn.now)
+    replica = replace(replica, served=replica.served or (replica.receives and turn.is_silent(replica)))
     return replica.to_draining(turn.fleet, turn.now, cause, failed=True)
 
 

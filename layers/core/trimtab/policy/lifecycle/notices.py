@@ -95,5 +95,10 @@ def _note_advice(turn: Turn, state: State, replica: Replica) -> State:
 
 
 def follow_rebalance_advice(turn: Turn, state: State) -> State:
-    """Supersede the replicas that got an EC2 rebalance recommendation."""
-    return supersede(turn, state, [replica for replica in state.replicas if replica.at_risk], "rebalance")
+    """Supersede the replicas that got an EC2 rebalance recommendation, and remember the advice until they have gone."""
+    if not (advised := [replica for replica in state.replicas if replica.at_risk]):
+        return state
+    setbacks = (
+        replace(s, until=max(s.until, turn.now)) if s.kind == "advised" else s for s in state.setbacks
+    )
+    return supersede(turn, replace(state, setbacks=tuple(setbacks)), advised, "rebalance")

@@ -31,11 +31,11 @@ def follow_routing(turn: Turn, state: State) -> State:
         return state.with_replicas(lambda r: _waiting_again(turn, r))
     # A target group with no healthy target *fails open*: it sends requests to the unhealthy ones.
     with_healthy = {_target_group(turn, r) for r in state.replicas if turn.route(r) is Route.HEALTHY}
+    if any(replica.drain for replica in state.replicas):
+        state = state.with_replicas(lambda r: _postponed(turn, state, r, with_healthy))
     state = state.with_replicas(lambda r: _marked(turn, state, r, with_healthy))
     if turn.read_only:
         state = state.with_replicas(lambda r: _waiting_again(turn, r))
-    if any(replica.drain for replica in state.replicas):
-        state = state.with_replicas(lambda r: _postponed(turn, state, r))
     return state
 
 
@@ -96,7 +96,7 @@ def _answers(turn: Turn, state: State, replica: Replica) -> bool:
     """Whether a replica that receives requests is answering its share of them, as far as anything shows."""
     if is_hung(turn, replica) or _target_group(turn, replica) in state.reweighed_at:
         return False
-    route, passes = turn.route(replica), replica.failing_since is None
+    route, passes = turn.route(replica), replica.failing_since is None is replica.missing_since
     if route is Route.HEALTHY or (passes and route is not Route.UNHEALTHY):
         return True
     # A router that fails open may not be reaching the replica at all, so only work on it shows that it does.
@@ -109,13 +109,18 @@ def _waiting_again(turn: Turn, replica: Replica) -> Replica:
     return replace(replica, since=turn.now, unused_since=turn.now, requested_at=None)
 
 
-def _postponed(turn: Turn, state: State, replica: Replica) -> Replica:
+def _postponed(turn: Turn, state: State, replica: Replica, with_healthy: Collection[str]) -> Replica:
     """Put off a drain's deadline while its replica still gets new requests."""
     if (drain := replica.drain) is None:
         return replica
     if turn.read_only:
         drain = replace(drain, unwatched_s=drain.unwatched_s + turn.fleet.interval)
-    registered = replica.receives or turn.route(replica) in (Route.HEALTHY, Route.UNCHECKED)
+    route = turn.route(replica)
+    # An unhealthy target counts if it got requests until now, or gets them because its group fails open.
+    used = replica.receives or (
+        _target_group(turn, replica) not in with_healthy and not turn.refuses(replica)
+    )
+    registered = route in (Route.HEALTHY, Route.UNCHECKED) or (route is Route.UNHEALTHY and used)
     if registered or had_arrivals(turn, state, replica):
         longest_s = drain.unwatched_s + (LONGEST_POSTPONEMENT_S if registered else LONGEST_LAG_S)
         drain = replace(

@@ -110,7 +110,8 @@ def _is_swamped(
 ) -> bool:
     """Whether most replicas answer neither health checks nor scrapes, and the last growth has already arrived.
 
-    A probe that is cut off looks the same, so the router must agree, or some other replica must pass the check.
+    A probe that is cut off looks the same, so the router must agree, or another replica must have passed the check
+    since.
     """
 
     def helps(replica: Replica) -> bool:
@@ -123,12 +124,15 @@ def _is_swamped(
     lasting = state.shortfall and turn.now - state.shortfall.since >= turn.fleet.health.unhealthy_after
     if not lasting or any_steady(turn, state) or any(map(helps, members)):
         return False
-    witnesses = (Route.UNHEALTHY, Route.UNCHECKED, None) if any(healthy.values()) else (Route.UNHEALTHY,)
     mute = [
-        r
-        for r in established
-        if healthy.get(r.id) is False and turn.is_silent(r) and turn.route(r) in witnesses
+        replica for replica in established if healthy.get(replica.id) is False and turn.is_silent(replica)
     ]
+    first_at = min((replica.failing_since or turn.now for replica in mute), default=turn.now)
+    check_works = any(healthy.values()) or any(
+        r.phase is Phase.SERVING and r.since > first_at for r in established
+    )
+    witnesses = (Route.UNHEALTHY, Route.UNCHECKED, None) if check_works else (Route.UNHEALTHY,)
+    mute = [replica for replica in mute if turn.route(replica) in witnesses]
     return (
         2 * len(mute) > sum(not turn.refuses(r) for r in established) and catalog.capacity(members) >= current
     )

@@ -101,11 +101,7 @@ def queue_stands(fleet: Fleet, view: View) -> bool:
     for scrape in fleet.in_flight:
         # Some servers publish only their queue. If the fleet is sized on that, a queue up to the target is intended.
         intended = next((signal.target for signal in fleet.signals if signal.source == scrape), None) or 0
-        found = [
-            r
-            for name, r in view.readings.get(scrape.key, {}).items()
-            if usable(r.value) and name not in view.stalled
-        ]
+        found = [reading for reading in view.readings.get(scrape.key, {}).values() if usable(reading.value)]
         waiting = sum(
             r.waiting for r in found if r.waiting and (r.waiting != r.value or r.waiting > intended)
         )

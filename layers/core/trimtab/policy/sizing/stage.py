@@ -91,9 +91,8 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
     active_at = last_active(fleet, memory, view, needs)
 
     count, ceiling = _cap_silence(needs, wanted, memory.silence_ceiling, trail)
-    if view.swamped and all(
-        need.failed for need, s in zip(needs, fleet.signals, strict=True) if not s.scrape
-    ):
+    outside = [need for need, signal in zip(needs, fleet.signals, strict=True) if not signal.scrape]
+    if swamped := view.swamped and all(need.failed for need in outside):
         wanted = count = max(count, SWAMPED_GROWTH * held)
         text = f"most replicas have stopped answering, as under overload, which wants {view.scale.say(count)}"
         trail.note("demand", "swamped", text, wanted=count)
@@ -103,7 +102,7 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
         trail.note("demand", "queueing", "requests are queueing, so nothing shrinks")
     count = max(count, held) if failed or queueing else count
     history = remember(fleet, memory.history, view.now, count, held, sighted=not failed)
-    if view.current:  # growth from zero does not wait for the up window
+    if view.current and not swamped:  # a swamped fleet, like one at zero, does not wait for the up window
         count = _wait_out_windows(fleet, view, history, count, held, trail)
     count = _limit_rate(fleet, memory, view, count, held, trail)
     if count <= view.scale.smallest and is_idle(fleet, active_at, view.now):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import Route
 from trimtab.model.replica import OUTDATED, Replica, Superseded
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import Catalog
@@ -38,7 +39,12 @@ def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State
 
     def will_do(replica: Replica) -> bool:
         recovered = replica.superseded in FAULTS and replica.carries and replica.failing_since is None
-        return recovered or replica.superseded == "swap"
+        # At `max`, an advised replica whose replacement turned out smaller could never leave.
+        return recovered or replica.superseded == "swap" or (replica.superseded == "rebalance" and is_full())
+
+    def is_full() -> bool:
+        members = turn.members(state)
+        return len(members) >= turn.fleet.replicas.max and all(replica.carries for replica in members)
 
     if not any(r.superseded and will_do(r) for r in state.replicas):
         return state
@@ -56,7 +62,8 @@ def release(
     waiting = [
         r for r in state.replicas if r.superseded and r.drain is None and r.phase.has_machine and ready(r)
     ]
-    if not waiting or (turn.group and turn.group.deploying):
+    # Just after the state was lost, it is not known for how long each replica has been carrying.
+    if not waiting or turn.now < state.launch_after or (turn.group and turn.group.deploying):
         return state
     members, usable = turn.members(state), {offer.key for offer in state.rollout.usable}
     # Protect the buffer too, unless it cannot be launched. Before a rollout switches, the old version would refill it.
@@ -66,6 +73,10 @@ def release(
 
     def may_go(replica: Replica) -> bool:
         size = catalog.sizes[replica.offer]
+        if replica.receives and replica.failing_since is not None and not any_steady(turn, state):
+            return False  # it may be swamped, and its replacement may soon be too
+        if replica.carries and sized.need <= sized.target < sized.wanted:
+            return False  # only a window or a rate limit is holding the target down
         # A fleet at `max` cannot cover its need. It may still give up a replica for a new one that is no smaller.
         newer = (r for r in members if r.since > replica.since and r.offer in usable)
         if full and any(catalog.sizes[r.offer] >= size for r in newer):
@@ -94,4 +105,6 @@ def _is_useless(turn: Turn, state: State, replica: Replica) -> bool:
     if replica.phase is Phase.STARTING:  # the start-up timeout ends the others
         return replica.superseded == "rollout" and not replica.served and is_late(turn, state, replica)
     waited_s = turn.now - (replica.unused_since or turn.now)
-    return waited_s >= USELESS_AFTER_S and any_steady(turn, state)
+    return (
+        waited_s >= USELESS_AFTER_S and turn.route(replica) is not Route.HEALTHY and any_steady(turn, state)
+    )

@@ -33,7 +33,7 @@ def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         turn.trail.note("rollout", Code.HALTED, text)
         return _withdraw_new_version(turn, state, "its version was halted")
     broken = _is_broken(turn, state, old)
-    if old and not broken and not _both_affordable(turn, state, catalog, sized):
+    if not broken and waits_for_budget(turn, state, catalog, sized):
         turn.trail.note("rollout", Code.ROLLING, f"the blue-green rollout waits: {NO_ROOM_FOR_BOTH}")
         return _withdraw_new_version(turn, state, NO_ROOM_FOR_BOTH)
     state = _switch(turn, state, catalog, sized, old, broken)
@@ -71,7 +71,10 @@ def _switch(
     ready = [
         replica for replica in state.replicas if replica.offer in current and replica.phase is Phase.SERVING
     ]
-    enough = catalog.capacity(ready) >= sized.target - sized.memory.buffer
+    # A fleet that its limits keep short may switch to a new version that is full, and carries as much as the old one.
+    full = len(ready) >= len(turn.members(state)) and len(ready) >= sum(r.drain is None for r in old)
+    least = catalog.capacity(r for r in old if r.drain is None) if full else sized.target
+    enough = catalog.capacity(ready) >= min(sized.target - sized.memory.buffer, least)
     alone = not any(replica.phase is Phase.SERVING for replica in old)
     if not rollout.switched and (broken or (rollout.proven and (enough or alone or not blue_green))):
         turn.trail.note("rollout", "switched", "the new version takes traffic")
@@ -92,15 +95,15 @@ def _switch(
     return replace(state, rollout=rollout).with_replicas(marked)
 
 
-def _both_affordable(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> bool:
-    """Whether the cost cap has room for the old and the new version at full size, as a blue-green rollout needs.
+def waits_for_budget(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> bool:
+    """Whether a blue-green rollout must wait, because the cost cap has no room for both versions at full size.
 
     A partial new fleet gets no traffic, and would only use up the budget that the old version needs to grow.
     """
     rollout, cap = state.rollout, turn.fleet.max_hourly_cost
     if cap is None or rollout.switched or turn.fleet.rollout.strategy != "blue_green":
-        return True
-    return cap >= sum(
+        return False
+    return bool(rollout.previous and outdated(rollout, state.replicas)) and cap < sum(
         min((offer.price * -(-sized.target // catalog.sizes[offer.key]) for offer in offers), default=0)
         for offers in (rollout.previous, rollout.current)
     )

@@ -23,7 +23,7 @@ from trimtab.policy.supply.group_count import removable
 from trimtab.policy.supply.launching import disregard_advice, launch, launchable
 from trimtab.policy.supply.over_limit import obey_limits
 from trimtab.policy.supply.replacing import gate_for, release, take_back
-from trimtab.policy.supply.rollouts import roll
+from trimtab.policy.supply.rollouts import roll, waits_for_budget
 from trimtab.policy.supply.spot_split import Split
 from trimtab.policy.supply.swaps import raise_level, swap, upsize
 
@@ -53,7 +53,7 @@ def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized)
         fresh = rollout.fresh
 
         def is_old(replica: Replica) -> bool:
-            return replica.offer not in fresh and replica.in_use(turn.fleet, turn.now)
+            return (replica.offer not in fresh or replica.receives) and replica.in_use(turn.fleet, turn.now)
 
         # The fleet grows with the old version until the rollout switches, but with the new one while the old cannot be
         # launched. In a rolling update those new replicas are members, so count them too. Otherwise an old replica
@@ -64,7 +64,7 @@ def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized)
         # of pools would be superseded, and then launched again.
         if catalog.capacity(filter(counts, state.replicas)) < sized.target:
             state = supply.grow(state, rollout.previous, counts)
-    usable = rollout.usable
+    usable = rollout.previous if waits_for_budget(turn, state, catalog, sized) else rollout.usable
     state = supply.grow(state, usable, supply.is_member)
     if state.setbacks and catalog.capacity(turn.members(state)) < min(sized.need, sized.target):
         state = disregard_advice(turn, state)
@@ -197,7 +197,7 @@ class _Supply:
             return list(counts), sum(n * option.size for n, option in zip(counts, options, strict=True))
 
         chosen, covered = mix(fleet.spot.max_share, budget)
-        if covered < lacking:
+        if covered < lacking or sum(chosen) < least:
             chosen, covered = mix(1, budget)
         if covered < lacking and offers:
             capped = budget is not None and mix(1, None)[1] > covered

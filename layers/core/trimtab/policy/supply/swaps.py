@@ -92,43 +92,45 @@ def raise_level(turn: Turn, state: State, catalog: Catalog) -> State:
 
 
 def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
-    """Replace small replicas with larger ones when the fleet is at `max` and still short of capacity.
-
-    At most `rollout.surge` replicas are replaced at a time.
-    """
+    """Replace small replicas with larger ones when the fleet is at `max` and still short of capacity."""
     fleet = turn.fleet
     if not catalog.scale.mixed or len(state.replicas) < fleet.replicas.max or sized.most < fleet.replicas.max:
         return state
     lacking = sized.target - catalog.capacity(state.replicas)
     if lacking <= 0 or not _at_rest(turn, state):
         return state
-    running = Counter(replica.offer for replica in state.replicas)
     ready = [offer for offer in state.rollout.usable if not is_paused(state.setbacks, offer, turn.now)]
-    large = max(
-        (o for o in ready if o.max is None or running[o.key] < o.max),
-        key=lambda o: catalog.sizes[o.key],
-        default=None,
-    )
-    if large is None:
-        return state
+    for large in sorted(ready, key=lambda offer: -catalog.sizes[offer.key]):
+        if old := _outgrown(turn, state, catalog, large, lacking):
+            text = f"at max and short, so {large.pool} replaces"
+            turn.trail.note_replicas("place", Code.SWAP, text, [replica.id for replica in old])
+            return launch(turn, supersede(turn, state, old, "upsize"), [(large, len(old))])
+    return state
+
+
+def _outgrown(turn: Turn, state: State, catalog: Catalog, large: Offer, lacking: int) -> list[Replica]:
+    """The replicas to replace with the offer `large`: the smallest first, and at most `rollout.surge` of them."""
+    fleet, running = turn.fleet, Counter(replica.offer for replica in state.replicas)
+    room = min(fleet.rollout.surge, large.most(fleet.replicas.max) - running[large.key])
+    if (budget := catalog.budget_left(fleet, state.replicas)) is not None and large.price:
+        room = min(room, budget // micros(large.price))
+    above_base = sum(not catalog.offers[r.offer].spot for r in state.replicas) - fleet.spot.on_demand_base
     old: list[Replica] = []
-    room = min(
-        fleet.rollout.surge, fleet.replicas.max if large.max is None else large.max - running[large.key]
-    )
-    budget = catalog.budget_left(fleet, state.replicas)
     for replica in sorted(state.replicas, key=lambda each: catalog.sizes[each.offer]):
         gain, offer = catalog.sizes[large.key] - catalog.sizes[replica.offer], catalog.offers[replica.offer]
-        spare = running[offer.key] > offer.min and offer.spot == large.spot and not replica.protected
+        # A replica changes market only towards what the file asks for: the on-demand base, or a pool's `min`.
+        change = offer.spot - large.spot
+        allowed = not change or change * above_base < 0 or running[large.key] + len(old) < large.min
         if (
-            spare
-            and gain > 0
-            and lacking > 0
-            and len(old) < room
-            and (budget is None or (len(old) + 1) * micros(large.price) <= budget)
+            allowed
+            and running[offer.key] > offer.min
+            and not replica.protected
+            and min(gain, lacking, room - len(old)) > 0
         ):
             old.append(replica)
-            lacking, running[offer.key] = lacking - gain, running[offer.key] - 1
-    turn.trail.note_replicas(
-        "place", Code.SWAP, f"at max and short, so {large.pool} replaces", [r.id for r in old]
-    )
-    return launch(turn, supersede(turn, state, old, "upsize"), [(large, len(old))]) if old else state
+            lacking, running[offer.key], above_base = (
+                lacking - gain,
+                running[offer.key] - 1,
+                above_base + change,
+            )
+    return old

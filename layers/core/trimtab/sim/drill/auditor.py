@@ -24,6 +24,9 @@ class Auditor:
         self.foreign: list[Server] = []  # another stack's replicas, which share this fleet's name and router
         self._granted: Counter[str] = Counter()
         self._asked: dict[str, tuple[int, Fleet]] = {}  # by token, with the file that it was decided under
+        self._outside_when_asked: dict[
+            str, set[str]
+        ] = {}  # by token; a slow tick may launch after others commit
         self._outside: set[str] = set()  # replicas that were outside `max` when last committed
         self._rolled: set[str] = set()
         self._unrouted_at: dict[str, float] = {}
@@ -44,6 +47,8 @@ class Auditor:
         )
         self._outside -= {replica.id for replica in state.replicas}
         self._outside |= {r.id for r in state.replicas if not r.in_use(fleet, now) or r.superseded}
+        for launch in state.launches:
+            self._outside_when_asked.setdefault(launch.token, set(self._outside))
         self._group_most.append(fleet.replicas.max + sum(r.id in self._outside for r in state.replicas))
         # Old replicas that do not carry may be replaced all at once, but those that carry only by the surge.
         rolled = {r.id: r for r in state.replicas if r.superseded in ("rollout", "resize")}
@@ -61,7 +66,8 @@ class Auditor:
             f"{new} were launched that no commit asked for",
         )
         alive = self.world.cloud.alive(fleet.name)
-        inside = sum(server.id not in self._outside for server in alive)
+        outside = self._outside | self._outside_when_asked.get(launch.token, set())
+        inside = sum(server.id not in outside for server in alive)
         most = max(fleet.replicas.max, self.workload.fleet.replicas.max)
         most *= 2 if fleet.rollout.strategy == "blue_green" else 1  # its declared surge is a whole fleet
         require(not new or inside <= most, Guarantee.LIMITS, f"{inside} replicas run, and max is {most}")

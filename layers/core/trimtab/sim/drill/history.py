@@ -25,7 +25,7 @@ from trimtab.sim.drill.rest import changes, check_converged, check_nothing_leaks
 from trimtab.sim.drill.sabotage import Crash, Mishap, sabotaged
 from trimtab.sim.drill.service import ServiceAuditor
 from trimtab.sim.drill.troubles import Doubt, Fault, Starts, in_bad_zone
-from trimtab.sim.drill.workload import QUEUES_AT, Overload, Workload
+from trimtab.sim.drill.workload import Overload, Workload
 from trimtab.sim.fakes.cloud import Server
 from trimtab.sim.fakes.group import SimGroup
 from trimtab.sim.fakes.world import World
@@ -302,7 +302,7 @@ class History:
         planned = planned_worth(fleet, workload.worth)
         # A fleet that its limits keep overloaded never stops choking. Nor may one that is sized on a rate, which counts
         # only the requests that finish.
-        if workload.worth > planned * QUEUES_AT or any(signal.target_rate for signal in fleet.signals):
+        if workload.worth > planned or fleet.max_hourly_cost or any(s.target_rate for s in fleet.signals):
             workload.overload = None
         if not workload.worth:  # a hang shows only under load
             self.troubles.faults = {

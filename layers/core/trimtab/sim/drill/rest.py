@@ -6,6 +6,7 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import Decision
 from trimtab.model.lifecycle import Phase
 from trimtab.planning.for_load import plan_for_load
+from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
 from trimtab.sim.drill.guarantees import Guarantee, require
@@ -63,7 +64,11 @@ def check_converged(workload: Workload, last: Decision, planned: float) -> None:
 
 def planned_worth(fleet: Fleet, worth: float) -> float:
     each = fleet.signals[0].per_replica
-    return worth if fleet.demand else plan_for_load(fleet, worth * each).capacity / each
+    if fleet.demand:
+        return worth
+    plan = plan_for_load(fleet, worth * each)
+    # Where the limits force a choice, a plan gives up `min` for the load, and a running fleet does the opposite.
+    return 0 if "replicas.min" in plan.unmet else plan.capacity / each
 
 
 def changes(decision: Decision) -> list[str]:
@@ -85,5 +90,6 @@ def _oversized(fleet: Fleet, load: float, sizes: Sequence[float]) -> bool:
     if fleet.demand:  # a node for each bundle
         return len(sizes) - kept > round(load)
     rest = sorted(sizes)[: -kept - 1]
-    worth = rest[0] * len(rest) if fleet.traffic.shares_evenly else sum(rest)
+    floors = [capacity_of(fleet, offer) / fleet.signals[0].per_replica for offer in fleet.offers if offer.min]
+    worth = min([rest[0], *floors]) * len(rest) if fleet.traffic.shares_evenly else sum(rest)
     return worth * (1 - fleet.scale_down.tolerance) > load

@@ -4,6 +4,7 @@ from trimtab.control.vitals import vitals
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import Deregister, Record
 from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import Route
 from trimtab.model.replica import OVER_A_LIMIT
 from trimtab.model.state import State
 from trimtab.ports import Snapshot
@@ -76,7 +77,7 @@ class ServiceAuditor:
         self, fleet: Fleet, worked: list[Server], state: State, record: Record, need: float
     ) -> None:
         out = {replica.id for replica in state.replicas if replica.drain and not replica.drain.recalled}
-        new = {r.id for r in state.replicas if r.id in out and r.since == record.observation.now}
+        new = out - {replica.id for replica in (record.before or State()).replicas if replica.drain}
         if fleet.traffic.routed:
             leaving = {
                 t.id for action in record.actions if isinstance(action, Deregister) for t in action.targets
@@ -86,8 +87,11 @@ class ServiceAuditor:
         registered = self.world.router.registered if fleet.traffic.routed else self._served
         # What a notice or the user's own limit takes out is not trimtab's choice.
         ordered = {r.id for r in state.replicas if r.cause == OVER_A_LIMIT} | self.workload.troubles.ended
-        # One that has passed no check of trimtab's, and fails the router's, is a failed start whatever it answers.
-        ordered |= {r.id for r in state.replicas if "start-up" in r.cause and r.id in self.workload.choked}
+        # One that has never passed trimtab's check, and fails the router's, is a failed start whatever it answers.
+        routes = record.observation.routes or {}
+        ordered |= {
+            r.id for r in state.replicas if "start-up" in r.cause and routes.get(r.id) is Route.UNHEALTHY
+        }
         chosen = (new | (leaving - out)) - ordered
         taken = [s for s in worked if s.id in chosen and s.id in registered]
         if not taken or self._is_stated_exception(fleet, state, record, taken):

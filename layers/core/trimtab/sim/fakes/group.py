@@ -19,7 +19,7 @@ class SimGroup:
     def __init__(self, cloud: Cloud, fleet: str, settings: Group, router: SimTraffic | None) -> None:
         self.settings = settings
         self.protected: set[str] = set()
-        self.protected_until = math.inf
+        self.protected_until: dict[str, float] = {}
         self.deregistration_delay_s = 900.0
         self._cloud, self._fleet, self._router = cloud, fleet, router
         self._stop_at: dict[str, float] = {}
@@ -33,8 +33,7 @@ class SimGroup:
     def converge(self) -> None:
         """Left to itself it removes the oldest unprotected member, however busy."""
         members, now = self.members(), self._cloud.clock()
-        if now >= self.protected_until:
-            self.protected, self.protected_until = set(), math.inf
+        self.protected = {name for name in self.protected if now < self.protected_until.get(name, math.inf)}
         if self._router:
             foreign = [server for server in self._cloud.servers.values() if server.foreign]
             self._router.registered &= {server.id for server in (*members, *foreign)}
@@ -80,8 +79,7 @@ class SimGroupCompute(SimCompute):
         survivors = [server.id for server in group.members() if server.id not in steering.leaving]
         protected = survivors if steering.leaving and not group.settings.keeps_leavers else []
         group.protected = (group.protected - set(steering.protected)) | set(protected)
-        if protected:
-            group.protected_until = self.cloud.clock() + PROTECTION_S
+        group.protected_until |= dict.fromkeys(protected, self.cloud.clock() + PROTECTION_S)
         awaited = sum(server.machine.withdrawn and server.id in steering.staying for server in servers)
         group.set(desired=max(steering.count - awaited, min(desired, len(survivors))))
         return protected
