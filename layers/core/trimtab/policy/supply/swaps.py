@@ -121,12 +121,8 @@ def _outgrown(turn: Turn, state: State, catalog: Catalog, large: Offer, lacking:
         # A replica changes market only towards what the file asks for: the on-demand base, or a pool's `min`.
         change = offer.spot - large.spot
         allowed = not change or change * above_base < 0 or running[large.key] + len(old) < large.min
-        if (
-            allowed
-            and running[offer.key] > offer.min
-            and not replica.protected
-            and min(gain, lacking, room - len(old)) > 0
-        ):
+        spare = running[offer.key] > offer.min and not replica.protected
+        if allowed and spare and min(gain, lacking, room - len(old)) > 0:
             old.append(replica)
             lacking, running[offer.key], above_base = (
                 lacking - gain,
