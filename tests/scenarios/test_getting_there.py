@@ -17,6 +17,7 @@ from tests.scenarios.fleets import (
     watch,
 )
 from tests.scenarios.story import Story
+from trimtab.model.config.demand import Demand, Posted
 from trimtab.model.machine import Refusal
 from trimtab.planning.for_load import plan_for_load
 from trimtab.ports import LaunchRefusedError
@@ -174,3 +175,37 @@ def test_an_upgrade_does_not_start_to_replace_a_demand_fleets_old_nodes():
     story.edit(mode="active")
     story.run(900)
     assert story.alive == story.old
+
+
+def test_a_rollout_keeps_the_nodes_that_a_floor_needs():
+    story = Cluster(pools={"gpu": DEMAND_POOLS["gpu"]})
+    floor = Demand(floor=[{"resources": {"GPU": 1}, "count": 3}])
+    story.store.put_demand("chat", Posted(floor, story.world.now, None))
+    story.run(120)
+    story.cloud.boot_s = 10**6
+    story.edit(compute=compute(2))
+    for _ in range(200):
+        story.run()
+        assert len(story.ids("serving")) == 3
+    assert story.state.rollout.abandoned
+
+
+def test_at_max_a_version_that_the_router_refuses_is_halted_and_a_fix_rolls_out():
+    story = started(replicas={"max": 8})
+    story.router.doubts = lambda server: server not in story.old
+    story.run(1800)
+    assert "the router did not use it" in story.state.rollout.halted
+    story.router.doubts = lambda server: False
+    story.edit(compute=compute(3))
+    story.run(900)
+    assert not any(server in story.alive for server in story.old)
+
+
+def test_a_version_that_hangs_from_its_first_request_never_takes_over():
+    history = under_load(1)
+    (old,) = history.workload.working
+    history.edit(1, 1)
+    for _ in range(120):
+        history.troubles.faults = {s.id: Fault.HANGS for s in history.world.cloud.history[2:]}
+        history.run(1)
+        assert old in history.workload.working

@@ -92,3 +92,24 @@ def test_dead_servers_that_refuse_connections_do_not_double_the_fleet():
     watch(history, 900)
     assert max(decision.target for decision in history.decisions) == state_of(history).count == 4
     assert len(history.world.cloud.history) == 1 + 8
+
+
+@pytest.mark.parametrize(
+    "limit", [{"replicas": {"max": 1}}, {"pools": {"gpu": {"price": 4}}, "max_hourly_cost": 5}]
+)
+def test_a_replacement_that_chokes_too_shows_that_the_fleet_is_overloaded_and_not_dead(limit):
+    history = under_load(1, interval="1m", **limit)
+    history.set_overload(Overload.EVERYTHING)
+    history.workload.worth = 20
+    watch(history, 3 * 3600)
+    assert len(stopped(history)) <= (1 if "pools" in limit else 3)
+
+
+def test_overload_does_not_halt_a_sound_rollout():
+    history = under_load(2)
+    history.set_overload(Overload.EVERYTHING)
+    history.edit(1, 1)
+    history.run(7)
+    history.workload.worth = 10
+    watch(history, 1800)
+    assert not state_of(history).rollout.halted

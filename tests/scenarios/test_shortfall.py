@@ -140,3 +140,25 @@ def test_a_group_whose_starts_keep_failing_tries_one_at_a_time():
     watch(history, 2400)
     assert len(history.world.cloud.history) <= 1 + 2 + 6 + 10
     assert state_of(history).shortfall.cause == "starts_failing"
+
+
+def test_no_swap_goes_back_to_a_pool_that_has_just_failed_to_boot():
+    pools = {
+        "cheap": {"price": 1, "instance_type": "g6.xlarge"},
+        "dear": {"price": 2, "instance_type": "g5.xlarge"},
+    }
+    history = under_load(2, pools=pools)
+    history.spoil_starts(Starts.DEAD_POOL)
+    history.workload.worth = 6
+    assert watch(history, 600)[-1] == 6
+    launched = len(history.world.cloud.history)
+    watch(history, 3600)
+    assert len(history.world.cloud.history) == launched
+
+
+def test_a_woken_fleet_whose_servers_die_young_goes_back_to_zero():
+    history = under_load(0, replicas={"min": 0, "max": 4}, zero={"wake_on": ["command"]})
+    history.spoil_starts(Starts.DIE_YOUNG)
+    history.tick(news=Woken(history.world.now, "a test"))
+    watch(history, 3600)
+    assert not history.world.cloud.alive("chat")

@@ -99,10 +99,15 @@ class _Run:
     drains: int = 1  # how many drains are under way in this fleet
     not_before: float = 0.0
 
+    @property
+    def _may_hold_requests(self) -> bool:
+        """A group registers a replica before it has passed a check, and a router that fails open then uses it."""
+        return self.replica.served or self.replica.exposed
+
     def deregister(self, progress: Progress) -> Progress:
         fleet = self.spec.fleet
         was_routed = self._unroute()
-        if not (self.replica.served or was_routed):
+        if not (self._may_hold_requests or was_routed):
             return progress.then(Step.POLL)
         lag_s, now = self.lag_s(), self.ports.clock()
         if (lag_s or was_routed) and not progress.not_before:
@@ -202,7 +207,7 @@ class _Run:
 
         If the number cannot be read it is None, or 0 for a replica that has never served.
         """
-        fleet, unknown = self.spec.fleet, None if self.replica.served else 0
+        fleet, unknown = self.spec.fleet, None if self._may_hold_requests else 0
         try:
             # Addresses get reused, so scrape only the address that AWS reports for this machine now.
             machine = self.ports.compute(self.spec).find(self.replica.id)

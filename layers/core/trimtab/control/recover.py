@@ -25,6 +25,8 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
         return None
     old = record.before or State()
     replicas = {replica.id: replica for replica in old.replicas if replica.phase.has_machine}
+    # The record's own tick may have found a starting replica healthy, and registered it.
+    replicas |= {name: replace(r, exposed=True) for name, r in replicas.items() if r.phase is Phase.STARTING}
     protected = set(old.helm.protected)
     for action in record.actions:
         if isinstance(action, RunDrain | Stop) and not _is_draining(replicas.get(action.order.replica)):
@@ -46,6 +48,7 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
                 *(action.steering.staying if action.steering.leaving else ()),
             }
     return State(
+        ticked_at=record.observation.now,
         replicas=tuple(replicas.values()),
         gone=old.gone,
         launch_after=now + LISTING_LAG_S,

@@ -93,7 +93,7 @@ class Rollout:
     moved_at: float | None = None  # when it last made progress; None if the first release started it
     failures: int = 0  # replicas of the new version that failed after they had begun to serve
     settings: str = ""  # while halted: a hash of the settings whose correction lifts the halt
-    # After the rollout is complete: the old offers, kept until a new replica has lasted a few minutes.
+    # After the rollout is complete: the old offers, kept for as long as it may still be halted.
     fallback: tuple[Offer, ...] = ()
 
     @property

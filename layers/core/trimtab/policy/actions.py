@@ -75,7 +75,9 @@ def _routing(turn: Turn, state: State) -> Iterator[Action]:
     serving = [
         replica for replica in state.replicas if replica.phase is Phase.SERVING and not replica.held_back
     ]
-    if joining := [r for r in serving if r.id not in routed and r.missing_since is None is r.failing_since]:
+    if joining := [
+        r for r in serving if r.id not in routed and (r.missing_since, r.failing_since) == (None, None)
+    ]:
         yield Register(tuple(replica.target(turn.fleet) for replica in joining))
     if wrongly_routed := routed.difference([replica.id for replica in serving]):
         # An unhealthy replica may still answer some callers. So it stays registered until another is known to work, and
@@ -85,7 +87,9 @@ def _routing(turn: Turn, state: State) -> Iterator[Action]:
         def leaves(replica: Replica) -> bool:
             if replica.phase is Phase.UNHEALTHY:
                 return steady and not (replica.receives and routes[replica.id] is Route.UNHEALTHY)
-            return replica.phase in (Phase.DRAINING, Phase.GONE) and not _only_unlisted(turn, replica)
+            if replica.phase is Phase.DRAINING:
+                return not (replica.drain and replica.drain.recalled)
+            return replica.phase is Phase.GONE and not _only_unlisted(turn, replica)
 
         if leaving := [r for r in (*state.replicas, *state.gone) if r.id in wrongly_routed and leaves(r)]:
             yield Deregister(tuple(replica.target(turn.fleet) for replica in leaving))

@@ -1,6 +1,5 @@
 """Say by how much a fleet carries less than it needs, and why."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -75,6 +74,8 @@ def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -
         yield Cause.COST_CAP, f"the cost cap of ${fleet.max_hourly_cost:g} an hour allows no more"
     if group and group.max is not None and group.max <= len(state.replicas) > len(turn.members(state)):
         yield Cause.MAX, f"the group's own maximum of {group.max} leaves no room for a replacement"
+    if needed > sized.target and any(replica.receives for replica in state.replicas):
+        yield Cause.MAX, "a maximum allows no more"
     yield from failures
     if group and (size := sum(replica.drain is None for replica in state.replicas)) < min(
         group.desired, state.helm.asked or 0
@@ -101,11 +102,8 @@ def _launch_failures(turn: Turn, state: State, since: float, covered: bool) -> I
                 yield Cause(kind.value), f"AWS refuses launches: {words}"
         elif not covered and setback.until > turn.now:
             yield Cause.INTERRUPTED, f"launches of Spot are paused: {words}"
-    given_up = Counter(replica.superseded for replica in state.replicas if covered and not replica.carries)
-    if given_up["late"]:
-        yield Cause.LATE, f"{given_up['late']} took too long to start, and others are being tried"
-    if given_up["unrouted"]:
-        yield Cause.ROUTING, f"the router does not use {given_up['unrouted']}, and others are being tried"
+    if covered:
+        yield from _idle_replicas(turn, state)
 
 
 def _idle_replicas(turn: Turn, state: State) -> Iterator[Why]:

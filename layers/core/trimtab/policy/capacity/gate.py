@@ -1,6 +1,7 @@
 """The gate that a replica must pass before trimtab chooses to take it out of service.
 
-Scale-in and every kind of replacement go through it. Outright failures and the user's own orders do not.
+Scale-in and every kind of replacement go through it. Outright failures and the user's own orders do not, and nor does
+an idle node of a demand fleet, which carries nothing.
 """
 
 from collections.abc import Sequence
@@ -53,18 +54,27 @@ class Gate:
     def lets_out(self, replica: Replica) -> bool:
         """Whether the replica may go. If it may, later answers assume that it has gone."""
         use = _use_of(replica)
-        if use and (self._capacity[use] < self._sizes[replica.offer] or self._count[use] < 1):
-            return False
         self._add(replica, -1)
+        if use and (self._capacity[use] < 0 or self._count[use] < 0):
+            self._add(replica, 1)
+            return False
         return True
 
     def _add(self, replica: Replica, sign: int) -> None:
-        best = _use_of(replica)
-        # One that a router uses for lack of any better, or has only just begun to use, may get no requests at all. So
-        # it cannot stand in for one that does.
-        reached = replica.failing_since is not None and self._turn.route(replica) is not Route.UNHEALTHY
-        if best is Use.RECEIVES and not (reached and replica.phase is Phase.SERVING):
-            best = Use.SERVING if replica.phase is Phase.SERVING else Use.NONE
-        for use in range(1, best + 1):
+        for use in range(1, self._stands_in_for(replica) + 1):
             self._capacity[use] += sign * self._sizes[replica.offer]
             self._count[use] += sign
+
+    def _stands_in_for(self, replica: Replica) -> Use:
+        """The most useful replica whose place this one can take. It is less than its own use if that is in doubt."""
+        turn, use = self._turn, _use_of(replica)
+        if use is Use.CARRIES:
+            # It has yet to show that it can finish what it holds, or the user's router has yet to hear of it.
+            untried = (
+                replica.joined_at == turn.now and not turn.fleet.traffic.routed and not turn.fleet.demand
+            )
+            return Use.RECEIVES if untried or (replica.joined_at and replica.flat_since) else use
+        if use is not Use.RECEIVES or (replica.failing_since and turn.route(replica) is not Route.UNHEALTHY):
+            return use if replica.phase is Phase.SERVING else Use.NONE
+        # A router that fails open, or has only just been given a weight, may send it no requests at all.
+        return Use.SERVING if replica.phase is Phase.SERVING else Use.NONE

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from trimtab.model.replica import Replica, Superseded
 from trimtab.model.state import State
+from trimtab.policy.capacity.timing import is_coming
 from trimtab.policy.context import Turn
 
 
@@ -24,11 +25,18 @@ def supersede(
 ) -> State:
     """Supersede as many of the candidates as there is room for, in their order. `room` overrides the usual limit."""
     members = (replica for replica in candidates if replica.is_member(turn.fleet, turn.now))
-    ids = [r.id for r in members if r.phase.has_machine and not (r.protected or r.drain)]
-    if not ids or turn.read_only:
+    chosen = [r for r in members if r.phase.has_machine and not (r.protected or r.drain)]
+    if not chosen or turn.read_only:
         return state
-    chosen = set(ids[: room_to_replace(turn, state) if room is None else max(0, room)])
-    return state.with_replicas(lambda r: replace(r, superseded=why) if r.id in chosen else r)
+    ids = {replica.id for replica in chosen[: room_to_replace(turn, state) if room is None else max(0, room)]}
+    # One that the router does not use needs no room, since it can leave at once. Launches keep to the limit anyway.
+    if not turn.group:
+        ids |= {
+            r.id
+            for r in chosen
+            if r.unused_since is not None and not r.receives and not is_coming(turn, state, r)
+        }
+    return state.with_replicas(lambda r: replace(r, superseded=why) if r.id in ids else r)
 
 
 def reinstate(state: State, chosen: Callable[[Replica], object]) -> State:

@@ -4,12 +4,13 @@ Such a zone is always the emptiest, so spreading alone would give it every launc
 """
 
 from collections import Counter
+from collections.abc import Collection
 
 from trimtab.model.config.offer import Offer
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import NO_ANSWER, Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import REMEMBERED_S, closed_subnets, subnets_of
+from trimtab.policy.capacity.backoff import ANYWHERE, REMEMBERED_S, closed_subnets, subnets_of
 from trimtab.policy.context import Turn
 
 # A zone is suspect once its failures add up to this. A server that fails by itself says less about its zone than a
@@ -46,9 +47,12 @@ def _weight(replica: Replica) -> int:
     return SERVER_FAILURE if replica.failing_since else SUSPECT * (replica.unused_since is not None)
 
 
-def has_untried_zone(turn: Turn, state: State, offer: Offer, besides: str | None = None) -> bool:
-    """Whether the offer can be launched in a zone, other than `besides`, in which it has not been failing."""
+def has_untried_zone(turn: Turn, state: State, offer: Offer, besides: Collection[str] = ()) -> bool:
+    """Whether the offer can be launched in a zone, other than those `besides`, in which it has not been failing."""
     failures, closed = failures_by_zone(turn, state, offer), closed_subnets(state.setbacks, offer, turn.now)
     zones = {zone_of(turn, subnet) for subnet in subnets_of(offer) if subnet not in closed}
-    # Tasks on their host's network have no subnet, so all of their failures count together.
-    return any((failures[zone] if zone else failures.total()) < SUSPECT for zone in zones - {besides})
+    if zones == {
+        ANYWHERE
+    }:  # tasks on their host's network have no subnet, so trimtab cannot choose their zone
+        return not besides and failures.total() < SUSPECT
+    return any(failures[zone] < SUSPECT for zone in zones.difference(besides))

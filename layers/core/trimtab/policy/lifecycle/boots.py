@@ -7,7 +7,7 @@ from trimtab.model.replica import NO_ANSWER, Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import after_boot, with_failure
 from trimtab.policy.capacity.superseding import supersede
-from trimtab.policy.capacity.timing import is_late
+from trimtab.policy.capacity.timing import any_steady, is_late
 from trimtab.policy.capacity.zones import has_untried_zone
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.notices import CAUSES
@@ -48,45 +48,59 @@ def record_successes(turn: Turn, state: State) -> State:
 
 
 def record_failures(turn: Turn, before: State, state: State) -> State:
-    """Count each replica that was serving at the last tick, and has now failed, against its offer and its rollout."""
+    """Count each replica that had served, and has just been given up or lost, against its offer and its rollout.
+
+    An eviction alone does not count, because an overloaded replica recovers from it.
+    """
     failed = [replica for replica in (*state.replicas, *state.gone) if _has_failed(replica)]
     if not failed:
         return state
-    was_serving = {r.id for r in before.replicas if r.phase is Phase.SERVING and not _has_failed(r)}
+    was_fine = {
+        r.id for r in before.replicas if r.phase in (Phase.SERVING, Phase.UNHEALTHY) and not _has_failed(r)
+    }
     setbacks, rollout = state.setbacks, state.rollout
-    for replica in (each for each in failed if each.id in was_serving):
-        cause = replica.cause or (UNROUTED if replica.superseded == "unrouted" else "failed health checks")
+    for replica in (each for each in failed if each.id in was_fine):
+        cause = replica.cause or UNROUTED
+        if cause.startswith(NO_ANSWER) and not any_steady(turn, state):
+            continue  # it may only have been swamped
         if replica.requested_at is not None:
             setbacks = with_failure(setbacks, "start", replica.offer, "", "NeverCarried", cause, turn.now)
-        elif replica.joined_at and not replica.superseded and not cause.startswith(NO_ANSWER):
+        elif replica.joined_at and replica.failed and not cause.startswith(NO_ANSWER):
             # Overload explains neither a refused connection nor a lost machine, so launches may safely pause.
             setbacks = with_failure(setbacks, "crash", replica.offer, "", "FailedEarly", cause, turn.now)
         if (rollout.previous or rollout.fallback) and replica.offer in rollout.fresh:
-            rollout = replace(rollout, failures=rollout.failures + 1)
+            rollout = replace(rollout, failures=rollout.failures + 1, moved_at=turn.now)
     return replace(state, setbacks=setbacks, rollout=rollout)
 
 
 def _has_failed(replica: Replica) -> bool:
     if replica.failed:
         return not replica.cause.startswith(CAUSES["interruption"])
-    return replica.phase is Phase.UNHEALTHY or replica.superseded in ("health", "unrouted")
+    return replica.superseded == "unrouted" and replica.failing_since is None
 
 
 def replace_late(turn: Turn, state: State) -> State:
     """Supersede the replicas whose boot is late, if there is another zone or pool to try."""
     rollout = state.rollout
-    late = [r for r in state.replicas if r.phase is Phase.STARTING and not r.served and not r.superseded]
+    starting = [r for r in state.replicas if r.phase is Phase.STARTING and not r.served]
     # Only measured boots show that one is late, and they say nothing of a version that has yet to serve.
-    if not late or turn.group or not state.boots_s or not rollout.proven:
+    if not starting or turn.group or not state.boots_s or not rollout.proven:
         return state
+    late = [replica for replica in starting if is_late(turn, state, replica)]
     spot = {offer.key: offer.spot for offer in rollout.offers}
 
     def has_alternative(replica: Replica) -> bool:
+        offers = (offer for offer in rollout.usable if offer.spot == spot.get(replica.offer))
         return any(
-            has_untried_zone(turn, state, offer, replica.zone if offer.key == replica.offer else None)
-            for offer in rollout.usable
-            if offer.spot == spot.get(replica.offer)
-            and (offer.key != replica.offer or (offer.settings and offer.settings.subnets))
+            has_untried_zone(turn, state, o, {r.zone for r in late if r.offer == o.key}) for o in offers
         )
 
-    return supersede(turn, state, [r for r in late if is_late(turn, state, r) and has_alternative(r)], "late")
+    chosen = [replica for replica in late if not replica.superseded and has_alternative(replica)]
+    setbacks = state.setbacks
+    for offer in sorted(
+        {replica.offer for replica in chosen}
+    ):  # however many are late, they count as one failure
+        setbacks = with_failure(
+            setbacks, "start", offer, "", "LateStart", "it took too long to start", turn.now
+        )
+    return supersede(turn, replace(state, setbacks=setbacks), chosen, "late", room=len(chosen))

@@ -20,7 +20,7 @@ def check_health(turn: Turn, state: State) -> State:
     if problem := turn.observation.survey.problem:
         turn.trail.note("lifecycle", "probe_failed", problem)
     if all(
-        r.phase is Phase.SERVING and r.failing_since is None is r.flat_since and healthy.get(r.id)
+        r.phase is Phase.SERVING and (r.failing_since, r.flat_since) == (None, None) and healthy.get(r.id)
         for r in state.replicas
     ):
         return state
@@ -57,14 +57,16 @@ def _late(turn: Turn, state: State, replica: Replica, passed: bool | None) -> Re
         return replica  # trimtab's probe failed or a listing is stale, which says nothing about the replica's health
     # A group registers a replica before trimtab's check has passed. Unless some replica is known to work, one that gets
     # requests may be fine and out of the probe's reach, or may have been swamped from its first moment.
-    used = turn.fleet.traffic.group_routes and (replica.served or replica.receives)
-    swamped = used and turn.is_silent(replica) and turn.now - replica.since < 2 * turn.fleet.startup_timeout
+    swamped = (
+        replica.exposed
+        and turn.is_silent(replica)
+        and turn.now - replica.since < 2 * turn.fleet.startup_timeout
+    )
     if (swamped or turn.route(replica) is Route.HEALTHY) and not any_steady(turn, state):
         return replica
     cause = f"not healthy within the {format_duration(turn.fleet.startup_timeout)} start-up timeout"
-    if replica.served and replica.requested_at is None:
+    if replica.served:
         return replica.to(Phase.UNHEALTHY, turn.now, cause=cause, failing_since=turn.now)
-    replica = replace(replica, served=replica.served or (replica.receives and turn.is_silent(replica)))
     return replica.to_draining(turn.fleet, turn.now, cause, failed=True)
 
 

@@ -68,10 +68,8 @@ def _marked(turn: Turn, state: State, replica: Replica, with_healthy: Collection
             unused_since = turn.now if unused_since is None else unused_since
         elif unused_since is not None:
             unused_since, joined_at = None, turn.now
-    elif (
-        not replica.served and turn.route(replica) is Route.HEALTHY
-    ):  # a group's router can use it before our check
-        replica = replace(replica, served=True)
+    elif replica.phase is Phase.STARTING and receives and not replica.exposed and not turn.refuses(replica):
+        replica = replace(replica, exposed=True)
     if (receives, unused_since) == (replica.receives, replica.unused_since):
         return replica
     return replace(replica, receives=receives, unused_since=unused_since, joined_at=joined_at)
@@ -96,7 +94,7 @@ def _answers(turn: Turn, state: State, replica: Replica) -> bool:
     """Whether a replica that receives requests is answering its share of them, as far as anything shows."""
     if is_hung(turn, replica) or _target_group(turn, replica) in state.reweighed_at:
         return False
-    route, passes = turn.route(replica), replica.failing_since is None is replica.missing_since
+    route, passes = turn.route(replica), replica.failing_since is None and replica.missing_since is None
     if route is Route.HEALTHY or (passes and route is not Route.UNHEALTHY):
         return True
     # A router that fails open may not be reaching the replica at all, so only work on it shows that it does.

@@ -18,6 +18,7 @@ from trimtab.policy.lifecycle.health import check_health
 from trimtab.policy.lifecycle.notices import follow_rebalance_advice
 from trimtab.policy.lifecycle.reconcile import reconcile
 from trimtab.policy.lifecycle.routing import follow_routing, replace_unrouted
+from trimtab.policy.lifecycle.unrecovered import drain_unrecovered
 from trimtab.policy.lifecycle.versions import follow_versions
 
 
@@ -37,6 +38,7 @@ def follow_replicas(turn: Turn, before: State) -> State:
         follow_routing,
         record_successes,
         evict,
+        drain_unrecovered,
         replace_unrouted,
         replace_late,
         follow_rebalance_advice,
@@ -54,7 +56,9 @@ def _start_over(turn: Turn, rebuilt: State | None) -> State:
     turn.trail.note(
         "lifecycle", "state_lost", "the stored state is missing or corrupt, and is rebuilt from tags"
     )
-    return replace(rebuilt, rebuilt=False) if rebuilt else State(launch_after=turn.now + LISTING_LAG_S)
+    if rebuilt is None:
+        return State(launch_after=turn.now + LISTING_LAG_S)
+    return replace(skip_gap(turn, rebuilt), rebuilt=False, ticked_at=None)
 
 
 def _note_read_only_or_resume(turn: Turn, state: State) -> State:

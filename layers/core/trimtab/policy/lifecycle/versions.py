@@ -16,6 +16,8 @@ from trimtab.policy.context import Turn
 
 # In a large fleet a few replicas fail whatever the version, so a halt also needs this share of the new ones to fail.
 FAILING_SHARE = 0.25
+# A complete rollout can still be halted, until none of its replicas has failed for this long.
+WATCHED_S = 1800
 
 
 def follow_versions(turn: Turn, state: State) -> State:
@@ -130,7 +132,7 @@ def _halt_or_complete(turn: Turn, state: State, rollout: Rollout) -> Rollout:
     if (rollout.proven or unused) and not outdated(rollout, state.replicas):
         turn.trail.note("rollout", "rollout_done", "every replica is of the new version")
         fallback = () if unused else rollout.previous
-        return replace(rollout, previous=(), proven=True, switched=True, fallback=fallback)
+        return replace(rollout, previous=(), proven=True, switched=True, fallback=fallback, moved_at=turn.now)
     return rollout
 
 
@@ -146,8 +148,10 @@ def _watch_after_completion(turn: Turn, state: State, rollout: Rollout) -> Rollo
     reopened = replace(rollout, previous=rollout.fallback, fallback=())
     if why := _fails_in_service(turn, state, reopened):
         return _halted(turn, reopened, why)
-    lasted = any(r.carries and r.joined_at is None and r.offer in reopened.fresh for r in state.replicas)
-    return replace(rollout, fallback=(), failures=0) if lasted or state.count == 0 else rollout
+    quiet = turn.now - (rollout.moved_at or 0) > WATCHED_S and all(
+        r.failing_since is None for r in state.replicas
+    )
+    return replace(rollout, fallback=(), failures=0) if quiet else rollout
 
 
 def _halted(turn: Turn, rollout: Rollout, why: str) -> Rollout:

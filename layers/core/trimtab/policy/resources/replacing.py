@@ -20,36 +20,50 @@ from trimtab.policy.supply.replacing import release
 from trimtab.policy.supply.rollouts import roll
 
 
-def replace_nodes(turn: Turn, state: State, catalog: Catalog, usage: Usage, least: int, most: int) -> State:
-    """Advance any rollout, drain each superseded node whose replacement carries, and launch the missing ones."""
+def start_replacements(turn: Turn, state: State, catalog: Catalog, most: int) -> State:
+    """Advance any rollout, and launch a replacement for each superseded node that has none."""
     if turn.read_only:
         return state
     # The first release did not roll out such fleets. An upgrade must replace nothing, so wait for the next change.
     if state.rollout.moved_at is not None:
         nodes = catalog.capacity(turn.members(state))
         state = roll(turn, state, catalog, Sized(nodes, nodes, Sizing()))
-    partners = {r.replaces: r for r in state.replicas if r.replaces and r.in_use(turn.fleet, turn.now)}
-    resizing = {resize.replica for resize in state.cluster.resizes if resize.open}
-    over = len(turn.members(state)) >= most
+    waiting = {replica.id: replica for replica in state.replicas if replica.superseded}
+    state = state.with_replicas(
+        lambda r: replace(r, replaces="") if r.replaces and r.replaces not in waiting else r
+    )
+    served = {*_partners(turn, state), *_resizing(state)}
+    for replica in (each for each in waiting.values() if each.id not in served):
+        state = _launch_partner(turn, state, catalog.offers[replica.offer], replica, most)
+    return state
 
-    def is_idle(replica: Replica) -> bool:
-        used = usage.get(replica.id)
-        return not replica.served or (used is not None and not any(used.values()))
+
+def finish_replacements(
+    turn: Turn, state: State, catalog: Catalog, usage: Usage, sized: Sized, placed: bool
+) -> State:
+    """Drain each superseded node whose replacement carries. `placed` means that the members hold all the demand."""
+    if turn.read_only:
+        return state
+    partners, resizing, members = _partners(turn, state), _resizing(state), turn.members(state)
 
     def ready(replica: Replica) -> bool:
         if partner := partners.get(replica.id):
             return partner.carries
-        return replica.id not in resizing and (over or (is_idle(replica) and replica.served))
+        used = usage.get(replica.id)
+        idle = used is not None and not any(used.values())
+        unneeded = idle and placed and all(member.carries for member in members)
+        return replica.id not in resizing and (unneeded or len(members) >= sized.most)
 
-    state = release(turn, state, catalog, Sized(0, 0, Sizing(), least=least, most=most), ready)
-    waiting = {r.id: r for r in state.replicas if r.superseded}
-    state = state.with_replicas(
-        lambda r: replace(r, replaces="") if r.replaces and r.replaces not in waiting else r
-    )
-    for replica in waiting.values():
-        if replica.id not in partners and replica.id not in resizing:
-            state = _launch_partner(turn, state, catalog.offers[replica.offer], replica, most)
-    return state
+    return release(turn, state, catalog, sized, ready)
+
+
+def _partners(turn: Turn, state: State) -> dict[str, Replica]:
+    """Each replacement, by the ID of the node that it replaces."""
+    return {r.replaces: r for r in state.replicas if r.replaces and r.is_member(turn.fleet, turn.now)}
+
+
+def _resizing(state: State) -> set[str]:
+    return {resize.replica for resize in state.cluster.resizes if resize.open}
 
 
 def launch_in_place_of(turn: Turn, state: State, offer: Offer, replica: Replica) -> State:

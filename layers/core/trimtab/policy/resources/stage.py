@@ -18,7 +18,7 @@ from trimtab.policy.resources.idle import drain_idle, mark_idle
 from trimtab.policy.resources.nodes import Usage, in_filling_order, kinds_of, limits_of, node_of, usage_of
 from trimtab.policy.resources.packer.pack import pack
 from trimtab.policy.resources.packer.shapes import Amounts, Limits, Node, Packing
-from trimtab.policy.resources.replacing import replace_nodes
+from trimtab.policy.resources.replacing import finish_replacements, start_replacements
 from trimtab.policy.resources.resizing import (
     enlargements,
     follow_resizes,
@@ -40,7 +40,7 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
     least, most = floor_and_ceiling(turn, state)
     state = follow_resizes(turn, state)
     usage = usage_of(turn, state, catalog)
-    state = replace_nodes(turn, state, catalog, usage, least, most)
+    state = start_replacements(turn, state, catalog, most)
     catalog = build_catalog(turn, state)
     state = obey_limits(turn, state, catalog, most)
     state = _keep_floors(turn, state, catalog, least, most)
@@ -51,6 +51,10 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
     state, packing = _place(turn, state, catalog, usage, demand or Demand(), most)
     catalog = build_catalog(turn, state)
     blind = _is_blind(turn, state, usage)
+    placed = not blind and not any(unmet.limit for unmet in packing.unmet)
+    state = finish_replacements(
+        turn, state, catalog, usage, Sized(0, 0, Sizing(), least=least, most=most), placed
+    )
     wanted = {*packing.assigned, *packing.floor_nodes}
     state = mark_idle(
         turn, state, catalog, usage, wanted, sighted=not blind and not _group_is_paused(turn, state, packing)
@@ -62,18 +66,17 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
     count = len(turn.members(state))
     blind_since = (before.sizing.blind_since or turn.now) if blind else None
     state = _report(turn, before if turn.read_only else state, catalog, usage, demand, packing)
-    need = max(least, count + _nodes_lacking(turn, state, packing))
-    if need > count:
+    need = count
+    if demand and any(unmet.limit for unmet in packing.unmet):
+        # Pack again with no limit and no pause, to see how many more nodes the demand would get.
+        nodes = _nodes(turn, state, {offer.key: offer for offer in state.rollout.offers}, usage, most, [])
+        kinds = [kind._replace(most=MOST_REPLICAS) for kind in kinds_of(turn, state, state.rollout.usable)]
+        need += max(1, sum(pack(demand, nodes, kinds, Limits(MOST_REPLICAS)).launch.values()))
+    if max(least, need) > count:
         state = disregard_advice(turn, state)
-    return state, Sized(count, count, Sizing(target=count, wanted=count, blind_since=blind_since), need)
-
-
-def _nodes_lacking(turn: Turn, state: State, packing: Packing) -> int:
-    """How many more nodes the demand would get if no limit and no pause held it back."""
-    if not any(unmet.limit for unmet in packing.unmet):
-        return 0
-    kinds = [kind._replace(most=MOST_REPLICAS) for kind in kinds_of(turn, state, state.rollout.usable)]
-    return max(1, sum(pack(packing.left, [], kinds, Limits(MOST_REPLICAS)).launch.values()))
+    return state, Sized(
+        count, count, Sizing(target=count, wanted=count, blind_since=blind_since), max(least, need)
+    )
 
 
 def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: int) -> State:

@@ -41,7 +41,7 @@ class View:
     # The load on draining replicas, by scrape key.
     leaving: Mapping[str, float] = field(default_factory=dict)
     swamped: bool = False  # most replicas have stopped answering, and no help is on its way
-    starts_failing: bool = False  # no replica gets requests, and those that were launched failed to start
+    starts_failing: bool = False  # new replicas have lately failed to start, or failed soon afterwards
 
     @property
     def mostly_unhealthy(self) -> bool:
@@ -101,7 +101,7 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         watching=turn.read_only,
         leaving=leaving,
         swamped=mostly_unhealthy and _is_swamped(turn, state, established, catalog, current),
-        starts_failing=not serving and any(setback.kind == "start" for setback in state.setbacks),
+        starts_failing=any(setback.kind in ("start", "crash") for setback in state.setbacks),
     )
 
 

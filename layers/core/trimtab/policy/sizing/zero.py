@@ -28,8 +28,10 @@ def last_active(fleet: Fleet, memory: Sizing, view: View, needs: Sequence[Need])
     if any(need.active for need in needs) or errors > already_seen:
         return view.now
     if view.starts_failing and memory.active_at is not None:
-        # No replica can show whether anyone still asks. Unless something else does, stop buying after the idle time.
-        unread = any(need.failed for need, s in zip(needs, fleet.signals, strict=True) if s.can_wake)
+        # Failed starts do not show that anyone still asks. Unless something else does, stop buying after the idle time.
+        unread = any(
+            need.failed for need, s in zip(needs, fleet.signals, strict=True) if s.can_wake or view.serving
+        )
         return view.now if errors or unread else memory.active_at
     watched = memory.history and view.now - memory.history.at <= LONGEST_GAP_INTERVALS * fleet.interval
     unsure = (

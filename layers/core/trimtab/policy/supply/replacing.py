@@ -79,7 +79,7 @@ def release(
             return False  # only a window or a rate limit is holding the target down
         # A fleet at `max` cannot cover its need. It may still give up a replica for a new one that is no smaller.
         newer = (r for r in members if r.since > replica.since and r.offer in usable)
-        if full and any(catalog.sizes[r.offer] >= size for r in newer):
+        if full and any(catalog.sizes[r.offer] >= size and not r.flat_since for r in newer):
             return True
         if replica.carries or replica.receives:
             return gate.lets_out(replica)
@@ -94,7 +94,9 @@ def release(
         turn.trail.note_replicas("victims", "drain", f"draining {total}, as {CAUSES[why]}", ids)
     return state.with_replicas(
         lambda r: (
-            r.to_draining(turn.fleet, turn.now, r.cause or CAUSES[why], failed=why in FAULTS)
+            r.to_draining(
+                turn.fleet, turn.now, r.cause or CAUSES[why], failed=why in FAULTS and not r.carries
+            )
             if (why := going.get(r.id))
             else r
         )

@@ -27,7 +27,7 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
     """
     fleet, boot_s = turn.fleet, state.boot_s(turn.fleet.boot_time)
     offers = [o for o in catalog.strong_enough(fleet, usable) if not o.spot and o.price]
-    offers = [offer for offer in offers if not is_paused(state.setbacks, offer, turn.now)]
+    offers = _dependable(turn, state, offers)
     if len(offers) < 2 or state.sizing.blind_since is not None or sized.memory.history is None:
         return state
     if not _at_rest(turn, state):
@@ -74,6 +74,12 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
     return launch(turn, supersede(turn, state, old, "swap"), new)
 
 
+def _dependable(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Offer]:
+    """The offers that are worth leaving a working replica for: those that are not paused, and have not been failing."""
+    failing = {setback.offer for setback in state.setbacks if setback.kind in ("start", "crash")}
+    return [o for o in offers if o.key not in failing and not is_paused(state.setbacks, o, turn.now)]
+
+
 def _at_rest(turn: Turn, state: State) -> bool:
     """Whether every replica carries, none is being replaced, and the replica records are complete.
 
@@ -99,7 +105,7 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     lacking = sized.target - catalog.capacity(state.replicas)
     if lacking <= 0 or not _at_rest(turn, state):
         return state
-    ready = [offer for offer in state.rollout.usable if not is_paused(state.setbacks, offer, turn.now)]
+    ready = _dependable(turn, state, state.rollout.usable)
     for large in sorted(ready, key=lambda offer: -catalog.sizes[offer.key]):
         if old := _outgrown(turn, state, catalog, large, lacking):
             text = f"at max and short, so {large.pool} replaces"

@@ -28,6 +28,7 @@ class Auditor:
             str, set[str]
         ] = {}  # by token; a slow tick may launch after others commit
         self._outside: set[str] = set()  # replicas that were outside `max` when last committed
+        self._draining: set[str] = set()
         self._rolled: set[str] = set()
         self._unrouted_at: dict[str, float] = {}
         self._group_most: deque[int] = deque(maxlen=3)  # a slow tick steers after two others have committed
@@ -40,11 +41,12 @@ class Auditor:
         undone = [
             r.id
             for r in state.replicas
-            if r.cause in SURPLUS and r.since == now and r.offer in bought and not r.served
+            if r.cause in SURPLUS and r.id not in self._draining and r.offer in bought and not r.served
         ]
         require(
             not undone, Guarantee.ONCE, f"{len(undone)} starting replicas were drained and launched again"
         )
+        self._draining = {replica.id for replica in state.replicas if replica.drain}
         self._outside -= {replica.id for replica in state.replicas}
         self._outside |= {r.id for r in state.replicas if not r.in_use(fleet, now) or r.superseded}
         for launch in state.launches:

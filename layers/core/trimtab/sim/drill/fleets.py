@@ -1,4 +1,4 @@
-"""Seeded fleet files that mix every feature of the decision. A new feature must be added here."""
+"""Seeded fleet files that mix the features of the decision. A new feature must be added here."""
 
 from random import Random
 from typing import Any

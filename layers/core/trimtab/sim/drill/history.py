@@ -39,6 +39,8 @@ CALM_TICKS = 8
 REST_S = 600
 LONGEST_UNSEEN_DELAY_S = 45
 MOST_WORTH = 12  # the replicas that a full load needs, however large `max` is
+# A load of exactly so many replicas would sit on the edge between two sizes, where any noise in a rate tips it.
+JUST_UNDER = 0.97
 
 
 class History:
@@ -158,7 +160,7 @@ class History:
         self.world.cloud.room, self.world.cloud.refusal = {}, None
 
     def set_load(self, share_of_max: float) -> None:
-        self.workload.worth = share_of_max * min(self.original.replicas.max, MOST_WORTH)
+        self.workload.worth = share_of_max * min(self.original.replicas.max, MOST_WORTH) * JUST_UNDER
         self.service.start_again()
 
     def set_blind(self, blind: bool) -> None:
@@ -308,6 +310,10 @@ class History:
             self.troubles.faults = {
                 name: f for name, f in self.troubles.faults.items() if f is not Fault.HANGS
             }
+        if fleet.max_hourly_cost and any(r.joined_at or r.requested_at for r in self._replicas()):
+            # A young replica that goes silent looks swamped, and under a cap trimtab then stops none to find out.
+            faults = self.troubles.faults
+            faults |= {name: Fault.REFUSES for name, fault in faults.items() if fault is Fault.SILENT}
         self.tick(news=Woken(world.now, "the drill"))
         deadline = world.now + self._time_to_recover_s()
         while True:

@@ -43,6 +43,8 @@ def check_converged(workload: Workload, last: Decision, planned: float) -> None:
         all(r.phase is Phase.SERVING for r in replicas) and len(replicas) == len(alive),
         "not every replica is serving",
     )
+    held_back = {replica.id for replica in replicas if replica.held_back and rollout.halted}
+    alive = [server for server in alive if server.id not in held_back]
     holds(len(workload.working) == len(alive), "a serving replica gets no requests, or is broken")
     holds(rollout.halted or not outdated(rollout, replicas), "a rollout has neither ended nor halted")
     sizes = [workload.size(server) for server in alive]

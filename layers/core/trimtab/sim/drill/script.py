@@ -46,7 +46,7 @@ EVENTS: dict[str, tuple[Sequence[Any], ...]] = {
 # Time has to pass, and load to move, for the other faults to meet anything in progress.
 WEIGHTS = {"run": 5, "botch_tick": 6, "botch_drain": 3, "set_load": 3, "edit": 2}
 EVENTS_PER_HISTORY = 40
-KINDS_SHARE = 0.45
+KINDS_SHARE = 0.6
 HIGHEST_FLOOR = 6
 STAND_IN = Compute(ec2=Ec2(launch_template="lt-stand-in", subnets=("subnet-a", "subnet-b")))
 

@@ -59,7 +59,7 @@ class ServiceAuditor:
         retries = (
             len(fleet.offers) * (self.world.now - self._wasted_since) / min(RETRY_S, fleet.startup_timeout)
         )
-        allowed = 3 * (fleet.replicas.max + fleet.rollout.surge) + retries
+        allowed = (1 + 2 * len(fleet.offers)) * (fleet.replicas.max + fleet.rollout.surge) + 6 + retries
         require(self._wasted <= allowed, Guarantee.BOUNDED, f"{self._wasted} launches in a row never served")
 
     def _need(self, fleet: Fleet, state: State) -> float:

@@ -24,6 +24,7 @@ class Starts(StrEnum):
     """What goes wrong with new machines."""
 
     DEAD_ZONE = "dead_zone"  # those in one zone never boot
+    DEAD_POOL = "dead_pool"  # those of the first pool never boot
     NEVER_BOOT = "never_boot"
     EXIT = "exit"  # the machine ends soon after its launch
     DIE_YOUNG = "die_young"  # the server dies soon after it begins to serve
@@ -74,7 +75,9 @@ class Troubles:
                 world.store.add_fact(self.fleet.name, Notice(world.now, server.id, "rebalance"))
 
     def _spoil(self, server: Server, starts: Starts | None) -> None:
-        if starts is Starts.NEVER_BOOT or (starts is Starts.DEAD_ZONE and in_bad_zone(server)):
+        in_bad_pool = pool_of(server.machine.offer) == self.fleet.offers[0].pool
+        dead = {Starts.NEVER_BOOT: True, Starts.DEAD_ZONE: in_bad_zone(server), Starts.DEAD_POOL: in_bad_pool}
+        if starts and dead.get(starts):
             server.ready_at = math.inf
         elif starts is Starts.EXIT:
             server.ready_at = math.inf

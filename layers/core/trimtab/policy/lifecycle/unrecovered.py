@@ -1,0 +1,89 @@
+"""Stop the replicas that were evicted and have not recovered, and dead ones whose place a replacement needs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trimtab.model.lifecycle import Phase
+from trimtab.model.observation import Route
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.capacity.timing import any_steady
+from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.diagnosis import (
+    RETEST_S,
+    cause_of,
+    is_crowded,
+    is_down,
+    lacks_room,
+    last_swamped_at,
+    router_vouches,
+)
+from trimtab.policy.lifecycle.hangs import is_hung, makes_progress
+
+# A replica that gives no answer may only be swamped, so it is stopped to make room only after this long.
+SILENT_PATIENCE_S = 900
+
+
+def drain_unrecovered(turn: Turn, state: State) -> State:
+    """Drain the unhealthy replicas that have not recovered in time, once some other replica is known to work."""
+    if turn.read_only or all(replica.failing_since is None for replica in state.replicas):
+        return state
+    # Where the group registers its own replicas, a hung one still passes the router's check. Only a drain takes it out
+    # of routing, so the drain starts at once.
+    urgent = turn.fleet.traffic.group_routes
+    unhealthy = [
+        r for r in state.replicas if r.phase is Phase.UNHEALTHY and not makes_progress(turn, state, r)
+    ]
+    overdue = [r for r in unhealthy if r.overdue(turn.fleet, turn.now) or (urgent and is_hung(turn, r))]
+    if any_steady(turn, state) or state.sizing.target == 0:
+        # One that is silent but still gets requests may be answering them, so it leaves through the gate.
+        gated = {
+            r.id
+            for r in overdue
+            if r.receives and turn.is_silent(r) and state.sizing.target and not r.protected
+        }
+        state = state.with_replicas(lambda r: replace(r, superseded="health") if r.id in gated else r)
+        due = [replica for replica in overdue if replica.id not in gated]
+    else:
+        passes = any(r.carries and turn.observation.survey.healthy.get(r.id) for r in state.replicas)
+        due = [r for r in overdue if passes and is_down(turn, r) and not is_hung(turn, r)]
+    superseded = [r for r in state.replicas if r.superseded and r.failing_since is not None]
+    ids = [replica.id for replica in due or _to_make_room(turn, state, [*overdue, *superseded])]
+    turn.trail.note_replicas("lifecycle", "replaced", "did not recover", ids)
+    return state.with_replicas(
+        lambda r: (
+            r.to_draining(turn.fleet, turn.now, r.cause or cause_of(turn, r), failed=True)
+            if r.id in ids
+            else r
+        )
+    )
+
+
+def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica]) -> list[Replica]:
+    """One dead replica to stop, if there is no room to launch a replacement beside it."""
+    steady, crowded = any_steady(turn, state), is_crowded(turn, state)
+    waiting = any(r.phase is Phase.STARTING or r.joining or r.drain for r in state.replicas)
+    blocked = lacks_room(state) and not waiting and (steady or not _gave_up_lately(turn, state))
+    if not (blocked or (crowded and not steady)):
+        return []
+    # Stopping a swamped replica before its replacement runs would only take capacity from an overloaded fleet.
+    overloaded = not steady and not crowded and last_swamped_at(turn, state) is not None
+
+    def is_dead(replica: Replica) -> bool:
+        long_enough = turn.now - (replica.failing_since or turn.now) >= SILENT_PATIENCE_S
+        if is_hung(turn, replica):  # the detector may be wrong
+            return long_enough
+        confirmed = turn.route(replica) is Route.UNHEALTHY or (steady and not router_vouches(turn, replica))
+        return is_down(turn, replica) or (long_enough and confirmed and not overloaded)
+
+    chosen = [r for r in failing if is_dead(r) and not r.protected and not makes_progress(turn, state, r)][:1]
+    text = "stopping, to make room for a replacement"
+    turn.trail.note_replicas("lifecycle", "make_room", text, [replica.id for replica in chosen])
+    return chosen
+
+
+def _gave_up_lately(turn: Turn, state: State) -> bool:
+    """Whether a replica that had served was drained for failing, during this shortfall and within the last hour."""
+    since = max(turn.now - RETEST_S, state.shortfall.since if state.shortfall else turn.now)
+    ended = (r for r in (*state.replicas, *state.gone) if r.drain)
+    return any(r.served and r.failing_since is not None and r.since >= since for r in ended)
