@@ -3,7 +3,7 @@
 import math
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -46,7 +46,11 @@ def machine_for(fleet):
 
 @pytest.mark.parametrize("kind", FLEETS)
 def test_the_guarantees_hold_through_any_history(kind):
-    budget = settings(max_examples=math.ceil(HISTORIES / len(FLEETS)), stateful_step_count=EVENTS_PER_HISTORY)
+    budget = settings(
+        max_examples=math.ceil(HISTORIES / len(FLEETS)),
+        stateful_step_count=EVENTS_PER_HISTORY,
+        phases=[Phase.generate],
+    )
     run_state_machine_as_test(machine_for(FLEETS[kind]), settings=budget)
 
 

@@ -113,3 +113,15 @@ def test_overload_does_not_halt_a_sound_rollout():
     history.workload.worth = 10
     watch(history, 1800)
     assert not state_of(history).rollout.halted
+
+
+def test_a_shrink_that_a_rate_limit_spreads_out_stops_when_the_fleet_goes_blind():
+    story = Story(
+        serving=8, load=25, scale_down={"window": "30s", "limits": [{"replicas": 1, "period": "30s"}]}
+    )
+    before = story.run(90)[-1]
+    story.load = None
+    for server in story.servers:
+        server.reading = Reading(None)
+    assert set(story.run(300)) == {before}
+    assert before > 1

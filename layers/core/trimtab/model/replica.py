@@ -66,7 +66,7 @@ class Replica:
     failed: bool = False  # it left because of a fault, not for lack of load
     drain: Drain | None = None
     receives: bool = False  # the router sends it requests, whether or not it can answer them
-    exposed: bool = False  # while it was starting, the router may have sent it requests
+    exposed: bool = False  # it was registered while starting, so it may have been sent requests
     unused_since: float | None = None  # since when it has been serving without carrying
     joined_at: float | None = None  # when it began to carry; cleared once it has lasted a few minutes
     # For a replica that ended without a finished drain: its loss has yet to be counted, and how many requests it held

@@ -99,8 +99,7 @@ def _only_unlisted(turn: Turn, replica: Replica) -> bool:
     """Whether a group's replica counts as gone only because recent listings, which may be stale, leave it out."""
     if replica.drain or replica.missing_since is None or turn.now - replica.missing_since > LISTING_LAG_S:
         return False
-    listed = any(machine.id == replica.id for machine in turn.observation.listing.machines)
-    return not listed and turn.route(replica) is not Route.UNHEALTHY
+    return all(machine.id != replica.id for machine in turn.observation.listing.machines)
 
 
 def _drains(turn: Turn, state: State) -> Iterator[Action]:

@@ -75,7 +75,7 @@ def record_failures(turn: Turn, before: State, state: State) -> State:
 
 def _has_failed(replica: Replica) -> bool:
     if replica.failed:
-        return not replica.cause.startswith(CAUSES["interruption"])
+        return replica.missing_since is None and not replica.cause.startswith(CAUSES["interruption"])
     return replica.superseded == "unrouted" and replica.failing_since is None
 
 

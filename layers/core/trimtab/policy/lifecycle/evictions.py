@@ -103,10 +103,13 @@ def _first_tests(
     if confirmed := [replica for replica in down if turn.route(replica) is Route.UNHEALTHY]:
         confirmed.sort(key=lambda replica: bool(replica.superseded))
         return confirmed[: max(0, max(1, len(established) // 2) - under_test)]
-    swamped_at = last_swamped_at(turn, state) if turn.fleet.traffic.routed else None
-    pointless = is_crowded(turn, state) or (swamped_at is not None and turn.now - swamped_at < RETEST_S)
-    if under_test or (pointless and not down):
+    if under_test or (not down and is_crowded(turn, state)):
         return []
+    swamped_at = last_swamped_at(turn, state) if turn.fleet.traffic.routed else None
+    if swamped_at is not None and turn.now - swamped_at < RETEST_S:
+        # The fleet is overloaded, so test only a replica that stays silent although the router has relieved it.
+        long_s = 2 * (turn.fleet.health.unhealthy_after + turn.fleet.health.replace_after)
+        suspects = [r for r in suspects if not r.receives and turn.now - (r.failing_since or 0) >= long_s]
     return [replica for replica in down or suspects if not replica.superseded][:1]
 
 

@@ -62,7 +62,8 @@ def _late(turn: Turn, state: State, replica: Replica, passed: bool | None) -> Re
         and turn.is_silent(replica)
         and turn.now - replica.since < 2 * turn.fleet.startup_timeout
     )
-    if (swamped or turn.route(replica) is Route.HEALTHY) and not any_steady(turn, state):
+    used = turn.route(replica) is Route.HEALTHY or (replica.exposed and turn.observation.routing_problem)
+    if (swamped or used) and not any_steady(turn, state):
         return replica
     cause = f"not healthy within the {format_duration(turn.fleet.startup_timeout)} start-up timeout"
     if replica.served:

@@ -200,7 +200,9 @@ def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
     unrecorded = machines.keys() - {replica.id for replica in state.replicas}
     if unrecorded:
         # A machine that was seen to terminate cannot come back. A machine that only went missing from a listing can.
-        unrecorded -= {replica.id for replica in state.gone if replica.missing_since is None}
+        # So can one that is still listed as live when no listing could be so stale.
+        recent = (replica for replica in state.gone if turn.now - replica.since <= GONE_KEPT_S)
+        unrecorded -= {replica.id for replica in recent if replica.missing_since is None}
     adopted = [name for name in sorted(unrecorded) if _is_live(machines[name])]
     if unrecorded and turn.group and turn.group.keeps_leavers:
         idle = [
@@ -217,7 +219,7 @@ def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
         "lifecycle", Code.ADOPTED, "joined the group" if turn.group else "adopted", adopted
     )
     replicas = (*state.replicas, *(_adopted(turn, state, machines[name]) for name in adopted))
-    gone = tuple(replica for replica in state.gone if replica.id not in unrecorded)
+    gone = tuple(replica for replica in state.gone if replica.id not in adopted)
     return replace(state, replicas=replicas, gone=gone)
 
 

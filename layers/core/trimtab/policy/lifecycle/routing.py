@@ -62,13 +62,21 @@ def _marked(turn: Turn, state: State, replica: Replica, with_healthy: Collection
         and turn.route(replica) is not Route.HEALTHY
     )
     receives = not refuses and _receives(turn, state, replica, with_healthy)
+    if receives and not replica.receives and replica.joining and turn.route(replica) is Route.UNCHECKED:
+        registered_at = max(replica.since, state.ticked_at or 0)  # the wait for clients' caches starts here
+        replica = replace(replica, since=registered_at, unused_since=registered_at)
     unused_since, joined_at = replica.unused_since, replica.joined_at
     if replica.phase is Phase.SERVING and not replica.held_back:
         if not (receives and _answers(turn, state, replica)):
             unused_since = turn.now if unused_since is None else unused_since
         elif unused_since is not None:
             unused_since, joined_at = None, turn.now
-    elif replica.phase is Phase.STARTING and receives and not replica.exposed and not turn.refuses(replica):
+    elif (
+        replica.phase is Phase.STARTING
+        and turn.route(replica)
+        and not replica.exposed
+        and not turn.refuses(replica)
+    ):
         replica = replace(replica, exposed=True)
     if (receives, unused_since) == (replica.receives, replica.unused_since):
         return replica
@@ -84,9 +92,7 @@ def _receives(turn: Turn, state: State, replica: Replica, with_healthy: Collecti
     if weights is not None and not weights.get(group):
         return False
     if route is Route.UNCHECKED:  # a target group waits for its first check, and Cloud Map may have none
-        return bool(traffic.cloud_map) and (
-            replica.receives or turn.now - replica.since >= SPREAD_S or replica.carries
-        )
+        return bool(traffic.cloud_map)
     return route is Route.HEALTHY or (route is Route.UNHEALTHY and group not in with_healthy)
 
 
@@ -95,6 +101,8 @@ def _answers(turn: Turn, state: State, replica: Replica) -> bool:
     if is_hung(turn, replica) or _target_group(turn, replica) in state.reweighed_at:
         return False
     route, passes = turn.route(replica), replica.failing_since is None and replica.missing_since is None
+    if route is Route.UNCHECKED and replica.joining and turn.now - replica.since < SPREAD_S:
+        return False
     if route is Route.HEALTHY or (passes and route is not Route.UNHEALTHY):
         return True
     # A router that fails open may not be reaching the replica at all, so only work on it shows that it does.

@@ -3,9 +3,10 @@
 The work that runs on a superseded node is not pending, so packing alone would launch nothing in its place.
 """
 
+from collections import Counter
 from dataclasses import replace
 
-from trimtab.model.config.offer import Offer, at_size, unsized
+from trimtab.model.config.offer import Offer, at_size, pool_of, unsized
 from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
 from trimtab.policy.capacity.catalog import Catalog, micros
@@ -16,7 +17,7 @@ from trimtab.policy.reasons import Code
 from trimtab.policy.resources.nodes import Usage, kinds_of, limits_of
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.launching import disregard_advice, launch, launchable
-from trimtab.policy.supply.replacing import release
+from trimtab.policy.supply.replacing import FAULTS, release
 from trimtab.policy.supply.rollouts import roll
 
 
@@ -51,15 +52,22 @@ def finish_replacements(
             return partner.carries
         used = usage.get(replica.id)
         idle = used is not None and not any(used.values())
-        unneeded = idle and placed and all(member.carries for member in members)
-        return replica.id not in resizing and (unneeded or len(members) >= sized.most)
+        unneeded = (idle and placed) or not _has_place(turn, state, replica, sized.most)
+        return replica.id not in resizing and unneeded and all(member.carries for member in members)
 
     return release(turn, state, catalog, sized, ready)
 
 
+def _has_place(turn: Turn, state: State, replica: Replica, most: int) -> bool:
+    """Whether a superseded node could be a member again, within the fleet's and its pool's `max`."""
+    pools = Counter(pool_of(member.offer) for member in turn.members(state))
+    pool = turn.fleet.pools.get(name := pool_of(replica.offer))
+    return pools.total() < most and not (pool and pool.max is not None and pools[name] >= pool.max)
+
+
 def _partners(turn: Turn, state: State) -> dict[str, Replica]:
     """Each replacement, by the ID of the node that it replaces."""
-    return {r.replaces: r for r in state.replicas if r.replaces and r.is_member(turn.fleet, turn.now)}
+    return {r.replaces: r for r in state.replicas if r.replaces and r.in_use(turn.fleet, turn.now)}
 
 
 def _resizing(state: State) -> set[str]:
@@ -93,4 +101,7 @@ def _launch_partner(turn: Turn, state: State, old: Offer, replica: Replica, most
         capped = budget is not None and all(micros(offer.price) > budget for offer in offers)
         text = f"{replica.id} cannot be replaced within {'the cost cap' if capped else 'max'}"
         turn.trail.note("place", Code.COST_CAP if capped else Code.NO_ROOM, text)
+    # A node that works stays a member until its replacement can be launched.
+    if (own or others) and replica.superseded not in FAULTS and _has_place(turn, state, replica, most):
+        state = state.with_replicas(lambda r: replace(r, superseded=None) if r.id == replica.id else r)
     return disregard_advice(turn, state)

@@ -104,6 +104,8 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
     history = remember(fleet, memory.history, view.now, count, held, sighted=not failed)
     if view.current and not swamped:  # a swamped fleet, like one at zero, does not wait for the up window
         count = _wait_out_windows(fleet, view, history, count, held, trail)
+    # The windows may still hold lower counts, from a shrink that a rate limit has spread over several ticks.
+    count = max(count, held) if failed or queueing else count
     count = _limit_rate(fleet, memory, view, count, held, trail)
     if count <= view.scale.smallest and is_idle(fleet, active_at, view.now):
         wanted = count = scale_to_zero(fleet, view, trail)
@@ -210,7 +212,7 @@ def _wait_out_windows(fleet: Fleet, view: View, history: History, count: int, he
     if stable > count:
         text = f"the {format_duration(fleet.scale_down.window)} down window holds {view.scale.say(stable)}"
         trail.note("stabilise", Code.DOWN_WINDOW, text, before=count, after=stable)
-    elif stable < count:
+    elif stable < count and count > held:
         text = f"the {format_duration(fleet.scale_up.window)} up window holds {view.scale.say(stable)}"
         trail.note("stabilise", "up_window", text, before=count, after=stable)
     return stable

@@ -69,9 +69,21 @@ def release(
     # Protect the buffer too, unless it cannot be launched. Before a rollout switches, the old version would refill it.
     all_of_it = turn.group or not state.rollout.switched
     gate = gate_for(turn, state, catalog, sized, sized.target if all_of_it else catalog.capacity(members))
-    full = len(members) >= min(sized.most, turn.fleet.replicas.max) and all(r.carries for r in members)
+    most, carrying = (
+        min(sized.most, turn.fleet.replicas.max),
+        sum(replica.carries for replica in state.replicas),
+    )
+    full = all(r.carries for r in members) and (
+        len(members) >= most or carrying >= most + turn.fleet.rollout.surge
+    )
 
     def may_go(replica: Replica) -> bool:
+        nonlocal carrying
+        if going := is_spare(replica):
+            carrying -= replica.carries
+        return going
+
+    def is_spare(replica: Replica) -> bool:
         size = catalog.sizes[replica.offer]
         if replica.receives and replica.failing_since is not None and not any_steady(turn, state):
             return False  # it may be swamped, and its replacement may soon be too
@@ -79,7 +91,11 @@ def release(
             return False  # only a window or a rate limit is holding the target down
         # A fleet at `max` cannot cover its need. It may still give up a replica for a new one that is no smaller.
         newer = (r for r in members if r.since > replica.since and r.offer in usable)
-        if full and any(catalog.sizes[r.offer] >= size and not r.flat_since for r in newer):
+        if (
+            full
+            and carrying > most
+            and any(catalog.sizes[r.offer] >= size and not r.flat_since for r in newer)
+        ):
             return True
         if replica.carries or replica.receives:
             return gate.lets_out(replica)

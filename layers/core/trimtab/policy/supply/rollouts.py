@@ -38,11 +38,12 @@ def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         return _withdraw_new_version(turn, state, NO_ROOM_FOR_BOTH)
     state = _switch(turn, state, catalog, sized, old, broken)
     rules, ids = turn.fleet.rollout, {replica.id for replica in old}
-    text = f"rolling out ({rules.strategy.replace('_', '-')}), with {len(old)} of the old version left"
+    strategy = "blue-green" if _is_blue_green(turn) else "rolling"
+    text = f"rolling out ({strategy}), with {len(old)} of the old version left"
     turn.trail.note("rollout", Code.ROLLING, text, old=len(old))
     state = reinstate(state, lambda r: r.superseded == "rollout" and r.id not in ids)
     room = len(old)
-    if rules.strategy != "blue_green":
+    if not _is_blue_green(turn):
         # Draining replicas still hold quota, so they count towards the surge.
         under_way = sum(bool(r.drain) or r.superseded in ("rollout", "resize") for r in old)
         room = min(room_to_replace(turn, state), len(old) if broken else rules.surge - under_way)
@@ -50,6 +51,11 @@ def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     due = [r for r in old if r.idle_since is None or turn.now - r.idle_since > turn.fleet.idle_timeout]
     due.sort(key=lambda r: (r.phase is Phase.SERVING, r.carries, r.idle_since is None, r.since))
     return supersede(turn, state, due, "rollout", room)
+
+
+def _is_blue_green(turn: Turn) -> bool:
+    """A scheduler uses any node that is up, so a demand fleet cannot hold a version back, and always rolls."""
+    return turn.fleet.rollout.strategy == "blue_green" and not turn.fleet.demand
 
 
 def _is_broken(turn: Turn, state: State, old: Sequence[Replica]) -> bool:
@@ -66,7 +72,7 @@ def _switch(
     Until then, the fleet grows with the old version. The new version is ready when one of its replicas serves. In a
     blue-green rollout it must be able to carry the whole load, and until then it is kept out of routing.
     """
-    rollout, blue_green = state.rollout, turn.fleet.rollout.strategy == "blue_green"
+    rollout, blue_green = state.rollout, _is_blue_green(turn)
     current, fresh = {offer.key for offer in rollout.current}, rollout.fresh
     ready = [
         replica for replica in state.replicas if replica.offer in current and replica.phase is Phase.SERVING
@@ -101,7 +107,7 @@ def waits_for_budget(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
     A partial new fleet gets no traffic, and would only use up the budget that the old version needs to grow.
     """
     rollout, cap = state.rollout, turn.fleet.max_hourly_cost
-    if cap is None or rollout.switched or turn.fleet.rollout.strategy != "blue_green":
+    if cap is None or rollout.switched or not _is_blue_green(turn):
         return False
     return bool(rollout.previous and outdated(rollout, state.replicas)) and cap < sum(
         min((offer.price * -(-sized.target // catalog.sizes[offer.key]) for offer in offers), default=0)

@@ -179,6 +179,7 @@ class _Supply:
         if (
             fleet.rollout.strategy != "blue_green"
         ):  # superseded replicas may exceed a `max`, but only by the surge
+            running |= Counter(pool_of(replica.offer) for replica in turn.members(state))
             superseded = Counter(
                 pool_of(r.offer)
                 for r in state.replicas

@@ -157,6 +157,7 @@ class History:
     def _meanwhile(self) -> None:
         """Two other ticks, with the cloud changing its mind after them."""
         self.run(2)
+        self.workload.advance()
         self.world.cloud.room, self.world.cloud.refusal = {}, None
 
     def set_load(self, share_of_max: float) -> None:
@@ -310,10 +311,7 @@ class History:
             self.troubles.faults = {
                 name: f for name, f in self.troubles.faults.items() if f is not Fault.HANGS
             }
-        if fleet.max_hourly_cost and any(r.joined_at or r.requested_at for r in self._replicas()):
-            # A young replica that goes silent looks swamped, and under a cap trimtab then stops none to find out.
-            faults = self.troubles.faults
-            faults |= {name: Fault.REFUSES for name, fault in faults.items() if fault is Fault.SILENT}
+        self._end_what_cannot_be_diagnosed()
         self.tick(news=Woken(world.now, "the drill"))
         deadline = world.now + self._time_to_recover_s()
         while True:
@@ -331,6 +329,18 @@ class History:
                 return self._check_rest()
             if not self._changes_in(REST_S):
                 return None
+
+    def _end_what_cannot_be_diagnosed(self) -> None:
+        """Terminate, as an operator must, the dead machines that trimtab cannot tell from swamped or unreachable ones.
+
+        It tells them apart by launching a replacement, which a cost cap can prevent.
+        """
+        fleet, young = self.fleet, any(r.joined_at or r.requested_at for r in self._replicas())
+        if fleet.max_hourly_cost and (young or not fleet.traffic.routed):
+            for name, fault in self.troubles.faults.items():
+                if fault is Fault.SILENT or (fault is Fault.REFUSES and not fleet.scrapes):
+                    self.troubles.ended.add(name)
+                    self._reclaim_at[name] = self.world.now
 
     def _check_rest(self) -> None:
         # A schedule may begin or end in one of two periods, but not in both.

@@ -49,7 +49,8 @@ def check_converged(workload: Workload, last: Decision, planned: float) -> None:
     holds(rollout.halted or not outdated(rollout, replicas), "a rollout has neither ended nor halted")
     sizes = [workload.size(server) for server in alive]
     limited = codes & {Code.COST_CAP, Code.NO_ROOM, Code.MAX}
-    holds(len(alive) >= fleet.replicas.min or limited, f"only {len(alive)} run")
+    possible = sum(offer.most(fleet.replicas.max) for offer in fleet.offers)
+    holds(len(alive) >= min(possible, fleet.replicas.min) or limited, f"only {len(alive)} run")
     worth = min(sizes, default=0) * len(sizes) if fleet.traffic.shares_evenly else sum(sizes)
     enough = worth * (1 + fleet.scale_up.tolerance) >= min(workload.worth, planned) - 1e-9
     # Under a cost cap there may be no room to start a better replica before a worse one stops.
@@ -92,6 +93,9 @@ def _oversized(fleet: Fleet, load: float, sizes: Sequence[float]) -> bool:
     if fleet.demand:  # a node for each bundle
         return len(sizes) - kept > round(load)
     rest = sorted(sizes)[: -kept - 1]
-    floors = [capacity_of(fleet, offer) / fleet.signals[0].per_replica for offer in fleet.offers if offer.min]
-    worth = min([rest[0], *floors]) * len(rest) if fleet.traffic.shares_evenly else sum(rest)
+    each = [(capacity_of(fleet, offer) / fleet.signals[0].per_replica, offer.min) for offer in fleet.offers]
+    if fleet.traffic.shares_evenly:
+        worth = min([rest[0], *(size for size, least in each if least)]) * len(rest)
+    else:  # the buffer is a capacity, which may be made up of smaller replicas
+        worth = sum(sorted(sizes)[: fleet.replicas.buffer - kept - 1]) - fleet.replicas.buffer * max(each)[0]
     return worth * (1 - fleet.scale_down.tolerance) > load

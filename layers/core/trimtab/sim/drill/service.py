@@ -97,8 +97,8 @@ class ServiceAuditor:
         if not taken or self._is_stated_exception(fleet, state, record, taken):
             return
         staying = [server for server in self.workload.working if server.id not in out | leaving]
+        staying += [server for server in self._unnoticed(state) if server.id not in out]
         capacity = sum(map(self.workload.size, staying))
-        capacity += sum(self.workload.size(s) for s in self._unnoticed(state) if s.id not in out)
         enough = capacity >= need - 1e-9 or len(staying) >= fleet.replicas.max
         detail = f"{len(taken)} that worked were taken out, leaving {capacity:g} for a need of {need:g}"
         require(enough, Guarantee.ROUTED, f"{detail}: {record.summary}")
