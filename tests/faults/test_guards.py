@@ -44,6 +44,11 @@ GUARDS = [
     (forget_failed_starts, "ec2", Guarantee.BOUNDED),
     (replace_whatever_is_advised, "ec2", Guarantee.RESTS),
 ]
+# The kinds of fault to use, where the check needs several at once and the search would otherwise be slow.
+NEEDS = {
+    launch_while_listings_lag: ("lose_state", "set_listing_lag", "tick"),
+    never_adopt: ("lose_state", "botch_tick"),
+}
 
 
 def test_every_guarantee_has_a_guard_to_remove():
@@ -54,7 +59,8 @@ def test_every_guarantee_has_a_guard_to_remove():
 def test_the_check_fails_without_its_guard_and_passes_with_it(remove, kind, guarantee):
     with pytest.MonkeyPatch.context() as patch:
         remove(patch)
-        results = ((events, play(FLEETS[kind], events)) for events in map(list, map(events_for, range(400))))
+        histories = (list(events_for(seed, NEEDS.get(remove, ()))) for seed in range(400))
+        results = ((events, play(FLEETS[kind], events)) for events in histories)
         events = next((events for events, error in results if error and error.guarantee is guarantee), None)
     assert events
     assert play(FLEETS[kind], events) is None

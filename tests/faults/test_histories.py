@@ -46,11 +46,9 @@ def machine_for(fleet):
 
 @pytest.mark.parametrize("kind", FLEETS)
 def test_the_guarantees_hold_through_any_history(kind):
-    budget = settings(
-        max_examples=math.ceil(HISTORIES / len(FLEETS)),
-        stateful_step_count=EVENTS_PER_HISTORY,
-        phases=[Phase.generate],
-    )
+    examples = math.ceil(HISTORIES / len(FLEETS))
+    # Shrinking a history takes Hypothesis many minutes, so a failure is shown as it was found.
+    budget = settings(max_examples=examples, stateful_step_count=EVENTS_PER_HISTORY, phases=[Phase.generate])
     run_state_machine_as_test(machine_for(FLEETS[kind]), settings=budget)
 
 

@@ -74,10 +74,10 @@ def _marked(turn: Turn, state: State, replica: Replica, with_healthy: Collection
     elif (
         replica.phase is Phase.STARTING
         and turn.route(replica)
-        and not replica.exposed
-        and not turn.refuses(replica)
+        and not (replica.exposed or turn.refuses(replica))
     ):
-        replica = replace(replica, exposed=True)
+        # Unless some replica is steady, the router may also have failed open between two ticks.
+        replica = replace(replica, exposed=True) if receives or not any_steady(turn, state) else replica
     if (receives, unused_since) == (replica.receives, replica.unused_since):
         return replica
     return replace(replica, receives=receives, unused_since=unused_since, joined_at=joined_at)

@@ -1,7 +1,7 @@
 """Seeded histories for a fleet file."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any, NamedTuple, TypeVar
@@ -44,9 +44,14 @@ EVENTS: dict[str, tuple[Sequence[Any], ...]] = {
     "add_second_stack": (),
 }
 # Time has to pass, and load to move, for the other faults to meet anything in progress.
-WEIGHTS = {"run": 5, "botch_tick": 6, "botch_drain": 3, "set_load": 3, "edit": 2}
+WEIGHTS = {"run": 5, "botch_tick": 6, "botch_drain": 3, "set_load": 3, "edit": 2, "set_blind": 2}
 EVENTS_PER_HISTORY = 40
-KINDS_SHARE = 0.6
+KINDS_SHARE = 0.5
+# These leave few replicas working, which hides faults in scaling. So a share of the histories has all the others.
+BREAK_REPLICAS, CALM_SHARE = (
+    ("set_overload", "confuse_router", "cut_probe", "spoil_starts", "break_servers"),
+    0.3,
+)
 HIGHEST_FLOOR = 6
 STAND_IN = Compute(ec2=Ec2(launch_template="lt-stand-in", subnets=("subnet-a", "subnet-b")))
 
@@ -68,10 +73,13 @@ class Finding:
     events: tuple[Event, ...]
 
 
-def events_for(seed: int) -> Iterator[Event]:
+def events_for(seed: int, only: Collection[str] = ()) -> Iterator[Event]:
+    """A history's events. It has only some kinds of fault, or each would hide the effects of the others."""
     chance = Random(seed)
-    # Each history uses only some kinds of fault. If all came every time, each would hide the effects of the others.
-    kinds = [name for name in EVENTS if name in ("run", "set_load") or chance.random() < KINDS_SHARE]
+    faults = only or [name for name in EVENTS if chance.random() < KINDS_SHARE]
+    if not only and chance.random() < CALM_SHARE:
+        faults = [name for name in EVENTS if name not in BREAK_REPLICAS]
+    kinds = [name for name in EVENTS if name in ("run", "set_load") or name in faults]
     for name in chance.choices(kinds, [WEIGHTS.get(name, 1) for name in kinds], k=EVENTS_PER_HISTORY):
         yield Event(name, tuple(chance.choice(values) for values in EVENTS[name]))
 
