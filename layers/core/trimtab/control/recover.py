@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trimtab.model.decision import RunDrain, Steer, Stop
+from trimtab.model.decision import Register, RunDrain, Steer, Stop
 from trimtab.model.lifecycle import LISTING_LAG_S, Phase
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.spec import Spec
@@ -42,6 +42,13 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
                 superseded=None,
                 cause="it was draining when the state was lost",
             )
+        elif isinstance(action, Register):  # the record's tick may have been the first to see these machines
+            for each in action.targets:
+                at = record.observation.now
+                known = replicas.get(each.id) or Replica(
+                    each.id, Phase.STARTING, at, offer=each.offer, exposed=True
+                )
+                replicas[each.id] = replace(known, address=each.address)
         elif isinstance(action, Steer):
             protected |= {
                 *action.steering.protected,

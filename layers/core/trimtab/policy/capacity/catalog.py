@@ -84,9 +84,9 @@ def catalog_of(
     # while the old replicas are still running.
     # A pool's `max` covers all of its versions together, so only its largest version counts.
     largest = {offer.pool: offer for offer in sorted(known, key=lambda o: (sizes[o.key], -o.price))}
-    everything = tuple(
-        Option(sizes[o.key], micros(o.price), most_of(fleet, o, usable)) for o in largest.values()
-    )
+    # An offer below the level adds nothing, since it would lower what every other replica counts for.
+    counted = (o for o in largest.values() if level is None or sizes[o.key] == max(sizes.values()))
+    everything = tuple(Option(sizes[o.key], micros(o.price), most_of(fleet, o, usable)) for o in counted)
     cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
     spare = min([o for o in usable if o.spot] or usable, key=lambda o: (o.price / sizes[o.key], sizes[o.key]))
     scale = Scale(

@@ -60,6 +60,10 @@ class Gate:
             return False
         return True
 
+    def count_out(self, replica: Replica) -> None:
+        """Record that the replica goes whatever the need, so that later answers do not rely on it."""
+        self._add(replica, -1)
+
     def _add(self, replica: Replica, sign: int) -> None:
         for use in range(1, self._stands_in_for(replica) + 1):
             self._capacity[use] += sign * self._sizes[replica.offer]

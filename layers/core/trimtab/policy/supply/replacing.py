@@ -16,7 +16,7 @@ from trimtab.policy.sizing.stage import Sized
 
 CAUSES: dict[Superseded, str] = {
     "rollout": OUTDATED,
-    "swap": "a cheaper mix took its place",
+    "swap": "a better mix of pools took its place",
     "upsize": "a larger replica took its place",
     "rebalance": "EC2 advised replacing it",
     "resize": "a task of another size took its place",
@@ -96,6 +96,7 @@ def release(
             and carrying > most
             and any(catalog.sizes[r.offer] >= size and not r.flat_since for r in newer)
         ):
+            gate.count_out(replica)
             return True
         if replica.carries or replica.receives:
             return gate.lets_out(replica)

@@ -25,7 +25,7 @@ from trimtab.policy.supply.over_limit import obey_limits
 from trimtab.policy.supply.replacing import gate_for, release, take_back
 from trimtab.policy.supply.rollouts import roll, waits_for_budget
 from trimtab.policy.supply.spot_split import Split
-from trimtab.policy.supply.swaps import raise_level, swap, upsize
+from trimtab.policy.supply.swaps import raise_level, restore_floors, swap, upsize
 
 Chosen = Callable[[Replica], bool]
 
@@ -68,7 +68,7 @@ def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized)
     state = supply.grow(state, usable, supply.is_member)
     if state.setbacks and catalog.capacity(turn.members(state)) < min(sized.need, sized.target):
         state = disregard_advice(turn, state)
-    state = upsize(turn, state, catalog, sized)
+    state = restore_floors(turn, upsize(turn, state, catalog, sized), catalog, sized)
     return swap(turn, state, catalog, sized, usable)
 
 

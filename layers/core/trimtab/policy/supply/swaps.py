@@ -11,6 +11,7 @@ from trimtab.policy.capacity.catalog import MICRO, Catalog, micros
 from trimtab.policy.capacity.cheapest_mix import best_mix
 from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.launching import launch
@@ -136,3 +137,33 @@ def _outgrown(turn: Turn, state: State, catalog: Catalog, large: Offer, lacking:
                 above_base + change,
             )
     return old
+
+
+def restore_floors(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
+    """At `max`, swap one replica for one that the on-demand base or a pool's `min` lacks, if that is no smaller.
+
+    Other pools fill the fleet while launches of these are refused, and then leave no room to launch them.
+    """
+    fleet, offers, sizes = turn.fleet, catalog.offers, catalog.sizes
+    if len(state.replicas) != min(sized.most, fleet.replicas.max) or not _at_rest(turn, state):
+        return state
+    if len(offers) < 2 or outdated(state.rollout, state.replicas):
+        return state
+    running = Counter(replica.offer for replica in state.replicas)
+    on_demand = catalog.capacity(r for r in state.replicas if not offers[r.offer].spot)
+    base = min(sized.target, fleet.spot.on_demand_base * catalog.scale.smallest)
+    budget = catalog.budget_left(fleet, state.replicas)
+    for new in sorted(_dependable(turn, state, state.rollout.usable), key=lambda o: o.price / sizes[o.key]):
+        if running[new.key] >= new.most(fleet.replicas.max) or (
+            budget is not None and micros(new.price) > budget
+        ):
+            continue
+        for old in state.replicas:
+            was = offers[old.offer]
+            owed = running[new.key] < new.min or (was.spot and not new.spot and on_demand < base)
+            spare = running[was.key] > was.min and not old.protected
+            if owed and spare and sizes[new.key] >= sizes[was.key]:
+                text = f"at max, and below the minimum for {new.pool}, which replaces"
+                turn.trail.note_replicas("place", Code.SWAP, text, [old.id])
+                return launch(turn, supersede(turn, state, [old], "swap"), [(new, 1)])
+    return state
