@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from trimtab.model.decision import DrainOrder
-from trimtab.model.facts import ActionFailed, DrainEnded
+from trimtab.model.facts import ActionFailed, CallOffSettled, DrainEnded
 from trimtab.model.machine import Power
 from trimtab.model.observation import Route
 from trimtab.model.replica import Drain, Replica
@@ -139,6 +139,10 @@ class _Run:
             if alive and self._service_is_deploying():
                 return progress.then(Step.POLL, self.spec.fleet.interval)
             if store.settle(order, Verdict.STOP) is not Verdict.STOP:
+                # The state may not know of the call-off, as when it was lost. The drain would then never end.
+                store.add_fact(
+                    order.fleet, CallOffSettled(self.ports.clock(), order.replica, order.started_at, won=True)
+                )
                 return progress.end("called off")
             progress = replace(
                 progress, cut=in_flight if progress.cut == 0 else progress.cut or in_flight or None

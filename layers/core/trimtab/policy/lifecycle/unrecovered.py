@@ -47,8 +47,11 @@ def drain_unrecovered(turn: Turn, state: State) -> State:
     else:
         passes = any(r.carries and turn.observation.survey.healthy.get(r.id) for r in state.replicas)
         due = [r for r in overdue if passes and is_down(turn, r) and not is_hung(turn, r)]
-    superseded = [r for r in state.replicas if r.superseded and r.failing_since is not None]
-    ids = [replica.id for replica in due or _to_make_room(turn, state, [*overdue, *superseded])]
+    failing = [r for r in state.replicas if r.failing_since is not None and not r.drain]
+    superseded = [replica for replica in failing if replica.superseded]
+    # A hung replica stays a member while there is no room to supersede it.
+    hung = [r for r in failing if r.phase is Phase.SERVING and is_hung(turn, r)]
+    ids = [replica.id for replica in due or _to_make_room(turn, state, [*overdue, *superseded, *hung])]
     turn.trail.note_replicas("lifecycle", "replaced", "did not recover", ids)
     return state.with_replicas(
         lambda r: (
@@ -68,13 +71,15 @@ def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica]) -> list[
         return []
     # Stopping a swamped replica before its replacement runs would only take capacity from an overloaded fleet.
     overloaded = not steady and not crowded and last_swamped_at(turn, state) is not None
+    # With no router to ask and no room for a replacement, only stopping one can ever show whether they are dead.
+    untestable = crowded and not (turn.fleet.traffic.routed or waiting or _gave_up_lately(turn, state))
 
     def is_dead(replica: Replica) -> bool:
         long_enough = turn.now - (replica.failing_since or turn.now) >= SILENT_PATIENCE_S
         if is_hung(turn, replica):  # the detector may be wrong
             return long_enough
         confirmed = turn.route(replica) is Route.UNHEALTHY or (steady and not router_vouches(turn, replica))
-        return is_down(turn, replica) or (long_enough and confirmed and not overloaded)
+        return is_down(turn, replica) or (long_enough and (confirmed or untestable) and not overloaded)
 
     chosen = [r for r in failing if is_dead(r) and not r.protected and not makes_progress(turn, state, r)][:1]
     text = "stopping, to make room for a replacement"

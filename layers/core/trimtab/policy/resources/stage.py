@@ -81,7 +81,7 @@ def meet_demand(turn: Turn, state: State, catalog: Catalog) -> tuple[State, Size
 
 def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: int) -> State:
     """Meet each pool's `min` and then the fleet's minimum, from draining nodes and then from the cheapest pools."""
-    by_price = sorted(state.rollout.usable, key=lambda offer: offer.price)
+    by_price, capped = sorted(state.rollout.usable, key=lambda offer: offer.price), False
     for offer, floor in (*((offer, offer.min) for offer in by_price), *((offer, None) for offer in by_price)):
         members = turn.members(state)
         lacking = (
@@ -98,6 +98,10 @@ def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: i
             [kind], (room, budget) = kinds_of(turn, state, [offer]), limits_of(turn, state, catalog, most)
             affordable = lacking if budget is None or not kind.price else budget // kind.price
             state = launch(turn, state, [(offer, min(lacking, room, kind.most, affordable))])
+            capped = capped or affordable < min(lacking, room, kind.most)
+    if capped and len(turn.members(state)) < least:
+        text = f"below the minimum, held by the cost cap of ${turn.fleet.max_hourly_cost:g} an hour"
+        turn.trail.note("place", Code.COST_CAP, text)
     return state
 
 

@@ -148,6 +148,7 @@ def _token(turn: Turn, state: State, subnet: str, offset: int) -> str:
         turn.spec.applied_at,
         state.ticked_at,
         turn.now,
+        state.folded,
         len(state.launches),
         subnet,
         offset,

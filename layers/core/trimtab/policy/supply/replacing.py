@@ -40,14 +40,11 @@ def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State
     def will_do(replica: Replica) -> bool:
         recovered = replica.superseded in FAULTS and replica.carries and replica.failing_since is None
         # At `max`, an advised replica whose replacement turned out smaller could never leave.
-        return recovered or replica.superseded == "swap" or (replica.superseded == "rebalance" and is_full())
+        return recovered or replica.superseded == "swap" or (replica.superseded == "rebalance" and full)
 
-    def is_full() -> bool:
-        members = turn.members(state)
-        return len(members) >= turn.fleet.replicas.max and all(replica.carries for replica in members)
-
-    if not any(r.superseded and will_do(r) for r in state.replicas):
+    if not any(replica.superseded for replica in state.replicas):
         return state
+    full = _is_full(turn, state, turn.fleet.replicas.max)
     return reinstate(state, will_do) if catalog.capacity(turn.members(state)) < sized.target else state
 
 
@@ -73,9 +70,7 @@ def release(
         min(sized.most, turn.fleet.replicas.max),
         sum(replica.carries for replica in state.replicas),
     )
-    full = all(r.carries for r in members) and (
-        len(members) >= most or carrying >= most + turn.fleet.rollout.surge
-    )
+    full = _is_full(turn, state, most)
 
     def may_go(replica: Replica) -> bool:
         nonlocal carrying
@@ -118,6 +113,13 @@ def release(
             else r
         )
     )
+
+
+def _is_full(turn: Turn, state: State, most: int) -> bool:
+    """Whether every member carries, and the limit of `most` replicas leaves no room to launch another."""
+    members, carrying = turn.members(state), sum(replica.carries for replica in state.replicas)
+    no_room = len(members) >= most or carrying >= most + turn.fleet.rollout.surge
+    return no_room and all(replica.carries for replica in members)
 
 
 def _is_useless(turn: Turn, state: State, replica: Replica) -> bool:

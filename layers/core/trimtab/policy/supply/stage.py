@@ -200,10 +200,13 @@ class _Supply:
         chosen, covered = mix(fleet.spot.max_share, budget)
         if covered < lacking or sum(chosen) < least:
             chosen, covered = mix(1, budget)
-        if covered < lacking and offers:
-            capped = budget is not None and mix(1, None)[1] > covered
+        if (covered < lacking or sum(chosen) < least) and offers:
+            uncapped, more = mix(1, None) if budget is not None else (chosen, covered)
+            capped = more > covered if covered < lacking else sum(uncapped) > sum(chosen)
             limit = f"the cost cap of ${fleet.max_hourly_cost:g} an hour" if capped else "max"
-            text = f"short by {catalog.scale.say(lacking - covered)}, held by {limit}"
+            missing = catalog.scale.say(lacking - covered)
+            gap = f"short by {missing}" if covered < lacking else f"{least - sum(chosen)} below the minimum"
+            text = f"{gap}, held by {limit}"
             turn.trail.note("place", Code.COST_CAP if capped else Code.NO_ROOM, text)
         return launch(turn, state, [(offer, n) for offer, n in zip(offers, chosen, strict=True) if n])
 
