@@ -27,6 +27,11 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
     replicas = {replica.id: replica for replica in old.replicas if replica.phase.has_machine}
     # The record's own tick may have found a starting replica healthy, and registered it.
     replicas |= {name: replace(r, exposed=True) for name, r in replicas.items() if r.phase is Phase.STARTING}
+    # It may also have been the first to take a draining replica out of routing, which starts the drain's timeout.
+    for name, replica in replicas.items():
+        if replica.drain and replica.receives:
+            waited_s = record.observation.now - replica.drain.started_at
+            replicas[name] = replace(replica, drain=replace(replica.drain, postponed_s=waited_s))
     protected = set(old.helm.protected)
     for action in record.actions:
         if isinstance(action, RunDrain | Stop) and not _is_draining(replicas.get(action.order.replica)):

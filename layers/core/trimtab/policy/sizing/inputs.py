@@ -10,7 +10,7 @@ from trimtab.model.overrides import Overrides
 from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
 from trimtab.policy.capacity.catalog import Catalog
-from trimtab.policy.capacity.timing import any_steady, is_late
+from trimtab.policy.capacity.timing import any_steady, is_coming, is_late
 from trimtab.policy.capacity.unit import PLAIN, Scale
 from trimtab.policy.context import Turn
 from trimtab.policy.sizing.throughput import Flow, measure_flow
@@ -42,6 +42,10 @@ class View:
     leaving: Mapping[str, float] = field(default_factory=dict)
     swamped: bool = False  # most replicas have stopped answering, and no help is on its way
     starts_failing: bool = False  # new replicas have lately failed to start, or failed soon afterwards
+    # The capacity of members that have just begun to get requests, which no flow counts yet.
+    unmeasured: int = 0
+    # No replica serves, but one has started and will soon show whether there is load.
+    about_to_serve: bool = False
 
     @property
     def mostly_unhealthy(self) -> bool:
@@ -56,7 +60,8 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     # A reading shows low demand only if the replica got requests for the whole time since the last tick.
     counted = [r.id for r in serving if (r.carries or r.receives) and turn.now not in (r.since, r.joined_at)]
     settled = {r.id for r in serving if (r.carries or r.receives) and r.joined_at != turn.now}
-    waiting = [r for r in turn.members(state) if r.id not in settled and not r.held_back]
+    members = turn.members(state)
+    waiting = [r for r in members if r.id not in settled and not r.held_back]
     elapsed_s = 0.0 if state.ticked_at is None else turn.now - state.ticked_at
     draining = [replica.id for replica in state.replicas if replica.drain]
     readings, flows, leaving = {}, {}, {}
@@ -100,6 +105,8 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         overrides=turn.overrides,
         watching=turn.read_only,
         leaving=leaving,
+        unmeasured=catalog.capacity(r for r in members if (r.carries or r.receives) and r.id not in counted),
+        about_to_serve=bool(current) and not serving and any(is_coming(turn, state, r) for r in up),
         swamped=mostly_unhealthy and _is_swamped(turn, state, established, catalog, current),
         starts_failing=any(setback.kind in ("start", "crash") for setback in state.setbacks),
     )

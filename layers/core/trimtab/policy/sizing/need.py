@@ -83,16 +83,18 @@ def need_from_replicas(fleet: Fleet, signal: Signal, view: View, held: int, trai
 
 
 def need_from_total(
-    fleet: Fleet, signal: Signal, scale: Scale, total: Reading, held: int, trail: Trail
+    fleet: Fleet, signal: Signal, scale: Scale, total: Reading, held: int, trail: Trail, unmeasured: int = 0
 ) -> Need:
-    """The need of a signal that gives one total for the whole fleet."""
+    """The need of a signal that gives one total for the whole fleet, less the share of the capacity `unmeasured`."""
     if total.value is None or not usable(total.value):
         trail.note("demand", Code.SILENT, f"{signal.key} is unknown: {total.problem or total.value}")
         return Need(held, held, failed=True)
     load = exact(total.value) / scale.per_unit(signal)
     grows = load > held * (1 + exact(fleet.scale_up.tolerance))
-    wanted = math.ceil(load) if grows else _shrunk(fleet, load, held)
-    _note_load(signal, scale, total.value, "", wanted, _why_not_the_quotient(load, wanted, held, 0), trail)
+    wanted = math.ceil(load) if grows else _shrunk(fleet, load + unmeasured, held)
+    _note_load(
+        signal, scale, total.value, "", wanted, _why_not_the_quotient(load, wanted, held, unmeasured), trail
+    )
     return Need(wanted, wanted, active=total.value > 0)
 
 

@@ -102,12 +102,13 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
         trail.note("demand", "queueing", "requests are queueing, so nothing shrinks")
     count = max(count, held) if failed or queueing else count
     history = remember(fleet, memory.history, view.now, count, held, sighted=not failed)
-    if view.current and not swamped:  # a swamped fleet, like one at zero, does not wait for the up window
+    # A fleet at zero does not wait for the up window. Nor does one that mostly fails, since its readings come and go.
+    if view.current and not (swamped or (view.mostly_unhealthy and count > held)):
         count = _wait_out_windows(fleet, view, history, count, held, trail)
     # The windows may still hold lower counts, from a shrink that a rate limit has spread over several ticks.
     count = max(count, held) if failed or queueing else count
     count = _limit_rate(fleet, memory, view, count, held, trail)
-    if count <= view.scale.smallest and is_idle(fleet, active_at, view.now):
+    if count <= view.scale.smallest and is_idle(fleet, active_at, view.now) and not view.about_to_serve:
         wanted = count = scale_to_zero(fleet, view, trail)
     elif not view.current:
         trail.note("stabilise", "from_zero", f"starting {view.scale.say(count)} from zero", after=count)
@@ -160,7 +161,7 @@ def _needs(
             rate, arrivals[key] = request_rate(
                 signal, memory.arrivals.get(key, ()), view.flows.get(key), view.now
             )
-            need = need_from_total(fleet, signal, view.scale, rate, held, trail)
+            need = need_from_total(fleet, signal, view.scale, rate, held, trail, view.unmeasured)
         else:
             need = need_from_replicas(fleet, signal, view, held, trail)
         needs.append(need)

@@ -40,12 +40,19 @@ def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State
     def will_do(replica: Replica) -> bool:
         recovered = replica.superseded in FAULTS and replica.carries and replica.failing_since is None
         # At `max`, an advised replica whose replacement turned out smaller could never leave.
-        return recovered or replica.superseded == "swap" or (replica.superseded == "rebalance" and full)
+        return (
+            recovered
+            or (replica.superseded == "rebalance" and full)
+            or (replica.superseded == "swap" and needed)
+        )
 
     if not any(replica.superseded for replica in state.replicas):
         return state
-    full = _is_full(turn, state, turn.fleet.replicas.max)
-    return reinstate(state, will_do) if catalog.capacity(turn.members(state)) < sized.target else state
+    members, most = turn.members(state), turn.fleet.replicas.max
+    full, capacity = _is_full(turn, state, most), catalog.capacity(members)
+    # A swap can begin while the buffer is missing, or at `max`, so neither is a reason to undo it.
+    needed = capacity < sized.need and len(members) < most
+    return reinstate(state, will_do) if capacity < sized.target else state
 
 
 def release(
@@ -85,12 +92,10 @@ def release(
         if replica.carries and sized.need <= sized.target < sized.wanted:
             return False  # only a window or a rate limit is holding the target down
         # A fleet at `max` cannot cover its need. It may still give up a replica for a new one that is no smaller.
-        newer = (r for r in members if r.since > replica.since and r.offer in usable)
-        if (
-            full
-            and carrying > most
-            and any(catalog.sizes[r.offer] >= size and not r.flat_since for r in newer)
-        ):
+        # If it has no new one, `max` was lowered under it, and there is no room for one until it has gone.
+        newer = [r for r in members if r.since > replica.since and r.offer in usable]
+        heirs = [r for r in newer if catalog.sizes[r.offer] >= size] if newer else members
+        if full and carrying > most and any(not r.flat_since for r in heirs):
             gate.count_out(replica)
             return True
         if replica.carries or replica.receives:

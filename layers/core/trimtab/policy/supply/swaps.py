@@ -31,7 +31,7 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
     offers = _dependable(turn, state, offers)
     if len(offers) < 2 or state.sizing.blind_since is not None or sized.memory.history is None:
         return state
-    if not _at_rest(turn, state):
+    if not _at_rest(turn, state) or catalog.capacity(state.replicas) < min(sized.need, sized.target):
         return state
     since = turn.now - CALM_BOOTS * boot_s
     recent_peak = max((count for at, count in sized.memory.history.highs if at >= since), default=0)
@@ -106,9 +106,17 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     lacking = sized.target - catalog.capacity(state.replicas)
     if lacking <= 0 or not _at_rest(turn, state):
         return state
-    ready = _dependable(turn, state, state.rollout.usable)
+    ready, budget = _dependable(turn, state, state.rollout.usable), catalog.budget_left(fleet, state.replicas)
     for large in sorted(ready, key=lambda offer: -catalog.sizes[offer.key]):
         if old := _outgrown(turn, state, catalog, large, lacking):
+            if (
+                budget is not None
+                and large.price
+                and not (old := old[: max(0, budget // micros(large.price))])
+            ):
+                text = f"at max and short, and the cost cap leaves no room to start a {large.pool} first"
+                turn.trail.note("place", Code.COST_CAP, text)
+                continue
             text = f"at max and short, so {large.pool} replaces"
             turn.trail.note_replicas("place", Code.SWAP, text, [replica.id for replica in old])
             return launch(turn, supersede(turn, state, old, "upsize"), [(large, len(old))])
@@ -119,8 +127,6 @@ def _outgrown(turn: Turn, state: State, catalog: Catalog, large: Offer, lacking:
     """The replicas to replace with the offer `large`: the smallest first, and at most `rollout.surge` of them."""
     fleet, running = turn.fleet, Counter(replica.offer for replica in state.replicas)
     room = min(fleet.rollout.surge, large.most(fleet.replicas.max) - running[large.key])
-    if (budget := catalog.budget_left(fleet, state.replicas)) is not None and large.price:
-        room = min(room, budget // micros(large.price))
     above_base = sum(not catalog.offers[r.offer].spot for r in state.replicas) - fleet.spot.on_demand_base
     old: list[Replica] = []
     for replica in sorted(state.replicas, key=lambda each: catalog.sizes[each.offer]):
