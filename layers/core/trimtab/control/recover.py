@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trimtab.model.decision import Register, RunDrain, Steer, Stop
+from trimtab.model.decision import Deregister, Register, RunDrain, Steer, Stop
 from trimtab.model.lifecycle import LISTING_LAG_S, Phase
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.spec import Spec
@@ -28,8 +28,9 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
     # The record's own tick may have found a starting replica healthy, and registered it.
     replicas |= {name: replace(r, exposed=True) for name, r in replicas.items() if r.phase is Phase.STARTING}
     # It may also have been the first to take a draining replica out of routing, which starts the drain's timeout.
+    unrouted = {t.id for action in record.actions if isinstance(action, Deregister) for t in action.targets}
     for name, replica in replicas.items():
-        if replica.drain and replica.receives:
+        if replica.drain and (replica.receives or name in unrouted):
             waited_s = record.observation.now - replica.drain.started_at
             replicas[name] = replace(replica, drain=replace(replica.drain, postponed_s=waited_s))
     protected = set(old.helm.protected)

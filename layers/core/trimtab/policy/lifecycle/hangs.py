@@ -40,7 +40,8 @@ def _watched(turn: Turn, replica: Replica, old: Reading, new: Reading) -> Replic
         )
     # Once a hung replica is out of routing, its callers give up. So having no requests does not show that it has
     # recovered.
-    suspect = bool(new.value) or (replica.phase is Phase.UNHEALTHY and replica.flat_since is not None)
+    condemned = replica.phase is Phase.UNHEALTHY or replica.superseded == "health"
+    suspect = bool(new.value) or (condemned and replica.flat_since is not None)
     still = (new.progress, new.finished) == (old.progress, old.finished)
     flat = suspect and still and turn.fleet.health.hung_after > 0
     if flat == (replica.flat_since is not None):

@@ -67,7 +67,7 @@ def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica]) -> list[
     steady, crowded = any_steady(turn, state), is_crowded(turn, state)
     waiting = any(r.phase is Phase.STARTING or r.joining or r.drain for r in state.replicas)
     blocked = lacks_room(state) and not waiting and (steady or not _gave_up_lately(turn, state))
-    if not (blocked or (crowded and not steady)):
+    if not (blocked or (crowded and not (steady and waiting))):
         return []
     # Stopping a swamped replica before its replacement runs would only take capacity from an overloaded fleet.
     overloaded = not steady and not crowded and last_swamped_at(turn, state) is not None

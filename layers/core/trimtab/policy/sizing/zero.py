@@ -32,6 +32,8 @@ def last_active(fleet: Fleet, memory: Sizing, view: View, needs: Sequence[Need])
         unread = any(
             need.failed for need, s in zip(needs, fleet.signals, strict=True) if s.can_wake or view.serving
         )
+        tried = fleet.wake_metric is not None and fleet.wake_metric.key in view.totals
+        unread = unread or (tried and count_of_503s(fleet, view) is None)
         return view.now if errors or unread else memory.active_at
     watched = memory.history and view.now - memory.history.at <= LONGEST_GAP_INTERVALS * fleet.interval
     unsure = (

@@ -95,7 +95,7 @@ def release(
         # If it has no new one, `max` was lowered under it, and there is no room for one until it has gone.
         newer = [r for r in members if r.since > replica.since and r.offer in usable]
         heirs = [r for r in newer if catalog.sizes[r.offer] >= size] if newer else members
-        if full and carrying > most and any(not r.flat_since for r in heirs):
+        if full and carrying - replica.carries >= most and any(not r.flat_since for r in heirs):
             gate.count_out(replica)
             return True
         if replica.carries or replica.receives:

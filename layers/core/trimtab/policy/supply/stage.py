@@ -48,12 +48,13 @@ def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized)
         return state
     supply = _Supply(turn, catalog, sized)
     state = supply.recall(supply.shrink(state), sized.target - catalog.capacity(members))
-    rollout = state.rollout
+    rollout, waits = state.rollout, waits_for_budget(turn, state, catalog, sized)
     if not rollout.abandoned and not rollout.switched and outdated(rollout, state.replicas):
         fresh = rollout.fresh
 
         def is_old(replica: Replica) -> bool:
-            return (replica.offer not in fresh or replica.receives) and replica.in_use(turn.fleet, turn.now)
+            routed = replica.receives or (waits and replica.served and not replica.held_back)
+            return (replica.offer not in fresh or routed) and replica.in_use(turn.fleet, turn.now)
 
         # The fleet grows with the old version until the rollout switches, but with the new one while the old cannot be
         # launched. In a rolling update those new replicas are members, so count them too. Otherwise an old replica
@@ -64,7 +65,7 @@ def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized)
         # of pools would be superseded, and then launched again.
         if catalog.capacity(filter(counts, state.replicas)) < sized.target:
             state = supply.grow(state, rollout.previous, counts)
-    usable = rollout.previous if waits_for_budget(turn, state, catalog, sized) else rollout.usable
+    usable = rollout.previous if waits else rollout.usable
     state = supply.grow(state, usable, supply.is_member)
     if state.setbacks and catalog.capacity(turn.members(state)) < min(sized.need, sized.target):
         state = disregard_advice(turn, state)

@@ -106,6 +106,12 @@ class Auditor:
         detail = f"{server.id} was stopped with requests in flight, {waited_s:g}s after it left routing"
         require(waited_s >= self.fleet.drain.timeout - 3 * LARGEST_SKEW_S, Guarantee.NO_CUT, detail)
 
+    def _gave_up_waking(self, decision: Decision) -> bool:
+        """Whether a fleet with no replica to scrape went back to zero, while nothing else could show a caller."""
+        unseen = all(signal.scrape for signal in self.fleet.signals)
+        unseen = unseen and not (self.fleet.wake_metric and self.workload.worth)
+        return unseen and {"none_serving", "idle"} <= {reason.code for reason in decision.reasons}
+
     def decided_blind(self, before: State, decision: Decision, by_order: bool) -> None:
         """`by_order`: an edit or a schedule may have asked for it."""
         old, new = before.sizing, decision.state.sizing
@@ -113,6 +119,8 @@ class Auditor:
             was = {replica.id for replica in before.replicas if replica.drain}
             idle = [r.id for r in decision.state.replicas if r.cause == UNNEEDED and r.id not in was]
             require(not idle, Guarantee.BLIND, f"{idle} were drained as idle")
+        elif self._gave_up_waking(decision):
+            return
         elif not by_order and old.target is not None and new.target is not None and old.unit == new.unit:
             require(
                 new.target >= old.target,
