@@ -148,9 +148,9 @@ def _token(turn: Turn, state: State, subnet: str, offset: int) -> str:
         turn.spec.applied_at,
         state.ticked_at,
         turn.now,
-        state.folded,
         len(state.launches),
         subnet,
         offset,
+        *(state.folded if state.ticked_at == turn.now else ()),  # tells apart ticks at one instant
     )
     return hashlib.sha256(repr(seed).encode()).hexdigest()[:32]
