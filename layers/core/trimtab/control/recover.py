@@ -32,7 +32,8 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
     for name, replica in replicas.items():
         if replica.drain and (replica.receives or name in unrouted):
             waited_s = record.observation.now - replica.drain.started_at
-            replicas[name] = replace(replica, drain=replace(replica.drain, postponed_s=waited_s))
+            drain = replace(replica.drain, postponed_s=waited_s, unwatched_s=waited_s)
+            replicas[name] = replace(replica, drain=drain)
     protected = set(old.helm.protected)
     for action in record.actions:
         if isinstance(action, RunDrain | Stop) and not _is_draining(replicas.get(action.order.replica)):

@@ -31,7 +31,10 @@ def note_shortfall(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     if carrying >= needed or turn.fleet.mode == "shadow":
         return replace(state, shortfall=None) if state.shortfall else state
     old = state.shortfall
-    since, coming = old.since if old else turn.now, [r for r in state.replicas if is_coming(turn, state, r)]
+    since, coming = (
+        old.since if old else turn.now,
+        [r for r in state.replicas if _is_on_its_way(turn, state, r)],
+    )
     covered = carrying + amount(coming) >= needed
     # Boots that are on time explain a shortfall, unless others have already failed during it.
     found = (
@@ -55,6 +58,12 @@ def note_shortfall(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     )
     turn.trail.note("place", Code.SHORT, str(shortfall), needed=shortfall.needed, carrying=shortfall.carrying)
     return replace(state, shortfall=shortfall)
+
+
+def _is_on_its_way(turn: Turn, state: State, replica: Replica) -> bool:
+    """One that trimtab registered, and that the router then found unhealthy, is not just waiting for the router."""
+    rejected = replica.joining and turn.route(replica) is Route.UNHEALTHY
+    return is_coming(turn, state, replica) and (turn.fleet.traffic.group_routes or not rejected)
 
 
 def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -> Iterator[Why]:
@@ -109,7 +118,9 @@ def _launch_failures(turn: Turn, state: State, since: float, covered: bool) -> I
 def _idle_replicas(turn: Turn, state: State) -> Iterator[Why]:
     """Yield what is wrong with the replicas that exist, but neither carry nor are on their way."""
     idle = [
-        r for r in state.replicas if not (r.carries or r.drain or r.held_back or is_coming(turn, state, r))
+        r
+        for r in state.replicas
+        if not (r.carries or r.drain or r.held_back or _is_on_its_way(turn, state, r))
     ]
     if failing := [r for r in idle if r.failing_since is not None or r.phase is Phase.UNHEALTHY]:
         yield Cause.UNHEALTHY, f"health checks fail, or nothing moves, on {len(failing)}"

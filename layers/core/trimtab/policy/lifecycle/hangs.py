@@ -40,7 +40,7 @@ def _watched(turn: Turn, replica: Replica, old: Reading, new: Reading) -> Replic
         )
     # Once a hung replica is out of routing, its callers give up. So having no requests does not show that it has
     # recovered.
-    condemned = replica.phase is Phase.UNHEALTHY or replica.superseded == "health"
+    condemned = replica.phase is Phase.UNHEALTHY or replica.superseded == "health" or is_hung(turn, replica)
     suspect = bool(new.value) or (condemned and replica.flat_since is not None)
     still = (new.progress, new.finished) == (old.progress, old.finished)
     flat = suspect and still and turn.fleet.health.hung_after > 0

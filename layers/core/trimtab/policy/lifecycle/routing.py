@@ -27,15 +27,15 @@ LONGEST_POSTPONEMENT_S, LONGEST_LAG_S = 3600, 300
 def follow_routing(turn: Turn, state: State) -> State:
     state = _follow_weights(turn, state)
     if turn.fleet.traffic.routed and turn.observation.routes is None:
-        # Keep the last answers. Nothing can be registered either, so the wait for the router starts again.
-        return state.with_replicas(lambda r: _waiting_again(turn, r))
+        # Keep the last answers. Nothing can be registered either, so the wait for the router is paused.
+        return state.with_replicas(lambda r: _with_wait_paused(turn, state, r))
     # A target group with no healthy target *fails open*: it sends requests to the unhealthy ones.
     with_healthy = {_target_group(turn, r) for r in state.replicas if turn.route(r) is Route.HEALTHY}
     if any(replica.drain for replica in state.replicas):
         state = state.with_replicas(lambda r: _postponed(turn, state, r, with_healthy))
     state = state.with_replicas(lambda r: _marked(turn, state, r, with_healthy))
     if turn.read_only:
-        state = state.with_replicas(lambda r: _waiting_again(turn, r))
+        state = state.with_replicas(lambda r: _with_wait_paused(turn, state, r))
     return state
 
 
@@ -78,6 +78,8 @@ def _marked(turn: Turn, state: State, replica: Replica, with_healthy: Collection
     ):
         # Unless some replica is steady, the router may also have failed open between two ticks.
         replica = replace(replica, exposed=True) if receives or not any_steady(turn, state) else replica
+    elif replica.drain and receives and not (replica.served or replica.exposed):
+        replica = replace(replica, exposed=True)  # it came up before its group had withdrawn it
     if (receives, unused_since) == (replica.receives, replica.unused_since):
         return replica
     return replace(replica, receives=receives, unused_since=unused_since, joined_at=joined_at)
@@ -89,7 +91,12 @@ def _receives(turn: Turn, state: State, replica: Replica, with_healthy: Collecti
         return replica.phase is Phase.SERVING and not replica.held_back
     group = _target_group(turn, replica)
     weights = state.weights if group in turn.fleet.pools else None
-    if weights is not None and not weights.get(group):
+    # A weight that has only just been taken away may still be in use.
+    if (
+        weights is not None
+        and not weights.get(group)
+        and not (replica.receives and group in state.reweighed_at)
+    ):
         return False
     if route is Route.UNCHECKED:  # a target group waits for its first check, and Cloud Map may have none
         return bool(traffic.cloud_map)
@@ -109,10 +116,11 @@ def _answers(turn: Turn, state: State, replica: Replica) -> bool:
     return makes_progress(turn, state, replica) or (passes and bool(turn.in_flight(replica)))
 
 
-def _waiting_again(turn: Turn, replica: Replica) -> Replica:
+def _with_wait_paused(turn: Turn, state: State, replica: Replica) -> Replica:
     if not replica.joining:
         return replica
-    return replace(replica, since=turn.now, unused_since=turn.now, requested_at=None)
+    since = min(turn.now, replica.since + turn.now - (state.ticked_at or 0))
+    return replace(replica, since=since, unused_since=since, requested_at=None)
 
 
 def _postponed(turn: Turn, state: State, replica: Replica, with_healthy: Collection[str]) -> Replica:

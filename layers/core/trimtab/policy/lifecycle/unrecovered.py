@@ -78,7 +78,10 @@ def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica]) -> list[
         long_enough = turn.now - (replica.failing_since or turn.now) >= SILENT_PATIENCE_S
         if is_hung(turn, replica):  # the detector may be wrong
             return long_enough
-        confirmed = turn.route(replica) is Route.UNHEALTHY or (steady and not router_vouches(turn, replica))
+        unused = turn.fleet.traffic.routed and not replica.receives
+        confirmed = turn.route(replica) is Route.UNHEALTHY or (
+            (steady or unused) and not router_vouches(turn, replica)
+        )
         return is_down(turn, replica) or (long_enough and (confirmed or untestable) and not overloaded)
 
     chosen = [r for r in failing if is_dead(r) and not r.protected and not makes_progress(turn, state, r)][:1]

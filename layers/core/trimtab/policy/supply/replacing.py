@@ -7,6 +7,7 @@ from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Route
 from trimtab.model.replica import OUTDATED, Replica, Superseded
 from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.gate import Gate
 from trimtab.policy.capacity.superseding import reinstate
@@ -69,7 +70,7 @@ def release(
     # Just after the state was lost, it is not known for how long each replica has been carrying.
     if not waiting or turn.now < state.launch_after or (turn.group and turn.group.deploying):
         return state
-    members, usable = turn.members(state), {offer.key for offer in state.rollout.usable}
+    members = turn.members(state)
     # Protect the buffer too, unless it cannot be launched. Before a rollout switches, the old version would refill it.
     all_of_it = turn.group or not state.rollout.switched
     gate = gate_for(turn, state, catalog, sized, sized.target if all_of_it else catalog.capacity(members))
@@ -86,16 +87,11 @@ def release(
         return going
 
     def is_spare(replica: Replica) -> bool:
-        size = catalog.sizes[replica.offer]
         if replica.receives and replica.failing_since is not None and not any_steady(turn, state):
             return False  # it may be swamped, and its replacement may soon be too
         if replica.carries and sized.need <= sized.target < sized.wanted:
             return False  # only a window or a rate limit is holding the target down
-        # A fleet at `max` cannot cover its need. It may still give up a replica for a new one that is no smaller.
-        # If it has no new one, `max` was lowered under it, and there is no room for one until it has gone.
-        newer = [r for r in members if r.since > replica.since and r.offer in usable]
-        heirs = [r for r in newer if catalog.sizes[r.offer] >= size] if newer else members
-        if full and carrying - replica.carries >= most and any(not r.flat_since for r in heirs):
+        if full and carrying - replica.carries >= most and _is_made_up_for(turn, state, catalog, replica):
             gate.count_out(replica)
             return True
         if replica.carries or replica.receives:
@@ -125,6 +121,22 @@ def _is_full(turn: Turn, state: State, most: int) -> bool:
     members, carrying = turn.members(state), sum(replica.carries for replica in state.replicas)
     no_room = len(members) >= most or carrying >= most + turn.fleet.rollout.surge
     return no_room and all(replica.carries for replica in members)
+
+
+def _is_made_up_for(turn: Turn, state: State, catalog: Catalog, replica: Replica) -> bool:
+    """Whether a fleet at `max`, which cannot cover its need, should give up a superseded replica all the same.
+
+    It does so for a new one that is no smaller, or when no such replica can be launched until this one has gone.
+    """
+    members, usable, sizes = turn.members(state), state.rollout.usable, catalog.sizes
+    keys, size = {offer.key for offer in usable}, sizes[replica.offer]
+    newer = [r for r in members if r.since > replica.since and r.offer in keys]
+    in_the_way = state.rollout.stalled and any(
+        sizes[offer.key] >= size and not is_paused(state.setbacks, offer, turn.now) for offer in usable
+    )
+    if newer and replica.carries and not in_the_way:
+        members = [r for r in newer if sizes[r.offer] >= size]
+    return any(not r.flat_since for r in members)
 
 
 def _is_useless(turn: Turn, state: State, replica: Replica) -> bool:

@@ -1,6 +1,11 @@
 """How a target is split between on-demand and Spot."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import Offer
+from trimtab.policy.capacity.catalog import Catalog
 
 
 class Split(NamedTuple):
@@ -20,3 +25,10 @@ class Split(NamedTuple):
         That is the base, or more if Spot falls short of the need. On-demand does not cover a missing buffer.
         """
         return max(min(self.base, self.target), self.target - self.buffer - spot)
+
+
+def base_of(fleet: Fleet, catalog: Catalog, offers: Sequence[Offer]) -> int:
+    """The capacity of the on-demand base, which is counted in replicas of the best-value on-demand offer."""
+    sizes, on_demand = catalog.sizes, [offer for offer in offers if not offer.spot]
+    best = min(on_demand, key=lambda o: (o.price / sizes[o.key], sizes[o.key]), default=None)
+    return fleet.spot.on_demand_base * sizes[best.key] if best else 0

@@ -24,7 +24,7 @@ from trimtab.policy.supply.launching import disregard_advice, launch, launchable
 from trimtab.policy.supply.over_limit import obey_limits
 from trimtab.policy.supply.replacing import gate_for, release, take_back
 from trimtab.policy.supply.rollouts import roll, waits_for_budget
-from trimtab.policy.supply.spot_split import Split
+from trimtab.policy.supply.spot_split import Split, base_of
 from trimtab.policy.supply.swaps import raise_level, restore_floors, swap, upsize
 
 Chosen = Callable[[Replica], bool]
@@ -109,12 +109,10 @@ class _Supply:
         return replica.is_member(self.turn.fleet, self.turn.now)
 
     def _split(self, offers: Sequence[Offer]) -> Split:
-        sizes, target = self.catalog.sizes, self.sized.target
-        on_demand = [offer for offer in offers if not offer.spot]
-        if len(on_demand) == len(offers):
+        target = self.sized.target
+        if not any(offer.spot for offer in offers):
             return Split(target, 0, base=target)
-        best = min(on_demand, key=lambda o: (o.price / sizes[o.key], sizes[o.key]), default=None)
-        base = self.turn.fleet.spot.on_demand_base * sizes[best.key] if best else 0
+        base = base_of(self.turn.fleet, self.catalog, offers)
         return Split(target, min(self.sized.memory.buffer, max(0, target - self.sized.need)), base)
 
     def _in_market(self, replicas: Sequence[Replica], spot: bool, offers: Sequence[Offer]) -> list[Replica]:

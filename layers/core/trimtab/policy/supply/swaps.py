@@ -15,6 +15,7 @@ from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.launching import launch
+from trimtab.policy.supply.spot_split import base_of
 
 # The new mix must cover the highest need seen within this many boot times. Otherwise every dip in load would cause a
 # swap.
@@ -153,11 +154,11 @@ def restore_floors(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     fleet, offers, sizes = turn.fleet, catalog.offers, catalog.sizes
     if len(state.replicas) != min(sized.most, fleet.replicas.max) or not _at_rest(turn, state):
         return state
-    if len(offers) < 2 or outdated(state.rollout, state.replicas):
+    if len(offers) < 2 or (outdated(state.rollout, state.replicas) and not state.rollout.abandoned):
         return state
     running = Counter(replica.offer for replica in state.replicas)
     on_demand = catalog.capacity(r for r in state.replicas if not offers[r.offer].spot)
-    base = min(sized.target, fleet.spot.on_demand_base * catalog.scale.smallest)
+    base = min(sized.target, base_of(fleet, catalog, state.rollout.usable))
     budget = catalog.budget_left(fleet, state.replicas)
     for new in sorted(_dependable(turn, state, state.rollout.usable), key=lambda o: o.price / sizes[o.key]):
         if running[new.key] >= new.most(fleet.replicas.max) or (

@@ -133,9 +133,8 @@ class History:
                 world.drainer.run_due(self._drain_ports)
             # Drains need the fine steps. Without one, longer steps show the same and are quicker.
             left_s = end - world.now
-            world.now += (
-                STEP_S if world.drainer.running else min(left_s, max(LONG_STEP_S, left_s // 100 * STEP_S))
-            )
+            draining = world.drainer.running or any(group.draining for group in world.groups.values())
+            world.now += STEP_S if draining else min(left_s, max(LONG_STEP_S, left_s // 100 * STEP_S))
             for name in [name for name, at in self._reclaim_at.items() if at <= world.now]:
                 del self._reclaim_at[name]
                 if server := world.cloud.servers.get(name):

@@ -24,6 +24,10 @@ class SimGroup:
         self._cloud, self._fleet, self._router = cloud, fleet, router
         self._stop_at: dict[str, float] = {}
 
+    @property
+    def draining(self) -> bool:
+        return bool(self._stop_at)
+
     def set(self, **changes: int | bool | None) -> None:
         self.settings = replace(self.settings, **changes)  # type: ignore[arg-type]
 
