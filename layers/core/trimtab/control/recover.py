@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from trimtab.model.decision import Deregister, Register, RunDrain, Steer, Stop
+from trimtab.model.decision import Register, RunDrain, Steer, Stop
 from trimtab.model.lifecycle import LISTING_LAG_S, Phase
+from trimtab.model.observation import Route
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import Helm, State
@@ -28,9 +29,9 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
     # The record's own tick may have found a starting replica healthy, and registered it.
     replicas |= {name: replace(r, exposed=True) for name, r in replicas.items() if r.phase is Phase.STARTING}
     # It may also have been the first to take a draining replica out of routing, which starts the drain's timeout.
-    unrouted = {t.id for action in record.actions if isinstance(action, Deregister) for t in action.targets}
+    routed = {name for name, route in (record.observation.routes or {}).items() if route is not Route.LEAVING}
     for name, replica in replicas.items():
-        if replica.drain and (replica.receives or name in unrouted):
+        if replica.drain and (replica.receives or name in routed):
             waited_s = record.observation.now - replica.drain.started_at
             drain = replace(replica.drain, postponed_s=waited_s, unwatched_s=waited_s)
             replicas[name] = replace(replica, drain=drain)

@@ -74,17 +74,23 @@ def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica]) -> list[
     # With no router to ask and no room for a replacement, only stopping one can ever show whether they are dead.
     untestable = crowded and not (turn.fleet.traffic.routed or waiting or _gave_up_lately(turn, state))
 
+    def is_unused(replica: Replica) -> bool:
+        return turn.fleet.traffic.routed and not (replica.receives or router_vouches(turn, replica))
+
     def is_dead(replica: Replica) -> bool:
         long_enough = turn.now - (replica.failing_since or turn.now) >= SILENT_PATIENCE_S
         if is_hung(turn, replica):  # the detector may be wrong
             return long_enough
-        unused = turn.fleet.traffic.routed and not replica.receives
-        confirmed = turn.route(replica) is Route.UNHEALTHY or (
-            (steady or unused) and not router_vouches(turn, replica)
-        )
+        unvouched = steady and not router_vouches(turn, replica)
+        confirmed = turn.route(replica) is Route.UNHEALTHY or unvouched or is_unused(replica)
         return is_down(turn, replica) or (long_enough and (confirmed or untestable) and not overloaded)
 
-    chosen = [r for r in failing if is_dead(r) and not r.protected and not makes_progress(turn, state, r)][:1]
+    def is_in_the_way(replica: Replica) -> bool:
+        """Whether it was to be replaced anyway, has dropped out of routing, and holds its replacement's place."""
+        return crowded and not waiting and replica.superseded in ("upsize", "rollout") and is_unused(replica)
+
+    dead = [r for r in failing if is_dead(r) and not makes_progress(turn, state, r)]
+    chosen = [r for r in dead or filter(is_in_the_way, failing) if not r.protected][:1]
     text = "stopping, to make room for a replacement"
     turn.trail.note_replicas("lifecycle", "make_room", text, [replica.id for replica in chosen])
     return chosen
