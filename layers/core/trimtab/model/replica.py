@@ -60,7 +60,7 @@ class Replica:
     resizable: bool = True  # False once an attempt to resize it has failed
     replaces: str = ""  # with a demand signal: the ID of the replica that this one will replace
     held_back: bool = False  # healthy, but kept out of routing until a blue-green switch
-    returning: bool = False  # its drain was called off, and its group has yet to take it back
+    returning: bool = False  # its drain was just called off, so its group may still have it withdrawn
     missing_since: float | None = None  # when AWS stopped listing its machine
     cause: str = ""  # why it is unhealthy, draining or gone
     failed: bool = False  # it left because of a fault, not for lack of load

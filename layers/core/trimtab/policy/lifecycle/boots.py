@@ -65,12 +65,17 @@ def record_failures(turn: Turn, before: State, state: State) -> State:
             continue  # it may only have been swamped
         if replica.requested_at is not None:
             setbacks = with_failure(setbacks, "start", replica.offer, "", "NeverCarried", cause, turn.now)
-        elif replica.joined_at and replica.failed and not cause.startswith(NO_ANSWER):
-            # Overload explains neither a refused connection nor a lost machine, so launches may safely pause.
+        elif replica.joined_at and replica.failed and not _may_have_been_swamped(replica, cause):
             setbacks = with_failure(setbacks, "crash", replica.offer, "", "FailedEarly", cause, turn.now)
         if (rollout.previous or rollout.fallback) and replica.offer in rollout.fresh:
             rollout = replace(rollout, failures=rollout.failures + 1, moved_at=turn.now)
     return replace(state, setbacks=setbacks, rollout=rollout)
+
+
+def _may_have_been_swamped(replica: Replica, cause: str) -> bool:
+    """Overload explains no refused connection, no lost machine, and no silence of a replica that never carried."""
+    never_carried = replica.unused_since is not None and replica.unused_since <= (replica.joined_at or 0)
+    return cause.startswith(NO_ANSWER) and not never_carried
 
 
 def _has_failed(replica: Replica) -> bool:

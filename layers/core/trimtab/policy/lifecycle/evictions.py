@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import UNREAD, Route, usable
 from trimtab.model.replica import Replica
+from trimtab.model.shortfall import Cause
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.policy.capacity.superseding import supersede
@@ -97,6 +98,10 @@ def _first_tests(
     # After the target falls, unhealthy replicas that are no longer members may get no replacement. They would then
     # test nothing, so they must not use up the allowance.
     complete = len(members) >= (state.count or 0) and not (state.sizing.mixed and lacks_room(state))
+    # Nor may they get one when only the buffer is missing. That shows in a tick that could have launched it.
+    unhealthy = [replica for replica in established if replica.phase is Phase.UNHEALTHY]
+    if state.shortfall and state.shortfall.cause is Cause.UNHEALTHY:
+        complete = complete or all(r.overdue(turn.fleet, state.ticked_at or 0) for r in unhealthy)
     if complete and all(replica.phase is Phase.SERVING for replica in members):
         established = members
     under_test = sum(r.phase is Phase.UNHEALTHY or r.superseded == "health" for r in established)

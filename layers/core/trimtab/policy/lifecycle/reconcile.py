@@ -157,7 +157,8 @@ def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
 def _follow_return(turn: Turn, replica: Replica, machine: Machine) -> Replica:
     """Follow a replica whose drain was called off, and drain it again if its group does not take it back in time."""
     if not machine.withdrawn:
-        return replace(replica, returning=False)
+        # A slow tick may yet withdraw it for the drain that was called off.
+        return replace(replica, returning=turn.now - replica.since <= LONGEST_TICK_S)
     in_time = machine.returnable and turn.now - replica.since <= RETURNING_S
     if in_time or replica.drain or replica.protected or turn.read_only:
         return replica
@@ -238,6 +239,8 @@ def _adopted(turn: Turn, state: State, machine: Machine) -> Replica:
         and not serving
         and not turn.observation.survey.healthy.get(machine.id)
     )
+    # While the records are complete, an unrecorded machine is new to the router too, however well it looks.
+    new = state.ticked_at is not None and not state.rebuilt and not just_launched
     return Replica(
         machine.id,
         Phase.SERVING if serving else Phase.STARTING,
@@ -247,6 +250,8 @@ def _adopted(turn: Turn, state: State, machine: Machine) -> Replica:
         machine.port,
         requested_at=state.ticked_at if just_launched else None,
         served=not just_launched,
+        joined_at=turn.now if new and turn.group else None,
+        unused_since=turn.now if new and serving and route is Route.UNCHECKED else None,
         offer=machine.offer,
         protected=_is_protected(turn, machine, machine.offer),
     )

@@ -6,7 +6,7 @@ from trimtab.model.machine import Steering
 from trimtab.model.observation import Group
 from trimtab.model.replica import Replica
 from trimtab.model.state import Helm, State
-from trimtab.policy.capacity.backoff import starts_keep_failing
+from trimtab.policy.capacity.backoff import is_paused, starts_keep_failing
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code
 
@@ -63,11 +63,15 @@ def steer(turn: Turn, state: State, target: int) -> tuple[State, Steering | None
 
 def _while_starts_fail(turn: Turn, state: State, target: int) -> int:
     """The target, lowered so that a group whose replicas keep failing to start tries only one at a time."""
-    if not starts_keep_failing(state.setbacks, state.rollout.usable[0]) or (
-        turn.group and turn.group.deploying
-    ):
+    offer, members = state.rollout.usable[0], turn.members(state)
+    if turn.group and turn.group.deploying:
         return target
-    most = sum(not replica.phase.is_booting for replica in turn.members(state)) + 1
+    if is_paused([setback for setback in state.setbacks if setback.kind == "crash"], offer, turn.now):
+        most = max(1, len(members))
+    elif starts_keep_failing(state.setbacks, offer):
+        most = sum(not replica.phase.is_booting for replica in members) + 1
+    else:
+        return target
     if most < target:
         text = f"{target - most} must wait: replicas keep failing to start, so one is tried at a time"
         turn.trail.note("place", Code.LAUNCH_LIMIT, text, waiting=target - most)

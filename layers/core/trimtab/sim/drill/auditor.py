@@ -109,8 +109,12 @@ class Auditor:
     def _gave_up_waking(self, decision: Decision) -> bool:
         """Whether a fleet with no replica to scrape went back to zero, while nothing else could show a caller."""
         unseen = all(signal.scrape for signal in self.fleet.signals)
-        unseen = unseen and not (self.fleet.wake_metric and self.workload.worth)
-        return unseen and {"none_serving", "idle"} <= {reason.code for reason in decision.reasons}
+        refused = self.fleet.wake_metric and self.workload.worth and not self.workload.working
+        return (
+            unseen
+            and not refused
+            and {"none_serving", "idle"} <= {reason.code for reason in decision.reasons}
+        )
 
     def decided_blind(self, before: State, decision: Decision, by_order: bool) -> None:
         """`by_order`: an edit or a schedule may have asked for it."""
