@@ -97,10 +97,11 @@ def _first_tests(
     members = turn.members(state)
     # After the target falls, unhealthy replicas that are no longer members may get no replacement. They would then
     # test nothing, so they must not use up the allowance.
-    complete = len(members) >= (state.count or 0) and not (state.sizing.mixed and lacks_room(state))
+    cut_short = state.sizing.mixed and lacks_room(state) and len(members) < turn.fleet.replicas.max
+    complete = len(members) >= (state.count or 0) and not cut_short
     # Nor may they get one when only the buffer is missing. That shows in a tick that could have launched it.
     unhealthy = [replica for replica in established if replica.phase is Phase.UNHEALTHY]
-    if state.shortfall and state.shortfall.cause is Cause.UNHEALTHY:
+    if state.shortfall and state.shortfall.cause is Cause.UNHEALTHY and not state.setbacks:
         complete = complete or all(r.overdue(turn.fleet, state.ticked_at or 0) for r in unhealthy)
     if complete and all(replica.phase is Phase.SERVING for replica in members):
         established = members
