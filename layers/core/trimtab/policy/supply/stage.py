@@ -50,21 +50,7 @@ def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized)
     state = supply.recall(supply.shrink(state), sized.target - catalog.capacity(members))
     rollout, waits = state.rollout, waits_for_budget(turn, state, catalog, sized)
     if not rollout.abandoned and not rollout.switched and outdated(rollout, state.replicas):
-        fresh = rollout.fresh
-
-        def is_old(replica: Replica) -> bool:
-            routed = replica.receives or (waits and replica.served and not replica.held_back)
-            return (replica.offer not in fresh or routed) and replica.in_use(turn.fleet, turn.now)
-
-        # The fleet grows with the old version until the rollout switches, but with the new one while the old cannot be
-        # launched. In a rolling update those new replicas are members, so count them too. Otherwise an old replica
-        # would be launched beside them, and drained at the next tick.
-        views = (is_old,) if turn.fleet.rollout.strategy == "blue_green" else (is_old, supply.is_member)
-        counts = max(views, key=lambda view: catalog.capacity(filter(view, state.replicas)))
-        # Launch the old version only when capacity is short. An old replica that was launched just to correct the mix
-        # of pools would be superseded, and then launched again.
-        if catalog.capacity(filter(counts, state.replicas)) < sized.target:
-            state = supply.grow(state, rollout.previous, counts)
+        state = supply.grow_old_version(state, waits)
     usable = rollout.previous if waits else rollout.usable
     state = supply.grow(state, usable, supply.is_member)
     if state.setbacks and catalog.capacity(turn.members(state)) < min(sized.need, sized.target):
@@ -160,6 +146,30 @@ class _Supply:
                 self.turn.trail.note("place", Code.COVER, text)
             state = self._buy(state, on_demand, counts, lacking, last=True)
         return state
+
+    def grow_old_version(self, state: State, waits: bool) -> State:
+        """Grow with the old version until a rollout switches. `waits` means that the rollout waits for budget."""
+        turn, catalog, fresh = self.turn, self.catalog, state.rollout.fresh
+
+        def is_old(replica: Replica) -> bool:
+            routed = replica.receives or (waits and replica.served and not replica.held_back)
+            return (replica.offer not in fresh or routed) and replica.in_use(turn.fleet, turn.now)
+
+        def is_old_or_extra(replica: Replica) -> bool:
+            """A new replica is extra, and not a replacement, if its market has no superseded old one."""
+            spot = catalog.offers[replica.offer].spot
+            return is_old(replica) or (self.is_member(replica) and spot not in replaced)
+
+        replaced = {catalog.offers[r.offer].spot for r in state.replicas if r.superseded and is_old(r)}
+        # The fleet grows with the new version while the old cannot be launched. In a rolling update those new replicas
+        # are members, so count them too. Otherwise an old replica would be launched beside them, and then drained.
+        blue_green = turn.fleet.rollout.strategy == "blue_green"
+        views = (is_old,) if blue_green else (is_old_or_extra, self.is_member)
+        counts = max(views, key=lambda view: catalog.capacity(filter(view, state.replicas)))
+        # Launch the old version only when capacity is short. An old replica that was launched just to correct the mix
+        # of pools would be superseded, and then launched again.
+        short = catalog.capacity(filter(counts, state.replicas)) < self.sized.target
+        return self.grow(state, state.rollout.previous, counts) if short else state
 
     def _buy(self, state: State, offers: Sequence[Offer], counts: Chosen, lacking: int, last: bool) -> State:
         """Launch the cheapest mix of `offers` that covers the `lacking` capacity.
