@@ -13,6 +13,7 @@ from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.timing import any_steady, is_coming, is_late
 from trimtab.policy.capacity.unit import PLAIN, Scale
 from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.hangs import is_stalled
 from trimtab.policy.sizing.throughput import Flow, measure_flow
 
 NO_OVERRIDES = Overrides()
@@ -79,7 +80,7 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     current = memory.target
     if current is None:
         current = group.desired if group else catalog.capacity(turn.members(state))
-    stalled = {replica.id for replica in serving if replica.flat_since is not None}
+    stalled = {replica.id for replica in serving if is_stalled(turn, state, replica)}
     established = [r for r in state.replicas if r.phase is Phase.UNHEALTHY] + [
         r for r in up if r.receives or not r.joining
     ]
