@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from trimtab.model.config.offer import Offer
+from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import is_paused
@@ -49,7 +49,7 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
         need = catalog.capacity(swappable)
     need -= sum(n * catalog.sizes[offer.key] for n, offer in zip(floors, offers, strict=True))
     options = tuple(
-        catalog.option(offer, (offer.most(fleet.replicas.max)) - floor)
+        catalog.option(offer, max(0, _room_in_pool(turn, others, offer) - floor))
         for offer, floor in zip(offers, floors, strict=True)
     )
     fixed = len(others) + sum(floors)
@@ -74,6 +74,11 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
     text = f"swapping {len(old)} for {sum(n for _, n in new)} that save ${saving / MICRO:.2f} an hour"
     turn.trail.note("place", Code.SWAP, text, saving=saving / MICRO)
     return launch(turn, supersede(turn, state, old, "swap"), new)
+
+
+def _room_in_pool(turn: Turn, replicas: Sequence[Replica], offer: Offer) -> int:
+    """How many more the offer's pool may have beside these. A halted rollout can leave two versions in one pool."""
+    return offer.most(turn.fleet.replicas.max) - sum(pool_of(r.offer) == offer.pool for r in replicas)
 
 
 def _dependable(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Offer]:
@@ -127,7 +132,7 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
 def _outgrown(turn: Turn, state: State, catalog: Catalog, large: Offer, lacking: int) -> list[Replica]:
     """The replicas to replace with the offer `large`: the smallest first, and at most `rollout.surge` of them."""
     fleet, running = turn.fleet, Counter(replica.offer for replica in state.replicas)
-    room = min(fleet.rollout.surge, large.most(fleet.replicas.max) - running[large.key])
+    room = min(fleet.rollout.surge, _room_in_pool(turn, state.replicas, large))
     above_base = sum(not catalog.offers[r.offer].spot for r in state.replicas) - fleet.spot.on_demand_base
     old: list[Replica] = []
     for replica in sorted(state.replicas, key=lambda each: catalog.sizes[each.offer]):
@@ -161,7 +166,7 @@ def restore_floors(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     base = min(sized.target, base_of(fleet, catalog, state.rollout.usable))
     budget = catalog.budget_left(fleet, state.replicas)
     for new in sorted(_dependable(turn, state, state.rollout.usable), key=lambda o: o.price / sizes[o.key]):
-        if running[new.key] >= new.most(fleet.replicas.max) or (
+        if _room_in_pool(turn, state.replicas, new) <= 0 or (
             budget is not None and micros(new.price) > budget
         ):
             continue

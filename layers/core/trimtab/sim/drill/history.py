@@ -358,7 +358,8 @@ class History:
 
     def _time_to_recover_s(self) -> float:
         fleet, router, running = self.fleet, self.world.router, len(self.world.cloud.alive(self.fleet.name))
-        rounds = 4 + running / fleet.rollout.surge  # of a rollout, and of growth
+        # Rounds of growth, and of a rollout. The fleet may first grow with the old version, which is then replaced too.
+        rounds = 4 + max(running, min(fleet.replicas.max, 2 * MOST_WORTH)) / fleet.rollout.surge
         each_s = fleet.boot_time + fleet.drain.timeout + fleet.drain.grace_period
         each_s += router.start_delay_s + router.stop_delay_s + 2 * LONGEST_UNSEEN_DELAY_S
         waits_s = (
