@@ -155,17 +155,17 @@ class _Supply:
             routed = replica.receives or (waits and replica.served and not replica.held_back)
             return (replica.offer not in fresh or routed) and replica.in_use(turn.fleet, turn.now)
 
-        def is_old_or_extra(replica: Replica) -> bool:
-            """A new replica is extra, and not a replacement, if its market has no superseded old one."""
-            spot = catalog.offers[replica.offer].spot
-            return is_old(replica) or (self.is_member(replica) and spot not in replaced)
+        def best_view(spot: bool) -> Chosen:
+            replicas = [replica for replica in state.replicas if catalog.offers[replica.offer].spot == spot]
+            return max(views, key=lambda view: catalog.capacity(filter(view, replicas)))
 
-        replaced = {catalog.offers[r.offer].spot for r in state.replicas if r.superseded and is_old(r)}
+        def counts(replica: Replica) -> bool:
+            return by_market[catalog.offers[replica.offer].spot](replica)
+
         # The fleet grows with the new version while the old cannot be launched. In a rolling update those new replicas
         # are members, so count them too. Otherwise an old replica would be launched beside them, and then drained.
-        blue_green = turn.fleet.rollout.strategy == "blue_green"
-        views = (is_old,) if blue_green else (is_old_or_extra, self.is_member)
-        counts = max(views, key=lambda view: catalog.capacity(filter(view, state.replicas)))
+        views = (is_old,) if turn.fleet.rollout.strategy == "blue_green" else (is_old, self.is_member)
+        by_market = {spot: best_view(spot) for spot in (False, True)}
         # Launch the old version only when capacity is short. An old replica that was launched just to correct the mix
         # of pools would be superseded, and then launched again.
         short = catalog.capacity(filter(counts, state.replicas)) < self.sized.target
