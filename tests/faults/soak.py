@@ -4,7 +4,7 @@ import argparse
 import secrets
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
 from trimtab.sim.drill.fleets import fleet_for
@@ -30,20 +30,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**12), help="of the first history")
     parser.add_argument("--histories", type=int, default=20_000)
-    options, began, broken = parser.parse_args(), time.monotonic(), Counter()
+    options, began, broken = parser.parse_args(), time.monotonic(), defaultdict(list)
     print(f"Seed {options.seed}, {options.histories:,} histories", flush=True)
     seeds = range(options.seed, options.seed + options.histories)
     with ProcessPoolExecutor() as workers:
         for seed, guarantee in zip(seeds, workers.map(broken_by, seeds, chunksize=20), strict=True):
             if guarantee:
-                broken[guarantee] += 1
-                if broken[guarantee] <= SHOWN_OF_EACH:
+                broken[guarantee].append(seed)
+                if len(broken[guarantee]) <= SHOWN_OF_EACH:
                     show(seed)
-    for guarantee, count in broken.items():
-        print(f"{count} broke: {guarantee}")
+    for guarantee, found in broken.items():
+        print(f"{len(found)} broke: {guarantee} (seeds {', '.join(map(str, found))})")
     minutes = (time.monotonic() - began) / 60
     print(
-        f"Seed {options.seed}: {broken.total()} of {len(seeds):,} histories broke a guarantee, in {minutes:.1f} min"
+        f"Seed {options.seed}: {sum(map(len, broken.values()))} of {len(seeds):,} histories broke a guarantee, in {minutes:.1f} min"
     )
     return bool(broken)
 

@@ -66,7 +66,7 @@ def _while_starts_fail(turn: Turn, state: State, target: int) -> int:
     offer, members = state.rollout.usable[0], turn.members(state)
     if turn.group and turn.group.deploying:
         return target
-    if is_paused([setback for setback in state.setbacks if setback.kind == "crash"], offer, turn.now):
+    if is_paused(tuple(setback for setback in state.setbacks if setback.kind == "crash"), offer, turn.now):
         most = max(1, len(members))
     elif starts_keep_failing(state.setbacks, offer):
         most = sum(not replica.phase.is_booting for replica in members) + 1
