@@ -41,10 +41,8 @@ def main():
                     show(seed)
     for guarantee, found in broken.items():
         print(f"{len(found)} broke: {guarantee} (seeds {', '.join(map(str, found))})")
-    minutes = (time.monotonic() - began) / 60
-    print(
-        f"Seed {options.seed}: {sum(map(len, broken.values()))} of {len(seeds):,} histories broke a guarantee, in {minutes:.1f} min"
-    )
+    minutes, total = (time.monotonic() - began) / 60, sum(map(len, broken.values()))
+    print(f"Seed {options.seed}: {total} of {len(seeds):,} histories broke a guarantee, in {minutes:.1f} min")
     return bool(broken)
 
 
