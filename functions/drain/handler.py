@@ -1,10 +1,15 @@
-"""One step of a drain, for the state machine."""
+"""One step of a drain, for the state machine.
+
+An upgrade replaces a function's code and its layer by separate calls, and a step that fails between them ends its
+execution. So this file uses only import paths that the last release's layer has too.
+"""
 
 from typing import Any
 
+from trimtab.aws.telemetry import logger  # type: ignore[import-not-found]
+
 from trimtab import wiring
 from trimtab.aws.deadline import within_timeout
-from trimtab.aws.runtime.telemetry import logger
 from trimtab.control.drain import advance
 
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from tests.deploy import released
 from tests.deploy.emulators import fleetside, ministack
-from tests.deploy.processes import running
+from tests.deploy.processes import ROOT, running
 from tests.deploy.steps import (
     FUNCTIONS,
     PATIENCE_S,
@@ -35,6 +35,7 @@ def test_an_upgrade_replaces_no_replica_and_its_drains_finish(wheels, tmp_path):
     with fleetside() as fleet, ministack(fleet.aws.endpoint, wheels, tmp_path) as new, ExitStack() as agents:
         old = replace(new, cli=released_cli)
         outputs = create(old, fleet)
+        check_the_new_drain_handler_loads_on_the_released_layer(old)
         everyone = grow_to_four(old, fleet)
         with ExitStack() as streams:
             for replica in everyone:
@@ -136,6 +137,12 @@ def check_released_handlers_load_on_the_new_layer(new, source):
     _, layer = download(new, "tick", new.folder / "code")
     for function in FUNCTIONS:
         check_imports(source / "functions" / function, layer)
+
+
+def check_the_new_drain_handler_loads_on_the_released_layer(old):
+    """The two calls may come in either order. A failed tick is repeated, but a failed step ends its execution."""
+    _, layer = download(old, "tick", old.folder / "released-code")
+    check_imports(ROOT / "functions/drain", layer)
 
 
 def check_ticks_go_on(new, outputs, upgraded_at):
