@@ -53,12 +53,6 @@ def is_hung(turn: Turn, replica: Replica) -> bool:
     return replica.flat_since is not None and turn.now - replica.flat_since >= turn.fleet.health.hung_after
 
 
-def is_stalled(turn: Turn, state: State, replica: Replica) -> bool:
-    """Whether its requests seem stuck. Those of a replica that was idle at the last tick may only just have arrived."""
-    just_loaded = replica.flat_since == turn.now and _last_two(turn, state, replica)[0].value == 0
-    return replica.flat_since is not None and not just_loaded
-
-
 def _last_two(turn: Turn, state: State, replica: Replica) -> tuple[Reading, Reading]:
     """The replica's readings of requests in flight at the last tick and at this one."""
     key = turn.fleet.in_flight[0].key if turn.fleet.in_flight else ""

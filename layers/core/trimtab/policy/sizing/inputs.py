@@ -13,7 +13,6 @@ from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.timing import any_steady, is_coming, is_late
 from trimtab.policy.capacity.unit import PLAIN, Scale
 from trimtab.policy.context import Turn
-from trimtab.policy.lifecycle.hangs import is_stalled
 from trimtab.policy.sizing.throughput import Flow, measure_flow
 
 NO_OVERRIDES = Overrides()
@@ -80,7 +79,7 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
     current = memory.target
     if current is None:
         current = group.desired if group else catalog.capacity(turn.members(state))
-    stalled = {replica.id for replica in serving if is_stalled(turn, state, replica)}
+    stalled = {replica.id for replica in serving if _is_stalled(turn, state, replica)}
     established = [r for r in state.replicas if r.phase is Phase.UNHEALTHY] + [
         r for r in up if r.receives or not r.joining
     ]
@@ -111,6 +110,13 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         swamped=mostly_unhealthy and _is_swamped(turn, state, established, catalog, current),
         starts_failing=any(setback.kind in ("start", "crash") for setback in state.setbacks),
     )
+
+
+def _is_stalled(turn: Turn, state: State, replica: Replica) -> bool:
+    """Whether its requests seem stuck. Those of a replica that was idle at the last tick may only just have arrived."""
+    if replica.flat_since != turn.now or not turn.fleet.in_flight:
+        return replica.flat_since is not None
+    return state.meters.get(turn.fleet.in_flight[0].key, {}).get(replica.id, UNREAD).value != 0
 
 
 def _is_swamped(
