@@ -50,13 +50,9 @@ def old_names_in(path):
     return [name for program in references.programs_in(path) for name in old_names(program, package)]
 
 
-RUNS_ON_THE_RELEASED_LAYER = ROOT / "functions/drain/handler.py"
-
-
 @pytest.mark.parametrize("folder", ["layers", "functions", "tests"])
 def test_no_code_uses_an_old_path(folder):
     files = [each for each in (ROOT / folder).rglob("*.py") if Path(__file__).parent not in each.parents]
-    files = [each for each in files if each != RUNS_ON_THE_RELEASED_LAYER]
     assert files
     assert [f"{path.relative_to(ROOT)}: {name}" for path in files for name in old_names_in(path)] == []
 
