@@ -106,7 +106,7 @@ class Recommender:
         if before is None or self._memory.history is None:
             return None
         elapsed_s = time - self._memory.history.at
-        if finished is not None and scrape == self.fleet.signals[0].source:
+        if finished is not None and scrape.key == self.fleet.signals[0].source.key:
             # `finished` is a count for the whole fleet, so treat the fleet as a single replica.
             before = {"all": Reading(_sum([each.value for each in before.values()]), finished=0.0)}
             after = {"all": Reading(_sum([each.value for each in after.values()]), finished=finished)}

@@ -3,12 +3,41 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic import GetCoreSchemaHandler, SerializerFunctionWrapHandler, WrapSerializer
+from pydantic_core import CoreSchema
 
 from trimtab.model.config.demand import Demand
 from trimtab.model.config.signals import Scrape
 from trimtab.model.facts import Fact
 from trimtab.model.machine import Machine
+
+
+class Tail(NamedTuple):
+    """A cumulative latency histogram, cut down to the bucket edges around an objective's limit."""
+
+    count: float  # type: ignore[assignment]  # it hides tuple.count
+    total_s: float
+    lower_s: float  # the highest edge at or below the limit; 0 if there is none
+    upper_s: float | None  # the lowest edge at or above the limit; None above the last finite edge
+    over_lower: float  # observations above lower_s
+    over_upper: float  # observations above upper_s; 0 if that is None
+
+
+class Work(NamedTuple):
+    """What an engine has done since it started. A field is None if the page lacks its series."""
+
+    prompt_tokens: float | None = None  # less prefix-cache hits, where the engine counts those in tokens
+    output_tokens: float | None = None  # from the counter that moves most promptly
+    # The change in `paced_s` over the change in `paced` is the mean time per output token.
+    paced: float | None = None
+    paced_s: float | None = None
+    kv_use: float | None = None  # a gauge from 0 to 1; the mean over data-parallel engines
+    ttft: Tail | None = None  # only if the objective has ttft
+    # Only if the objective has tpot, and the engine has a histogram of each request's mean time per token. One of
+    # single gaps between tokens does not say how many requests were late.
+    tpot: Tail | None = None
 
 
 class Reading(NamedTuple):
@@ -23,6 +52,17 @@ class Reading(NamedTuple):
     waiting: float | None = None  # the queued part of the value
     finished: float | None = None  # a counter of requests that have ended
     progress: float | None = None  # a counter that moves while the engine works, such as tokens
+    work: Work | None = None  # only for the scrape of an objective that learns
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return WrapSerializer(_without_absent_work).__get_pydantic_core_schema__(source, handler)
+
+
+def _without_absent_work(reading: Reading, dump: SerializerFunctionWrapHandler) -> Any:
+    """Earlier releases refuse a reading with a sixth field, so it is stored and sent only if it is used."""
+    fields = dump(reading)
+    return fields[:-1] if reading.work is None else fields
 
 
 UNREAD = Reading(None, "not scraped")

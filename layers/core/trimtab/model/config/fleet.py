@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from trimtab.model.config.compute import Compute, Traffic
 from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.objective import Limits, Objective
 from trimtab.model.config.offer import DEFAULT_POOL, Offer, offer_for
 from trimtab.model.config.pool_checks import pool_problems
 from trimtab.model.config.pools import Pool, PoolName, RolloutRules, SpotRules, SwapRules
@@ -277,7 +278,18 @@ class Fleet(Section):
     def scrapes(self) -> tuple[Scrape, ...]:
         """Everything that a tick reads from each replica."""
         wanted = (*(signal.source for signal in self.signals), *self.in_flight, *self.usage_scrapes.values())
-        return tuple({scrape.key: scrape for scrape in wanted if isinstance(scrape, Scrape)}.values())
+        scrapes = {scrape.key: scrape for scrape in wanted if isinstance(scrape, Scrape)}
+        for key, objective in self.learning.items():
+            limits = Limits(ttft=objective.ttft, tpot=objective.tpot)
+            scrapes[key] = scrapes[key].model_copy(update={"work": limits})
+        return tuple(scrapes.values())
+
+    @cached_property
+    def learning(self) -> dict[str, Objective]:
+        """The objectives that learn what a replica can carry, by the key of their scrape."""
+        return {
+            s.source.key: s.objective for s in self.signals if s.scrape and s.objective and s.objective.learns
+        }
 
     @cached_property
     def counters(self) -> frozenset[str]:

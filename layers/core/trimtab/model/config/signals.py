@@ -6,11 +6,13 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from trimtab.model.config.measures import TOTAL, Guess, Measures, guess_measures
+from trimtab.model.config.objective import Limits
+from trimtab.model.config.objective import Objective as Objective
 from trimtab.model.config.presets import check_aggregate, check_scrape, find_preset
 from trimtab.model.config.section import Section, is_unset
 from trimtab.model.config.selector import METRIC_NAME, parse_selector
 from trimtab.model.config.sources import CloudWatch, Prometheus, PromQl, Total
-from trimtab.model.config.units import Amount, Duration, Share
+from trimtab.model.config.units import Amount, Duration
 
 
 class Scrape(Section):
@@ -20,6 +22,8 @@ class Scrape(Section):
     """A preset such as `vllm`, or a selector such as `jobs{state="busy"}`."""
     aggregate: Literal["sum", "max", "mean"] | None = None
     """How a selector's series combine on one replica; the default is sum. Presets know their own."""
+    work: Limits | None = Field(default=None, exclude_if=is_unset)
+    """If set, the reading includes the engine's work, with its latency histograms cut down to these limits."""
 
     _check_scrape = field_validator("scrape")(check_scrape)
 
@@ -27,15 +31,6 @@ class Scrape(Section):
     def key(self) -> str:
         """The name under which this scrape's readings are kept, in surveys and in the state."""
         return f"{self.aggregate}({self.scrape})" if self.aggregate else self.scrape
-
-
-class Objective(Section):
-    slots: Amount
-    """Requests that one replica serves at once. Any more must queue."""
-    max_queued: Share = Field(default=0.01, gt=0, le=0.5)
-    """The share of requests that may queue."""
-    full_wait: Duration = Field(default=5.0, gt=0, le=600)
-    """A request that waits this long counts as one queued request, and a shorter wait in proportion."""
 
 
 class DemandSource(Section):
@@ -66,7 +61,7 @@ class Signal(Section):
     target_rate: Amount | None = None
     """For a counter: the requests per second that one replica should carry."""
     objective: Objective | None = None
-    """A limit on queueing, in place of a target. trimtab finds the cheapest fleet that meets it."""
+    """A limit on latency or on queueing, in place of a target. trimtab finds the cheapest fleet that meets it."""
     window: Duration = Field(default=60.0, ge=10, le=600)
     """The time over which a request rate is averaged."""
 
@@ -157,7 +152,7 @@ class Signal(Section):
 
     @cached_property
     def per_replica(self) -> float:
-        return self.objective.slots if self.objective else self.target or self.target_rate or 1.0
+        return (self.objective.slots if self.objective else self.target or self.target_rate) or 1.0
 
     @property
     def can_wake(self) -> bool:

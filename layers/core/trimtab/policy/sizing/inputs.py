@@ -57,6 +57,9 @@ class View:
     dilution: float = 1.0
     router_unread: bool = False  # a model-aware router may be down, and then no replica gets the load
     worked: bool = False  # a replica has worked since the last tick on requests that no gauge or count showed
+    # The last tick's readings of the scrapes that have counters, by scrape key and then by replica ID.
+    before: Mapping[str, Mapping[str, Reading]] = field(default_factory=dict)
+    elapsed_s: float = 0.0  # since the last tick; 0 if there was none
 
     @property
     def capacity(self) -> int:
@@ -133,6 +136,8 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         router_unread=turn.router_unread,
         worked=_worked_unseen(fleet, state, readings),
         starts_failing=any(setback.last_at > (memory.active_at or 0) for setback in failures),
+        before=state.meters,
+        elapsed_s=elapsed_s,
     )
 
 

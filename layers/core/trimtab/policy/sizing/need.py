@@ -107,7 +107,9 @@ def queue_stands(fleet: Fleet, view: View) -> bool:
     """Whether requests are waiting on the replicas, which rules out shrinking whatever the signals say."""
     for scrape in fleet.in_flight:
         # Some servers publish only their queue. If the fleet is sized on that, a queue up to the target is intended.
-        intended = next((signal.target for signal in fleet.signals if signal.source == scrape), None) or 0
+        intended = (
+            next((signal.target for signal in fleet.signals if signal.source.key == scrape.key), None) or 0
+        )
         found = [reading for reading in view.readings.get(scrape.key, {}).values() if usable(reading.value)]
         waiting = sum(
             r.waiting for r in found if r.waiting and (r.waiting != r.value or r.waiting > intended)

@@ -70,7 +70,11 @@ def settle(fleet: Fleet, trace: Trace, options: Options) -> Conditions:
         raise BacktestError(f"--warm-up leaves nothing to score: the trace lasts {length}; shorten it")
     target = _stated_target(fleet, service.mean_s)
     slots = options.slots or (
-        objective.slots if objective else target / TYPICAL_USE if target else DEFAULT_SLOTS
+        objective.slots
+        if objective and objective.slots
+        else target / TYPICAL_USE
+        if target
+        else DEFAULT_SLOTS
     )
     pools = [hardware_of(each, fleet, slots, options.price) for each in fleets]
     if (most := max(hardware.slots for each in pools for hardware in each.values())) > MOST_SLOTS:

@@ -185,7 +185,7 @@ class Workload:
 
     def _kind(self, scrape: Scrape) -> tuple[float, bool, bool]:
         """What one replica's worth of load reads as, whether it is read as a rate, and whether the engine is known."""
-        signal = next((signal for signal in self.fleet.signals if signal.source == scrape), None)
+        signal = next((signal for signal in self.fleet.signals if signal.source.key == scrape.key), None)
         preset = find_preset(scrape.scrape)
         return (
             signal.per_replica if signal else 25.0 if preset else 1.0,
