@@ -11,12 +11,14 @@ from tests.benchmarks.replicas import replicas, vllm_page
 from trimtab.metrics.client import open_client
 from trimtab.metrics.survey import DirectMetrics, scrape_replica
 from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.objective import Limits
 from trimtab.model.config.signals import Scrape
 
 COUNT = 1000
 ROUNDS = 5
 ENDPOINT = Endpoint(health_path="/health", timeout=10)
 SCRAPES = [Scrape(scrape="vllm")]
+WITH_HISTOGRAMS = [Scrape(scrape="vllm", work=Limits(ttft="2s", tpot="50ms"))]
 LOADS = list(range(1, COUNT + 1))
 
 
@@ -40,13 +42,13 @@ def fetch(targets, paths, use=len):
     asyncio.run(run())
 
 
-def scrape(targets):
+def scrape(targets, scrapes=SCRAPES):
     """The half of a survey that reads metrics: the same code, without the health checks."""
-    values = {}
+    readings = {}
 
     async def work(client, queue):
         for target in queue:
-            values[target.id] = (await scrape_replica(client, target, SCRAPES))["vllm"].value
+            readings[target.id] = (await scrape_replica(client, target, scrapes))["vllm"]
 
     async def run():
         queue = iter(targets)
@@ -54,7 +56,8 @@ def scrape(targets):
             await asyncio.gather(*(work(client, queue) for _ in range(DirectMetrics().at_once)))
 
     asyncio.run(run())
-    assert [values[target.id] for target in targets] == LOADS
+    assert [readings[target.id].value for target in targets] == LOADS
+    assert not scrapes[0].work or all(None not in each.work for each in readings.values())
 
 
 def survey(targets):
@@ -78,6 +81,7 @@ def measure():
         cases = {
             "fetch_only_cpu_s": lambda: fetch(targets, ["/metrics"]),
             "scrape_cpu_s": lambda: scrape(targets),
+            "scrape_with_histograms_cpu_s": lambda: scrape(targets, WITH_HISTOGRAMS),
             "fetch_with_health_cpu_s": lambda: fetch(targets, ["/health", "/metrics"]),
             "scrape_with_health_cpu_s": lambda: survey(targets),
         }
@@ -92,5 +96,7 @@ def measure():
 def misses(figures):
     if figures["scrape_cpu_s"] > 1.5 * figures["fetch_only_cpu_s"]:
         yield "a scrape takes more than 1.5 times the CPU of fetching alone"
+    if figures["scrape_with_histograms_cpu_s"] > 1.5 * figures["fetch_only_cpu_s"]:
+        yield "a scrape with histograms takes more than 1.5 times the CPU of fetching alone"
     if figures["full_parse_cpu_s"] < 15 * figures["scrape_cpu_s"]:
         yield "a scrape is not 15 times cheaper than parsing whole pages"

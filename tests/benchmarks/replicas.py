@@ -27,10 +27,11 @@ def vllm_page(running, waiting):
     family("generation_tokens_total", "counter", [("", "", 700 * running)])
     reasons = ("stop", "length", "abort", "error", "repetition")
     family("request_success_total", "counter", [("", f',finished_reason="{r}"', running) for r in reasons])
-    for stage in range(23):
+    read = ["time_to_first_token", "inter_token_latency", "request_time_per_output_token"]
+    for name in [*read, *(f"request_stage_{stage}" for stage in range(20))]:
         buckets = [("_bucket", f',le="{2**step / 100}"', 311 * step) for step in range(19)]
         buckets += [("_bucket", ',le="+Inf"', 6000), ("_count", "", 6000), ("_sum", "", 81234.5)]
-        family(f"request_stage_{stage}_seconds", "histogram", buckets)
+        family(f"{name}_seconds", "histogram", buckets)
     return "\n".join([*lines, ""]).encode()
 
 

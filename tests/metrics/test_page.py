@@ -15,8 +15,8 @@ def fast(text, names):
     assert not page.faults
     return {
         (name, frozenset(labels.items())): repr(value)
-        for name, series in page.series.items()
-        for labels, value in series
+        for name in page.columns
+        for labels, value in page.series(name)
     }
 
 
@@ -82,17 +82,27 @@ def test_a_series_given_at_several_times_counts_once_at_its_newest():
 
 
 @pytest.mark.parametrize(
-    "line", ['  a {x="1"}\t7\r\n', '{"a",x="1"} 7', 'a{x="1",} 7 123', 'a{x="1"} 7 # {id="}"} 1']
+    "line",
+    [
+        '  a {x="1"}\t7\r\n',
+        '{"a",x="1"} 7',
+        'a{x="1",} 7 123',
+        'a{x="1"} 7\t123',
+        'a{x="1"}  7 ',
+        'a{x="1"} 7 # {id="}"} 1',
+    ],
 )
 def test_every_legal_spelling_of_a_sample_is_read(line):
     assert fast(line, ["a"]) == {("a", frozenset({("x", "1")})): "7.0"}
 
 
-@pytest.mark.parametrize("line", [b"a", b"a x", b"a 1_0", b'a{x="1} 2', b"a{x=1} 2", b'a{x="\xff"} 1'])
+@pytest.mark.parametrize(
+    "line", [b"a", b"a x", b"a 1_0", b'a{x="1"} 1_0', b'a{x="1} 2', b"a{x=1} 2", b'a{x="\xff"} 1']
+)
 def test_a_bad_line_spoils_only_its_own_metric(line):
     page = cut_page(line + b"\nb 1\n\xff junk", frozenset("ab"))
     assert set(page.faults) == {"a"}
-    assert page.series["b"][0].value == 1
+    assert page.series("b")[0].value == 1
 
 
 def test_too_many_series_are_refused_and_not_undercounted():

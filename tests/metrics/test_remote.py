@@ -4,9 +4,11 @@ import sys
 
 from functions.probe.handler import handler
 from tests.metrics.servers import reply, serving
+from tests.metrics.test_work import FIRST, TIMES, VLLM, histogram
 from trimtab.metrics.remote import RemoteMetrics
 from trimtab.metrics.survey import DirectMetrics
 from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.objective import Limits
 from trimtab.model.config.signals import Scrape
 from trimtab.model.machine import Target
 from trimtab.ports import PortError
@@ -48,3 +50,21 @@ def test_the_tick_does_not_load_the_scrapers_libraries():
         "import sys, trimtab.metrics.remote; assert not {'aiohttp', 'prometheus_client'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_limits_reach_the_function_and_a_call_without_them_is_the_same_as_in_earlier_releases():
+    page, calls = "\n".join([*VLLM, *histogram(FIRST, TIMES)]).encode(), []
+
+    def recorded(payload):
+        calls.append((json.loads(payload), json.loads(answer := invoke(payload))))
+        return answer
+
+    with serving(reply(page)) as target:
+        for work in (Limits(ttft=2.0), None):
+            ask = (Endpoint(), [target], [Scrape(scrape="vllm", work=work)])
+            found = RemoteMetrics(recorded).survey(*ask)
+            assert found == DirectMetrics().survey(*ask)
+            assert not work or found.readings["vllm"][target.id].work.ttft.over_upper == 1
+    request, answer = calls[-1]
+    assert request["scrapes"] == [{"scrape": "vllm", "aggregate": None}]
+    assert len(answer["survey"]["readings"]["vllm"][target.id]) == 5

@@ -1,15 +1,15 @@
 """The wanted series of a metrics page, in Prometheus text or OpenMetrics, without parsing the rest."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby, islice
 from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from trimtab.model.config.selector import METRIC_NAME
+from trimtab.model.config.selector import METRIC_NAME, Selector
 
 # Parsing blocks the event loop, so these keep one replica's page from using up the others' time.
 MAX_SERIES = 2_000
@@ -17,7 +17,10 @@ MAX_LINE_BYTES = 8_192
 MAX_NAMES = 5_000
 
 # A name with its labels, then the value. Timestamps and exemplars are of no use here.
-_SAMPLE = re.compile(rb'([^\s{]*+(?:[ \t]*\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\})?+)[ \t]*([^\s_]+)(?:\s|\Z)')
+_HEAD = re.compile(rb'[^\s{]*+(?:[ \t]*\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\})?+')
+_SAMPLE = re.compile(rb"(%b)[ \t]*([^\s_]+)(?:\s|\Z)" % _HEAD.pattern)
+_NOT_A_SAMPLE = b"", 0.0
+_HASH, _UNDERSCORE = b"#_"  # as numbers, which are found faster
 _NAME = re.compile(rf"\n[ \t]*+({METRIC_NAME})[ \t{{]".encode())
 
 
@@ -26,29 +29,62 @@ class Series(NamedTuple):
     value: float
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Column:
+    """Some series of one metric: their labels, and where their values are among a page's.
+
+    Pages that differ only in their values share their columns, so whatever follows from labels is worked out once.
+    """
+
+    labels: tuple[Mapping[str, str], ...]
+    places: tuple[int, ...]
+    _matched: dict[Selector, "Column"] = field(default_factory=dict)
+
+    def only(self, indexes: Iterable[int]) -> "Column":
+        kept = list(indexes)
+        return Column(tuple(self.labels[n] for n in kept), tuple(self.places[n] for n in kept))
+
+    def matching(self, selector: Selector) -> "Column":
+        if not selector.matchers:
+            return self
+        if (found := self._matched.get(selector)) is None:
+            found = self.only(n for n, labels in enumerate(self.labels) if selector.accepts(labels))
+            self._matched[selector] = found
+        return found
+
+
 @dataclass(frozen=True, slots=True)
 class Page:
     body: bytes
-    series: Mapping[str, list[Series]]  # by metric name, as the page spells it
-    faults: Mapping[str, str]  # why a metric's series cannot be trusted
+    columns: Mapping[str, Column]  # by metric name, as the page spells it
+    values: tuple[float, ...]
+    faults: Mapping[str, str]  # why a metric's series cannot be trusted. Such a metric has no column.
+    overflows: bool = False  # it has too many of the wanted series, so none was read
+
+    def series(self, name: str) -> list[Series]:
+        return self.series_in(self.columns[name]) if name in self.columns else []
+
+    def series_in(self, column: Column) -> list[Series]:
+        return [
+            Series(labels, self.values[at]) for labels, at in zip(column.labels, column.places, strict=True)
+        ]
 
 
 def cut_page(body: bytes, names: frozenset[str]) -> Page:
     """A bad line spoils only its own metric."""
-    found: dict[str, dict[frozenset[tuple[str, str]], Series]] = {}
-    faults: dict[str, str] = {}
-    for count, line in enumerate(_wanted_lines(names).finditer(b"\n" + body)):
-        if count == MAX_SERIES:
-            return Page(body, {}, dict.fromkeys(names, f"is among more than {MAX_SERIES} wanted series"))
-        try:
-            name, identity, series = _parse_line(line[1])
-        except (ValueError, IndexError):  # prometheus-client raises both
-            faults[(line[2] or line[3]).decode()] = "has a line that cannot be parsed"
-            continue
-        if name in names:
-            # OpenMetrics may give a series at several times, oldest first.
-            found.setdefault(name, {})[identity] = series
-    return Page(body, {name: list(series.values()) for name, series in found.items()}, faults)
+    lines = list(islice(_wanted_lines(names).finditer(b"\n" + body), MAX_SERIES + 1)) if names else []
+    if len(lines) > MAX_SERIES:
+        return Page(
+            body, {}, (), dict.fromkeys(names, f"is among more than {MAX_SERIES} wanted series"), True
+        )
+    if not lines:
+        return Page(body, {}, (), {})
+    heads, values = zip(*[_split(line[1]) for line in lines], strict=True)
+    columns, bad = _layout(heads, names)
+    faults = {(lines[at][2] or lines[at][3]).decode(): "has a line that cannot be parsed" for at in bad}
+    if faults:
+        columns = {name: column for name, column in columns.items() if name not in faults}
+    return Page(body, columns, values, faults)
 
 
 def metric_names(body: bytes) -> frozenset[str]:
@@ -65,17 +101,47 @@ def _wanted_lines(names: frozenset[str]) -> re.Pattern[bytes]:
     return re.compile(rf'\n[ \t]*+((?:({either})(?![^\s{{])|\{{[^\n]*?"({either})")[^\n]*)'.encode())
 
 
-def _parse_line(line: bytes) -> tuple[str, frozenset[tuple[str, str]], Series]:
-    sample = _SAMPLE.match(line) if len(line) <= MAX_LINE_BYTES else None
-    if not sample:
-        raise ValueError("not a sample")
-    name, identity, labels = _parse_series(sample[1])
-    return name, identity, Series(labels, float(sample[2]))
+def _split(line: bytes) -> tuple[bytes, float]:
+    """A line's name with its labels, and its value. The first is empty if the line is not a sample."""
+    if len(line) > MAX_LINE_BYTES:
+        return _NOT_A_SAMPLE
+    # Nearly every line is `name{labels} value`, and needs no pattern. An exemplar ends in the same way.
+    head, _, text = line.rpartition(b" ")
+    if head[-1:] == b"}" and _HASH not in head and _UNDERSCORE not in text:
+        try:
+            return head, float(text)
+        except ValueError:
+            pass
+    try:
+        return (sample[1], float(sample[2])) if (sample := _SAMPLE.match(line)) else _NOT_A_SAMPLE
+    except ValueError:
+        return _NOT_A_SAMPLE
+
+
+@lru_cache(maxsize=16)
+def _layout(heads: tuple[bytes, ...], names: frozenset[str]) -> tuple[Mapping[str, Column], tuple[int, ...]]:
+    """The columns of a page with these lines, and the places of the lines that cannot be parsed."""
+    found: dict[str, dict[frozenset[tuple[str, str]], int]] = {}
+    labelled: list[Mapping[str, str]] = [{}] * len(heads)
+    bad = []
+    for place, head in enumerate(heads):
+        try:
+            name, identity, labelled[place] = _parse_series(head)
+        except (ValueError, IndexError):  # prometheus-client raises both
+            bad.append(place)
+            continue
+        if name in names:
+            # OpenMetrics may give a series at several times, oldest first.
+            found.setdefault(name, {})[identity] = place
+    everything = Column(tuple(labelled), tuple(range(len(heads))))
+    return {name: everything.only(places.values()) for name, places in found.items()}, tuple(bad)
 
 
 @lru_cache(maxsize=2 * MAX_SERIES)
 def _parse_series(head: bytes) -> tuple[str, frozenset[tuple[str, str]], Mapping[str, str]]:
     """Labels are the slow part of a line, and a fleet's replicas mostly print the same ones."""
+    if not (head and _HEAD.fullmatch(head)):
+        raise ValueError("not a name with labels")
     (family,) = text_string_to_metric_families(head.decode() + " 0")
     sample = family.samples[0]
     return sample.name, frozenset(sample.labels.items()), sample.labels

@@ -1,16 +1,19 @@
 """From one replica's page to its readings."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 
 from trimtab.metrics import triton
-from trimtab.metrics.page import Page, Series, cut_page, metric_names
-from trimtab.model.config.presets import PRESETS, Preset, Term, find_preset, in_flight_preset, near_presets
+from trimtab.metrics.combining import AGGREGATES, Combine, sum_without_repeats
+from trimtab.metrics.page import Page, cut_page, metric_names
+from trimtab.metrics.work import bucket_names, read_work
+from trimtab.model.config.objective import Limits
+from trimtab.model.config.presets import PRESETS, Preset, find_preset, in_flight_preset, near_presets
 from trimtab.model.config.selector import Selector, parse_selector
 from trimtab.model.config.signals import Scrape
+from trimtab.model.config.terms import Term
 from trimtab.model.observation import Reading
 
 MAX_PROBLEM_CHARS = 200  # problems are stored with every tick
@@ -20,14 +23,6 @@ _NO_RUNNING_GAUGE = (
     "this Triton back end has no gauge of running requests; use another signal, and set drain.in_flight. "
     "If no request is long, scrape nv_inference_pending_request_count for both"
 )
-
-Combine = Callable[[Sequence[Series]], float]
-
-_AGGREGATES: dict[str, Combine] = {
-    "sum": lambda series: sum(one.value for one in series),
-    "max": lambda series: max(one.value for one in series),
-    "mean": lambda series: sum(one.value for one in series) / len(series),
-}
 
 
 class _MissingError(Exception):
@@ -42,34 +37,39 @@ def missing(problem: str) -> Reading:
 
 def read_page(body: bytes, scrapes: Sequence[Scrape]) -> dict[str, Reading]:
     """By scrape key. The page is searched once, however many scrapes there are."""
-    page = cut_page(body, _wanted_names(tuple(scrape.scrape for scrape in scrapes)))
+    page = cut_page(body, _wanted_names(tuple(scrapes)))
+    if page.overflows and any(scrape.work for scrape in scrapes):
+        # Buckets multiply the series of a page with many label sets. They must not cost the reading of its load.
+        page = cut_page(body, _wanted_names(tuple(scrapes), buckets=False))
     return {scrape.key: _read(page, scrape) for scrape in scrapes}
 
 
 @lru_cache(maxsize=64)
-def _wanted_names(scrapes: tuple[str, ...]) -> frozenset[str]:
+def _wanted_names(scrapes: tuple[Scrape, ...], buckets: bool = True) -> frozenset[str]:
     names: set[str] = set()
     for scrape in scrapes:
-        preset = find_preset(scrape)
-        names |= preset.names if preset else {parse_selector(scrape).name}
+        preset = find_preset(scrape.scrape)
+        names |= preset.names if preset else {parse_selector(scrape.scrape).name}
         names |= triton.NAMES if preset is _TRITON else set()
+        if scrape.work and preset and preset.work:
+            names |= preset.work.names | (bucket_names(preset.work, scrape.work) if buckets else set())
     return frozenset(names)
 
 
 def _read(page: Page, scrape: Scrape) -> Reading:
     try:
         if preset := find_preset(scrape.scrape):
-            return _read_preset(page, preset)
+            return _read_preset(page, preset, scrape.work)
         term = Term((parse_selector(scrape.scrape),))
-        return Reading(_total(page, [term], _AGGREGATES[scrape.aggregate or "sum"]))
+        return Reading(_total(page, [term], AGGREGATES[scrape.aggregate or "sum"]))
     except _MissingError as error:
         return missing(str(error))
 
 
-def _read_preset(page: Page, preset: Preset) -> Reading:
+def _read_preset(page: Page, preset: Preset, limits: Limits | None) -> Reading:
     if preset.kv_use:
-        return Reading(_total(page, preset.kv_use, _AGGREGATES["max"], preset.hint))
-    combine = _sum_without_repeats if preset.ranked else _AGGREGATES["sum"]
+        return Reading(_total(page, preset.kv_use, AGGREGATES["max"], preset.hint))
+    combine = sum_without_repeats if preset.ranked else AGGREGATES["sum"]
     running = _total(page, preset.running, combine, preset.hint)
     waiting = _total(page, preset.waiting, combine, preset.hint) or 0.0
     finished = _counter(page, preset.finished, triton.count_once if preset is _TRITON else combine)
@@ -81,7 +81,8 @@ def _read_preset(page: Page, preset: Preset) -> Reading:
         finished = max(finished or 0.0, started - running)
     if (progress := _counter(page, preset.progress, combine)) is not None:
         progress += round(_counter(page, preset.activity, combine) or 0)
-    return Reading(_finite(running + waiting), waiting=waiting, finished=finished, progress=progress)
+    work = read_work(page, preset.work, limits, preset.ranked) if limits and preset.work else None
+    return Reading(_finite(running + waiting), "", waiting, finished, progress, work)
 
 
 def _counter(page: Page, terms: Sequence[Term], combine: Combine) -> float | None:
@@ -95,7 +96,8 @@ def _total(page: Page, terms: Sequence[Term], combine: Combine, hint: str = "") 
     """None if every term is optional and absent."""
     values = []
     for term in terms:
-        found = [combine(series) for selector in term.selectors if (series := _select(page, selector))]
+        present = (each for each in term.selectors if each.name in page.columns or each.name in page.faults)
+        found = [value for each in present if (value := _select(page, each, combine)) is not None]
         if found:
             values.append(max(found) * term.scale)
         elif term.required:
@@ -109,34 +111,20 @@ def _finite(value: float) -> float:
     return value
 
 
-def _select(page: Page, selector: Selector) -> Sequence[Series]:
+def _select(page: Page, selector: Selector, combine: Combine) -> float | None:
     if selector.name in page.faults:
         raise _MissingError(f"{selector.name} {page.faults[selector.name]}")
-    series: Sequence[Series] = page.series.get(selector.name, ())
-    if selector.matchers:
-        series = [one for one in series if selector.accepts(one.labels)]
-    for one in series:
-        if not 0 <= one.value < math.inf:
-            raise _MissingError(f"{selector.name} is {one.value:g}, which is not a usable load")
-    return series
-
-
-def _sum_without_repeats(series: Sequence[Series]) -> float:
-    """Only data-parallel ranks have requests of their own, and the empty priority is the others' total."""
-    workers: dict[frozenset[tuple[str, str]], dict[str, float]] = defaultdict(dict)
-    for labels, value in series:
-        worker = frozenset(
-            (label, text)
-            for label, text in labels.items()
-            if label == "dp_rank" or not (label == "priority" or label.endswith("_rank"))
-        )
-        priority = labels.get("priority", "")
-        workers[worker][priority] = max(value, workers[worker].get(priority, 0.0))
-    return sum(max(counts.pop("", 0.0), sum(counts.values())) for counts in workers.values())
+    column = page.columns[selector.name].matching(selector)
+    for place in column.places:
+        if not 0 <= (value := page.values[place]) < math.inf:
+            raise _MissingError(f"{selector.name} is {value:g}, which is not a usable load")
+    if len(column.places) == 1:  # every way of combining one series gives its value
+        return value
+    return combine(page.series_in(column)) if column.places else None
 
 
 def _why_absent(page: Page, selector: Selector, hint: str) -> str:
-    if series := page.series.get(selector.name):
+    if series := page.series(selector.name):
         labels = dict.fromkeys(matcher.label for matcher in selector.matchers)
         seen = sorted({f'{label}="{one.labels.get(label, "")}"' for one in series for label in labels})
         return f"no series of {selector.name} matches; the page has {', '.join(seen[:8])}"

@@ -12,9 +12,10 @@ from trimtab.cli.output import Failure
 from trimtab.cli.traces.range_query import MAX_POINTS, query_range
 from trimtab.metrics.prometheus import QueryError
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.presets import Preset, Term, find_preset, in_flight_preset
+from trimtab.model.config.presets import Preset, find_preset, in_flight_preset
 from trimtab.model.config.selector import Matcher, Selector, parse_selector
 from trimtab.model.config.sources import Prometheus
+from trimtab.model.config.terms import Term
 from trimtab.model.config.units import format_duration
 from trimtab.sim.trace import Actual, Series, Trace
 from trimtab.sim.traces import TraceError

@@ -3,22 +3,15 @@
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
-from typing import NamedTuple
 
-from trimtab.model.config.selector import Selector, parse_selector
+from trimtab.model.config import work_series
+from trimtab.model.config.selector import parse_selector
+from trimtab.model.config.terms import Term, WorkSeries, selectors
 
 # KV-cache use is counted in this many steps, so that progress stays a whole number, which is smaller to store.
 KV_STEPS = 10_000
 # More tokens than health checks make between two scrapes, and fewer than one chunk of a prefill.
 HEALTH_CHECK_TOKENS = 200
-
-
-class Term(NamedTuple):
-    """One quantity, with a selector for each name it may have. If several match, the largest is used, not the sum."""
-
-    selectors: tuple[Selector, ...]
-    required: bool = True
-    scale: float = 1
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,7 @@ class Preset:
     counts_failures: bool = (
         False  # `finished` also rises on a hung engine, as requests are refused or abandoned
     )
+    work: WorkSeries | None = None  # read only for an objective that learns
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -65,9 +59,7 @@ class Preset:
 
 
 def _term(*names: str, required: bool = True) -> Term:
-    # Gateways and collectors rewrite the colon in `sglang:` as an underscore.
-    spellings = dict.fromkeys(spelling for name in names for spelling in (name, name.replace(":", "_")))
-    return Term(tuple(map(parse_selector, spellings)), required)
+    return Term(selectors(*names), required)
 
 
 def _optional(*names: str) -> tuple[Term, ...]:
@@ -87,6 +79,7 @@ def _vllm(prefix: str) -> Preset:
         started=_optional(f"{prefix}time_to_first_token_seconds_count"),
         progress=_optional(f"{prefix}prompt_tokens_total", f"{prefix}generation_tokens_total"),
         activity=_blocks(*_vllm_kv(prefix)),
+        work=work_series.like_vllm(prefix),
     )
 
 
@@ -132,6 +125,7 @@ PRESETS = {
         ranked=True,
         hint="SGLang needs --enable-metrics",
         hides_prefill=True,
+        work=work_series.SGLANG,
     ),
     "sglang-kv": Preset(kv_use=(_term("sglang:token_usage"),), hint="SGLang needs --enable-metrics"),
     "tgi": Preset(
@@ -141,6 +135,7 @@ PRESETS = {
         progress=_optional("tgi_request_generated_tokens_sum", "tgi_batch_inference_success"),
         hint="TGI may publish it only after a first request",
         counts_failures=True,
+        work=work_series.TGI,
     ),
     "triton": Preset(
         running=_optional('nv_trt_llm_request_metrics{request_type="active"}'),
@@ -168,6 +163,7 @@ PRESETS = {
         ),
         hint="llama.cpp needs --metrics",
         scrapes_block=True,
+        work=work_series.LLAMA_CPP,
     ),
     "llamacpp-kv": Preset(
         kv_use=(_term("llamacpp:kv_cache_usage_ratio"),),
@@ -183,6 +179,7 @@ PRESETS = {
         hint="NIM publishes metrics at /v1/metrics",
         health_path="/v1/health/ready",
         metrics_path="/v1/metrics",
+        work=work_series.like_vllm("vllm:", ""),
     ),
     "nim-kv": Preset(kv_use=(_term(*_NIM_KV),), hint="NIM publishes metrics at /v1/metrics"),
     "ray-vllm": replace(
@@ -202,11 +199,13 @@ PRESETS = {
         activity=(*_optional("trtllm_kv_cache_used_blocks"), *_blocks("trtllm_kv_cache_utilization")),
         hint=_TRTLLM_HINT,
         metrics_path="/prometheus/metrics",
+        work=work_series.TRTLLM,
     ),
     "trtllm-kv": Preset(kv_use=(_term("trtllm_kv_cache_utilization"),), hint=_TRTLLM_HINT),
     "lmdeploy": replace(
         _vllm("lmdeploy:"),
         waiting=(_term("lmdeploy:num_requests_waiting"), *_optional("lmdeploy:num_api_requests_waiting")),
+        work=work_series.LMDEPLOY,
     ),
     "lmdeploy-kv": Preset(kv_use=(_term("lmdeploy:gpu_cache_usage_perc"),)),
 }
