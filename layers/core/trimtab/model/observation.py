@@ -1,6 +1,6 @@
 """What one tick saw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -78,6 +78,17 @@ LARGEST_READING = 1e18
 
 def usable(value: float | None) -> bool:
     return value is not None and 0 <= value < LARGEST_READING  # NaN fails both comparisons
+
+
+def meters_in(
+    readings: Mapping[str, Mapping[str, Reading]], metered: Collection[str]
+) -> dict[str, dict[str, Reading]]:
+    """The readings to keep, so that the next tick can tell how far each counter has moved."""
+    return {
+        key: {name: each for name, each in found.items() if usable(each.value) or usable(each.finished)}
+        for key, found in readings.items()
+        if key in metered
+    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,9 @@
 """One decision, as a short list of stages."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from trimtab.model.decision import Decision
-from trimtab.model.observation import Observation, Reading, usable
+from trimtab.model.observation import Observation, meters_in
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 from trimtab.policy.actions import actions_for
@@ -71,7 +70,7 @@ def _for_next_tick(turn: Turn, before: State, state: State, sized: Sized, count:
         count=count,
         watching=turn.read_only,
         tally=updated_counters(turn, before, state),
-        meters=_meters(turn),
+        meters=meters_in(turn.observation.survey.readings, turn.fleet.metered),
         ticked_at=turn.now,
         revision=turn.spec.revision,
     )
@@ -84,19 +83,6 @@ def _count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> int:
     if sized.memory.mixed:
         return len(turn.members(state))
     return sized.target
-
-
-def _meters(turn: Turn) -> Mapping[str, Mapping[str, Reading]]:
-    """The counter readings to store, so that the next tick can tell how far each counter has moved."""
-    return {
-        key: {
-            name: reading
-            for name, reading in found.items()
-            if usable(reading.value) or usable(reading.finished)
-        }
-        for key, found in turn.observation.survey.readings.items()
-        if key in turn.fleet.metered
-    }
 
 
 def _summary(turn: Turn) -> str:

@@ -134,7 +134,7 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         sidelined=catalog.capacity(r for r in recovering if not _serves(turn, r)),
         dilution=_dilution(catalog, serving),
         router_unread=turn.router_unread,
-        worked=_worked_unseen(fleet, state, readings),
+        worked=worked_unseen(fleet, state.meters, readings),
         starts_failing=any(setback.last_at > (memory.active_at or 0) for setback in failures),
         before=state.meters,
         elapsed_s=elapsed_s,
@@ -153,11 +153,13 @@ def _dilution(catalog: Catalog, serving: Sequence[Replica]) -> float:
     return len(serving) / sum(catalog.sizes[r.offer] / catalog.true_sizes[r.offer] for r in serving)
 
 
-def _worked_unseen(fleet: Fleet, state: State, readings: Mapping[str, Mapping[str, Reading]]) -> bool:
+def worked_unseen(
+    fleet: Fleet, meters: Mapping[str, Mapping[str, Reading]], readings: Mapping[str, Mapping[str, Reading]]
+) -> bool:
     """Whether a replica has worked since the last tick, if the engine's gauges and counts can miss a request."""
     if (engine := fleet.engine) is None or (engine.finished and not engine.hides_prefill):
         return False
-    before, after = state.meters.get(fleet.in_flight[0].key, {}), readings[fleet.in_flight[0].key]
+    before, after = meters.get(fleet.in_flight[0].key, {}), readings[fleet.in_flight[0].key]
     return any(engine.worked(before.get(name, UNREAD).progress, new.progress) for name, new in after.items())
 
 
