@@ -18,6 +18,7 @@ from trimtab.local.scenarios import EC2_FLEET
 from trimtab.local.server import Model, ModelServer
 from trimtab.metrics.survey import DirectMetrics
 from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.config.objective import Limits
 from trimtab.model.config.presets import PRESETS
 from trimtab.model.config.signals import Scrape
 from trimtab.model.machine import Target
@@ -54,10 +55,10 @@ def start():
             url = f"http://{FIRST_ADDRESS}:{port}"
             load, name = Load(url, clock, model), engine if engine in PRESETS else engine.partition("-")[0]
 
-            def probe(scrape=name, **endpoint):
+            def probe(scrape=name, work=None, **endpoint):
                 """Whether the check passed, and the reading."""
                 paths = {"health_path": PRESETS[name].health_path, "metrics_path": PRESETS[name].metrics_path}
-                source = Scrape(scrape=scrape)
+                source = Scrape(scrape=scrape, work=work)
                 survey = DirectMetrics().survey(
                     Endpoint(**paths | {"timeout": 10} | endpoint),
                     [Target("a", FIRST_ADDRESS, port)],
@@ -97,6 +98,28 @@ def test_every_request_is_counted_once_whatever_queue_and_name_it_has(start, eng
     healthy, reading = site.probe()
     assert (healthy, reading.value, reading.waiting) == (True, 5, 3)
     assert reading.finished == (None if engine == "llamacpp" else 2)
+
+
+@pytest.mark.parametrize(
+    ("engine", "edges_s", "has_tpot"),
+    [
+        ("vllm", (2.5, 5), True),
+        ("sglang", (2, 4), False),
+        ("nim", (2.5, 5), False),
+        ("lmdeploy", (2.5, 5), False),
+        ("trtllm", (2.5, 5), True),
+        ("tgi", None, True),
+    ],
+)
+def test_a_request_that_queued_is_late_in_the_engines_own_buckets(start, engine, edges_s, has_tpot):
+    site = start(engine)
+    site.send(3, stream_s=10)
+    site.wait(10, lambda: site.tally.completed == 2 and len(site.server.counts().first_tokens) == 3)
+    site.wait(10, lambda: site.tally.completed == 3)
+    work = site.probe(work=Limits(ttft=3.0, tpot=0.04))[1].work
+    assert work.ttft == (edges_s and (3, 10, *edges_s, 1, 1))
+    assert work.paced_s / work.paced == pytest.approx(0.05)
+    assert (work.tpot and work.tpot.over_lower) == (3 if has_tpot else None)
 
 
 def test_a_triton_with_no_gauge_of_running_requests_reads_as_unknown_not_idle(start):

@@ -4,9 +4,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from trimtab.local.engine import FIRST_TOKEN_BUCKETS_S, TOKENS_PER_S, Counts
+from trimtab.local.engine import TOKENS_PER_S, Counts, Times
 
 Samples = Mapping[str, float]  # by name and labels
+
+
+def _edges(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split()))
+
+
+# The engines' default buckets, in seconds.
+VLLM_FIRST_TOKEN = _edges(".001 .005 .01 .02 .04 .06 .08 .1 .25 .5 .75 1 2.5 5 7.5 10 20 40 80 160 640 2560")
+VLLM_PER_TOKEN = _edges(".01 .025 .05 .075 .1 .15 .2 .3 .4 .5 .75 1 2.5 5 7.5 10 20 40 80")
+SGLANG_FIRST_TOKEN = _edges(".1 .2 .4 .6 .8 1 2 4 6 8 10 20 40 60 80 100 200 400")
+SGLANG_PER_TOKEN = _edges(
+    ".002 .004 .006 .008 .01 .015 .02 .025 .03 .035 .04 .06 .08 .1 .2 .4 .6 .8 1 2 4 6 8"
+)
+TGI_DURATIONS = tuple(0.0001 * 1.5**power for power in range(1, 36))
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,24 +47,36 @@ def page(samples: Samples) -> str:
 
 def _family(name: str) -> tuple[str, str]:
     stem, _, last = name.rpartition("_")
-    if last in ("bucket", "sum", "count") and stem.endswith(("_seconds", "_length", "_tokens")):
+    if last in ("bucket", "sum", "count") and stem.endswith(
+        ("_seconds", "_length", "_tokens", "_duration", "_latency")
+    ):
         return stem, "histogram"
     return name, "counter" if last in ("total", "success", "failure", "us") else "gauge"
 
 
-def _first_tokens(name: str, labels: str, counts: Counts) -> Samples:
-    bounds = {bound: str(float(bound)).replace("inf", "+Inf") for bound in FIRST_TOKEN_BUCKETS_S}
+def _histogram(name: str, labels: str, times: Times, edges: tuple[float, ...]) -> Samples:
+    others, own = (f"{labels},", f"{{{labels}}}") if labels else ("", "")
     return {
-        **{
-            f'{name}_bucket{{{labels},le="{text}"}}': counts.first_tokens[bound]
-            for bound, text in bounds.items()
-        },
-        f"{name}_count{{{labels}}}": counts.first_tokens[FIRST_TOKEN_BUCKETS_S[-1]],
-        f"{name}_sum{{{labels}}}": counts.first_tokens_s,
+        **{f'{name}_bucket{{{others}le="{edge}"}}': times.within(edge) for edge in edges},
+        f'{name}_bucket{{{others}le="+Inf"}}': len(times),
+        f"{name}_count{own}": len(times),
+        f"{name}_sum{own}": times.total_s,
     }
 
 
-def _vllm(stepped: Counts, _: Counts, prefix: str = "vllm:", cache: str = "kv") -> Samples:
+def _once_observed(name: str, labels: str, times: Times, edges: tuple[float, ...]) -> Samples:
+    """A histogram that is not on the page until it has an observation."""
+    return _histogram(name, labels, times, edges) if times else {}
+
+
+def _vllm(
+    stepped: Counts,
+    _: Counts,
+    prefix: str = "vllm:",
+    cache: str = "kv",
+    gaps: tuple[str, ...] = ("inter_token_latency_seconds",),
+    paces: tuple[str, ...] = ("request_time_per_output_token_seconds",),
+) -> Samples:
     """A caller who hangs up is in no counter of requests, and only the KV cache moves during a prefill."""
     labels = 'engine="0",model_name="stand-in"'
     values = {
@@ -60,17 +86,21 @@ def _vllm(stepped: Counts, _: Counts, prefix: str = "vllm:", cache: str = "kv") 
         "prompt_tokens_total": stepped.tokens_prompted,
         "generation_tokens_total": stepped.tokens_generated,
     }
-    return {
+    samples = {
         **{f"{prefix}{name}{{{labels}}}": value for name, value in values.items()},
         f'{prefix}request_success_total{{{labels},finished_reason="abort"}}': 0,
         f'{prefix}request_success_total{{{labels},finished_reason="length"}}': stepped.finished,
-        **_first_tokens(f"{prefix}time_to_first_token_seconds", labels, stepped),
+        **_histogram(f"{prefix}time_to_first_token_seconds", labels, stepped.first_tokens, VLLM_FIRST_TOKEN),
     }
+    for name, times in (dict.fromkeys(gaps, stepped.gaps) | dict.fromkeys(paces, stepped.paces)).items():
+        samples.update(_histogram(prefix + name, labels, times, VLLM_PER_TOKEN))
+    return samples
 
 
 def _sglang(stepped: Counts, _: Counts, queue: str = "num_queue_reqs") -> Samples:
     """Its gauges leave out the requests whose prompts are being read."""
-    labels = 'model_name="stand-in",tp_rank="0"'
+    model = 'model_name="stand-in"'
+    labels = f'{model},tp_rank="0"'
     values = {
         "num_running_reqs": stepped.running - stepped.prefilling,
         "num_queue_reqs": 0,
@@ -83,7 +113,10 @@ def _sglang(stepped: Counts, _: Counts, queue: str = "num_queue_reqs") -> Sample
         **{f"sglang:{name}{{{labels}}}": value for name, value in values.items()},
         f'sglang:realtime_tokens_total{{{labels},mode="prefill_compute"}}': stepped.tokens_prefilled,
         f'sglang:realtime_tokens_total{{{labels},mode="decode"}}': stepped.tokens_generated,
-        **_first_tokens("sglang:time_to_first_token_seconds", labels, stepped),
+        **_once_observed(
+            "sglang:time_to_first_token_seconds", model, stepped.first_tokens, SGLANG_FIRST_TOKEN
+        ),
+        **_once_observed("sglang:inter_token_latency_seconds", model, stepped.gaps, SGLANG_PER_TOKEN),
     }
 
 
@@ -97,6 +130,7 @@ def _tgi(stepped: Counts, live: Counts) -> Samples:
         "tgi_request_input_length_sum": live.tokens_arrived,
         "tgi_request_generated_tokens_sum": stepped.tokens_finished,
         'tgi_batch_inference_success{method="decode"}': stepped.steps,
+        **_once_observed("tgi_request_mean_time_per_token_duration", "", stepped.paces, TGI_DURATIONS),
     }
 
 
@@ -139,15 +173,21 @@ def _triton_ensemble(stepped: Counts, live: Counts) -> Samples:
 
 
 def _trtllm(stepped: Counts, _: Counts) -> Samples:
+    """It records a request's latencies only when the request finishes."""
     return {
         "trtllm_num_requests_running": stepped.running,
         "trtllm_num_requests_waiting": stepped.waiting,
         "trtllm_kv_cache_utilization": stepped.kv_use,
         "trtllm_request_success_total": stepped.finished,
         "trtllm_generation_tokens_total": stepped.tokens_finished,
+        **_once_observed(
+            "trtllm_time_to_first_token_seconds", "", stepped.first_tokens_finished, VLLM_FIRST_TOKEN
+        ),
+        **_once_observed("trtllm_time_per_output_token_seconds", "", stepped.paces, VLLM_PER_TOKEN),
     }
 
 
+_OLD_GAPS = "time_per_output_token_seconds"
 _SGLANG_CHECKS = ("/health", "/health_generate")
 
 DIALECTS = {
@@ -166,8 +206,12 @@ DIALECTS = {
     "llamacpp": Dialect(_llama_cpp, loop_answers_scrapes=True, key_guards_metrics=True),
     "triton-llmapi": Dialect(_triton_llm_api, health_path="/v2/health/ready"),
     "triton-ensemble": Dialect(_triton_ensemble, health_path="/v2/health/ready"),
-    "nim": Dialect(partial(_vllm, prefix="", cache="gpu"), "/v1/health/ready", "/v1/metrics"),
+    "nim": Dialect(
+        partial(_vllm, prefix="", cache="gpu", gaps=(_OLD_GAPS,), paces=()), "/v1/health/ready", "/v1/metrics"
+    ),
     "ray-vllm": Dialect(partial(_vllm, prefix="ray_vllm:"), health_path="/-/healthz"),
     "trtllm": Dialect(_trtllm, metrics_path="/prometheus/metrics"),
-    "lmdeploy": Dialect(partial(_vllm, prefix="lmdeploy:", cache="gpu")),
+    "lmdeploy": Dialect(
+        partial(_vllm, prefix="lmdeploy:", cache="gpu", gaps=(_OLD_GAPS, "iter_token_latency"), paces=())
+    ),
 }

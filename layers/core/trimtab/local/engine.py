@@ -9,10 +9,28 @@ from dataclasses import dataclass, field, replace
 from trimtab.local.clock import Clock
 
 TOKENS_PER_S = 20
+TOKEN_S = 1 / TOKENS_PER_S
 TOKENS_PER_CHUNK = 100
 PREFILL_BATCH_S = 12
 POLL_S = 0.05
-FIRST_TOKEN_BUCKETS_S = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640, math.inf)
+
+
+@dataclass(frozen=True, slots=True)
+class Times:
+    """Observed times, to the millisecond above, from which each dialect fills its own buckets."""
+
+    by_ms: Counter[int] = field(default_factory=Counter)
+    total_s: float = 0.0
+
+    def __len__(self) -> int:
+        return self.by_ms.total()
+
+    def adding(self, seconds: float, times: int = 1) -> "Times":
+        added = Counter({math.ceil(round(seconds * 1000, 6)): times})
+        return Times(self.by_ms + added, self.total_s + seconds * times)
+
+    def within(self, edge_s: float) -> int:
+        return sum(count for ms, count in self.by_ms.items() if ms / 1000 <= edge_s)
 
 
 @dataclass(slots=True)
@@ -31,8 +49,10 @@ class Counts:
     tokens_prompted: int = 0  # of prompts, at each request's first token
     tokens_generated: int = 0
     tokens_finished: int = 0  # generated, as each request finishes
-    first_tokens: Counter[float] = field(default_factory=Counter)  # by bucket, cumulatively
-    first_tokens_s: float = 0.0
+    first_tokens: Times = field(default_factory=Times)  # from each request's arrival
+    first_tokens_finished: Times = field(default_factory=Times)  # the same, as each request finishes
+    gaps: Times = field(default_factory=Times)  # before each later token
+    paces: Times = field(default_factory=Times)  # each finished request's mean time per later token
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,6 +67,9 @@ class _Sequence:
 
     def generated(self, now: float) -> int:
         return max(0, min(self.tokens, int((now - self.began_at - self.prefill_s) * TOKENS_PER_S)))
+
+    def gaps(self, now: float) -> int:
+        return max(0, self.generated(now) - 1)
 
 
 class Engine:
@@ -81,7 +104,7 @@ class Engine:
             tokens_prefilled=totals.tokens_prefilled
             + sum(int(each.prompt * each.prefilled(now)) for each in batch),
             tokens_generated=totals.tokens_generated + sum(each.generated(now) for each in batch),
-            first_tokens=totals.first_tokens.copy(),
+            gaps=totals.gaps.adding(TOKEN_S, sum(each.gaps(now) for each in batch)),
         )
 
     def counts_at_last_step(self) -> Counts:
@@ -110,6 +133,8 @@ class Engine:
             raise
         self._totals.finished += 1
         self._totals.tokens_finished += tokens
+        if tokens > 1:
+            self._totals.paces = self._totals.paces.adding(TOKEN_S)
 
     async def _take_slot(self) -> None:
         self.waiting += 1
@@ -132,6 +157,7 @@ class Engine:
             self._busy_s += now - self._busy_since
         self._totals.tokens_prefilled += int(sequence.prompt * sequence.prefilled(now))
         self._totals.tokens_generated += sequence.generated(now)
+        self._totals.gaps = self._totals.gaps.adding(TOKEN_S, sequence.gaps(now))
         self.running -= 1
         self._slots.release()
 
@@ -142,12 +168,12 @@ class Engine:
         await self._until(first_at)
         waited_s = self._clock.now() - arrived_at
         totals.tokens_prompted += sequence.prompt
-        totals.first_tokens.update(bound for bound in FIRST_TOKEN_BUCKETS_S if waited_s <= bound)
-        totals.first_tokens_s += waited_s
+        totals.first_tokens = totals.first_tokens.adding(waited_s)
         for done in range(0, sequence.tokens, TOKENS_PER_CHUNK):
             size = min(TOKENS_PER_CHUNK, sequence.tokens - done)
             await self._until(first_at + (done + size) / TOKENS_PER_S)
             await send(size)
+        totals.first_tokens_finished = totals.first_tokens_finished.adding(waited_s)
 
     def _now(self) -> float:
         return halt[0] if (halt := self._halt) else self._clock.now() - self._lost_s
