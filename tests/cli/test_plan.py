@@ -33,6 +33,12 @@ def test_an_infeasible_load_is_an_answer(run):
     assert "200 short of a load of 1,000, held by replicas.max" in run(MIXED, "--load", "1000").stdout
 
 
+def test_a_load_has_no_unit_if_capacity_is_learned(run):
+    result = run(PLAIN.replace("target: 25", "objective: {ttft: 2s}"), "--load", "10")
+    assert result.exit_code == 2
+    assert "--load has no unit" in result.stderr
+
+
 def test_a_fleet_with_no_pools_has_a_count_and_no_cost(run):
     data = json.loads(run(PLAIN, "--load", "101", "--json").stdout)
     assert (data["pools"], data["hourly_cost"], data["zone_loss"]) == ({"default": 5}, None, None)

@@ -7,6 +7,7 @@ from moto import mock_aws
 
 from tests.metrics.servers import PAGE, mute, reply, serving
 from tests.metrics.test_credentials import KEY, guarded
+from tests.metrics.test_work import FIRST, TIMES, VLLM, histogram
 from trimtab.cli.commands.probe import command
 
 
@@ -24,6 +25,21 @@ def test_a_file_gives_its_load():
     assert probe("page.prom", "--signal", "vllm").stdout.split()[:2] == ["load", "5"]
 
 
+def test_it_shows_what_a_latency_objective_would_read_and_what_is_missing(tmp_path):
+    (tmp_path / "busy.prom").write_text("\n".join([*VLLM, *histogram(FIRST, TIMES)]))
+    line = ("busy.prom", "--signal", "vllm", "--ttft", "2s")
+    data = json.loads(probe(*line, "--json").stdout)
+    assert [data["ttft"][key] for key in ("mean_s", "edges_s", "late")] == [2.3, [0.5, 1, 2.5, 5], [1, 3]]
+    assert "per_output_token_seconds_bucket is not on the page" in data["tpot"]["problem"]
+    assert "between 1 and 3 of 5 requests took over 2s" in probe(*line).stdout
+
+
+def test_a_server_without_histograms_is_told_what_to_use(tmp_path):
+    (tmp_path / "triton.prom").write_text('\nnv_inference_pending_request_count{model="a"} 2\n\n')
+    result = probe("triton.prom", "--signal", "triton")
+    assert (result.exit_code, result.stdout.count("max_queued")) == (0, 2)
+
+
 def test_a_url_without_a_path_is_read_at_metrics():
     with serving(lambda request: reply(PAGE if request.path == "/metrics" else b"")(request)) as target:
         result = probe(f"http://127.0.0.1:{target.port}", "--signal", "vllm", "--json")
@@ -39,6 +55,9 @@ def test_a_url_without_a_path_is_read_at_metrics():
         ("page.prom --signal vllm --aggregate max", "remove aggregate"),
         ("page.prom --signal vllm --server-name chat.test", "only to an https"),
         ("page.prom --signal vllm --bearer x", "only to a URL"),
+        ("page.prom --signal vllm --tpot 50", "--tpot: 50 has no unit"),
+        ("page.prom --signal vllm --ttft 0s", "--ttft:"),
+        ("page.prom --signal jobs --ttft 2s", "scrape one of the presets"),
         ("http:// --signal vllm", "not an HTTP URL"),
     ],
 )

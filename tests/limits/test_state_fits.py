@@ -1,5 +1,6 @@
 """The largest fleet that a file may ask for has a state that DynamoDB can hold."""
 
+import zlib
 from random import Random
 
 import pytest
@@ -7,10 +8,11 @@ from pydantic import ValidationError
 
 from tests.scenarios.story import CHAT, fleet
 from trimtab.aws.runtime.table_layout import LARGEST_BODY
-from trimtab.model.codec import encode
-from trimtab.model.config.fleet import MOST_REPLICAS
+from trimtab.metrics.work import KV_DIGITS, SECONDS_DIGITS
+from trimtab.model.codec import decode, encode
+from trimtab.model.config.fleet import LEARNED_BYTES, MOST_REPLICAS
 from trimtab.model.lifecycle import Phase
-from trimtab.model.observation import Reading
+from trimtab.model.observation import Reading, Tail, Work
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
 
@@ -45,7 +47,20 @@ def crowded(settings):
     def reading(key):
         if key in settings.counters:
             return Reading(float(chance.randrange(10**9)))
-        return Reading(*(float(chance.randrange(n)) if n else "" for n in (100, 0, 20, 10**8, 10**11)))
+        plain = (float(chance.randrange(n)) if n else "" for n in (100, 0, 20, 10**8, 10**11))
+        return Reading(*plain, work(settings.learning[key]) if key in settings.learning else None)
+
+    def work(objective):
+        tokens = (float(chance.randrange(n)) for n in (10**12, 10**11, 10**11))
+        tails = (limit and tail() for limit in (objective.ttft, objective.tpot))
+        return Work(*tokens, seconds(10**9), round(chance.random(), KV_DIGITS), *tails)
+
+    def tail():
+        count, *over = (float(chance.randrange(n)) for n in (10**8, 10**7, 10**7))
+        return Tail(count, seconds(10**8), 1.0, 2.5, *over)
+
+    def seconds(most):
+        return round(chance.random() * most, SECONDS_DIGITS)
 
     replicas = tuple(replica() for _ in range(settings.replicas.max))
     replicas += tuple(
@@ -65,3 +80,32 @@ def test_a_fleet_at_its_limit_fits_and_one_more_replica_is_refused(kind, counter
     assert LARGEST_BODY / 2 < len(encode(State, crowded(settings))) <= LARGEST_BODY
     with pytest.raises(ValidationError, match=f"at most {most:,} replicas|equal to {MOST_REPLICAS}"):
         with_counters(kind, counters, most + 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "objective", "pools"),
+    [
+        ("ec2", {"max_queued": "1%"}, 0),
+        ("ec2", {"ttft": "2s"}, 20),
+        ("ec2", {"ttft": "2s", "tpot": "50ms"}, 0),
+        ("ecs_service", {"ttft": "2s", "tpot": "50ms"}, 0),
+    ],
+)
+def test_a_fleet_that_learns_fits_at_its_limit_with_its_work_and_what_it_has_learned(kind, objective, pools):
+    def learning(most):
+        return fleet(
+            compute=COMPUTE[kind],
+            signals=[{"scrape": "vllm", "objective": objective}],
+            replicas={"max": most},
+            traffic={},
+            pools={f"p{number}": {"price": 1} for number in range(pools)},
+        )
+
+    state = crowded(learning(learning(1).most_replicas))
+    stored = encode(State, state)
+    assert 0.8 * LARGEST_BODY < len(stored) + LEARNED_BYTES * max(1, pools) <= LARGEST_BODY
+    assert decode(State, stored).meters == state.meters
+
+
+def test_a_reading_without_work_is_stored_as_earlier_releases_stored_it():
+    assert zlib.decompress(encode(Reading, Reading(3, "", 1, 7, 9))) == b'[3.0,"",1.0,7.0,9.0]'

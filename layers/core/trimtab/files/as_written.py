@@ -21,11 +21,17 @@ def as_written(section: BaseModel) -> dict[str, Any]:
 
 
 def holds_duration(field: FieldInfo) -> bool:
-    return any(_is_duration(each) for each in (field.annotation, *field.metadata))
+    return is_parsed_by(field, parse_duration)
 
 
-def _is_duration(annotation: Any) -> bool:
-    return getattr(annotation, "func", None) is parse_duration or any(map(_is_duration, get_args(annotation)))
+def is_parsed_by(field: FieldInfo, parse: object) -> bool:
+    return any(_uses(each, parse) for each in (field.annotation, *field.metadata))
+
+
+def _uses(annotation: Any, parse: object) -> bool:
+    return getattr(annotation, "func", None) is parse or any(
+        _uses(each, parse) for each in get_args(annotation)
+    )
 
 
 def _written(value: Any, dumped: Any, timed: bool) -> Any:

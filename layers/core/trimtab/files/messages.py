@@ -1,5 +1,6 @@
 """Reword pydantic's validation errors for the person who is editing the file."""
 
+import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any, get_args
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
-from trimtab.files.as_written import holds_duration
+from trimtab.files.as_written import holds_duration, is_parsed_by
 from trimtab.files.document import Node, Problem
 from trimtab.model.config.rejection import Place
 from trimtab.model.config.units import format_duration, parse_share
@@ -99,7 +100,7 @@ def _out_of_bounds(model: type[BaseModel], place: Place, error: ErrorDetails) ->
         shown = format_duration(value) if isinstance(value, float) else value
         return f"{shown} is {text} {format_duration(limit)}"
     shown = str(value).removesuffix(".0")
-    if field and any(getattr(each, "func", None) is parse_share for each in field.metadata):
+    if field and is_parsed_by(field, parse_share):
         return f"{shown} is {text} {limit:g}, which means {limit:.0%}"
     return f"{shown} is {text} {str(limit).removesuffix('.0')}"
 
@@ -145,6 +146,8 @@ def _unknown_key(model: type[BaseModel], place: Place) -> str:
     key = str(place[-1])
     if ":" in key:
         return "is not a known key; put a space after the colon"
+    if place[-2:-1] == ("objective",) and (fix := _objective_fix(key.lower())):
+        return f"is not a known key; {fix}"
     sections = [".".join(path) or "the top level" for path in _sections_with(model, key)]
     near = _near_key(model, place)
     fixes = [f"did you mean `{near}`?"] if near else []
@@ -153,6 +156,15 @@ def _unknown_key(model: type[BaseModel], place: Place) -> str:
     return "is not a known key; " + (
         " ".join(fixes) or f"use one of: {', '.join(_fields(model, place[:-1]))}"
     )
+
+
+def _objective_fix(key: str) -> str:
+    """The fix for what other tools call the parts of a latency objective."""
+    if re.search(r"(?<![a-z])p\d\d|percentile|quantile", key):
+        return "write a percentile as the share that may miss it, so that a p99 of 2s is {ttft: 2s, max_late: 1%}"
+    if re.search(r"(?<![a-z])(itl|tbt)(?![a-z])|inter.?token|per.?(output.?)?token", key):
+        return "did you mean `tpot`, the mean time per output token?"
+    return "did you mean `ttft`, the time to first token?" if re.search(r"first.?token|latency", key) else ""
 
 
 def _near_key(model: type[BaseModel], place: Place) -> str | None:

@@ -19,6 +19,11 @@ from trimtab.planning.for_demand import DemandPlan, missing_resources, plan_for_
 from trimtab.planning.for_load import EvenRouting, Plan, missing_figures, plan_for_load
 from trimtab.policy.capacity.catalog import capacity_of
 
+_NO_UNIT = (
+    "learns what a replica can carry while the fleet runs, so --load has no unit; "
+    "plan with a target or slots in its place, or use `trimtab backtest`"
+)
+
 
 @click.command("plan")
 @click.argument("file", metavar="FLEET")
@@ -39,6 +44,8 @@ def command(file: str, load: float | None, demands: str | None, as_json: bool) -
     if load is None or demands is not None:
         raise BadInput("give exactly one of --load and --demands")
     with fleet_file(file) as fleet:
+        if fleet.learns_capacity:
+            raise RejectedError([(("signals", 0, "objective"), _NO_UNIT)])
         if missing := [(("pools", name), text) for name, text in missing_figures(fleet)]:
             raise RejectedError(missing)
     _answer_load(fleet, load, as_json)

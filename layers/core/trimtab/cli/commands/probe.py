@@ -1,5 +1,6 @@
 """`trimtab probe`: what a tick would read from one metrics page."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +11,7 @@ from trimtab.ports import PortError
 
 if TYPE_CHECKING:
     from trimtab.metrics.credentials import Headers
+    from trimtab.model.config.objective import Limits
     from trimtab.model.config.signals import Scrape
 
 _MEANINGS = {
@@ -27,6 +29,10 @@ _MEANINGS = {
     "--aggregate",
     type=click.Choice(["sum", "max", "mean"]),
     help="How a selector's series combine.  [default: sum]",
+)
+@click.option("--ttft", metavar="TIME", help="Count the requests whose first token took longer, such as 2s.")
+@click.option(
+    "--tpot", metavar="TIME", help="Count the requests whose later tokens took longer, such as 50ms."
 )
 @click.option(
     "--ca",
@@ -48,6 +54,8 @@ def command(
     source: str,
     signal: str,
     aggregate: Literal["sum", "max", "mean"] | None,
+    ttft: str | None,
+    tpot: str | None,
     ca: Path | None,
     server_name: str | None,
     bearer: str | None,
@@ -60,11 +68,14 @@ def command(
     \b
     Examples:
       trimtab probe http://localhost:8000/metrics --signal vllm
+      trimtab probe http://localhost:8000/metrics --signal vllm --ttft 2s --tpot 50ms
       trimtab probe page.prom --signal 'jobs{state="busy"}' --aggregate max
     """
+    from trimtab.cli.views.latency import latencies, latency_lines
     from trimtab.metrics.readings import read_page
+    from trimtab.model.config.presets import find_preset
 
-    scrape = _scrape(signal, aggregate)
+    scrape, limits = _scrape(signal, aggregate), _limits(signal, ttft, tpot)
     if (ca or server_name) and not source.lower().startswith("https://"):
         raise BadInput("--ca and --server-name apply only to an https:// URL")
     if (bearer or headers) and "://" not in source:
@@ -80,12 +91,36 @@ def command(
         "finished": reading.finished,
         "progress": reading.progress,
     }
+    preset = find_preset(signal)
+    timed = latencies(body, preset, limits) if preset and preset.waiting else {}
     if as_json:
-        print_json({"signal": scrape.key, **parts})
+        print_json({"signal": scrape.key, **parts, **{key: asdict(each) for key, each in timed.items()}})
         return
     for name, value in parts.items():
         if value is not None:
             say(f"{name:<9}{value:>14,.12g}  {_MEANINGS[name]}")
+    for key, latency in timed.items():
+        for line in latency_lines(key, latency):
+            say(line)
+
+
+def _limits(signal: str, ttft: str | None, tpot: str | None) -> "Limits":
+    from pydantic import ValidationError
+
+    from trimtab.model.config.objective import Limits, Objective
+    from trimtab.model.config.objective_checks import check_source
+
+    try:
+        limits = Limits.model_validate({"ttft": ttft, "tpot": tpot})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadInput(f"--{first['loc'][0]}: {first['ctx'].get('error', first['msg'])}") from None
+    if limits.ttft or limits.tpot:
+        try:
+            check_source(Objective(ttft=limits.ttft, tpot=limits.tpot), signal, "scrape")
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+    return limits
 
 
 def _scrape(signal: str, aggregate: Literal["sum", "max", "mean"] | None) -> "Scrape":

@@ -28,6 +28,9 @@ STATE_BUDGET_BYTES = 360_000
 # Each pair is the compressed size of one replica's record, and of its reading for one scrape that has counters. Both
 # contain the replica's ID, which is longer for a task than for an instance.
 INSTANCE_BYTES, TASK_BYTES = (38, 32), (50, 42)
+# An objective that learns adds this to each replica's reading: the engine's work, and a histogram for each limit.
+WORK_BYTES, TAIL_BYTES = 32, 25
+LEARNED_BYTES = 8_000  # the most that such an objective learns about one pool
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$"
 
 
@@ -208,6 +211,16 @@ class Fleet(Section):
         return self
 
     @model_validator(mode="after")
+    def _one_learner_each(self) -> Self:
+        for key in self.learning:
+            if sum(bool(signal.objective) and signal.source.key == key for signal in self.signals) > 1:
+                raise ValueError(
+                    f"{key} has two objectives, but one that learns must be the only one on its scrape; "
+                    "keep one, which may have both ttft and tpot"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _pools_fit(self) -> Self:
         if problems := list(pool_problems(self)):
             raise ValueError("; ".join(problems))
@@ -218,7 +231,7 @@ class Fleet(Section):
         if self.replicas.max > (most := self.most_replicas):
             raise ValueError(
                 f"the stored state has room for the counters of at most {most:,} replicas; "
-                "lower replicas.max, use fewer presets and target_rate signals, or split the fleet"
+                "lower replicas.max, use fewer presets, objectives and target_rate signals, or split the fleet"
             )
         return self
 
@@ -227,7 +240,10 @@ class Fleet(Section):
         """The highest `replicas.max` whose state can be stored."""
         tasks = self.compute and (self.compute.ecs_service or self.compute.ecs_tasks)
         each, per_scrape = TASK_BYTES if tasks else INSTANCE_BYTES
-        return min(MOST_REPLICAS, STATE_BUDGET_BYTES // (each + per_scrape * len(self.metered)))
+        each += per_scrape * len(self.metered)
+        each += sum(WORK_BYTES + TAIL_BYTES * (bool(o.ttft) + bool(o.tpot)) for o in self.learning.values())
+        room = STATE_BUDGET_BYTES - LEARNED_BYTES * len(self.learning) * max(1, len(self.pools))
+        return min(MOST_REPLICAS, max(0, room) // each)
 
     @cached_property
     def demand(self) -> DemandSource | None:
@@ -290,6 +306,12 @@ class Fleet(Section):
         return {
             s.source.key: s.objective for s in self.signals if s.scrape and s.objective and s.objective.learns
         }
+
+    @property
+    def learns_capacity(self) -> bool:
+        """Whether the first signal, which otherwise gives capacity its unit, is an objective that learns."""
+        objective = self.signals[0].objective
+        return objective is not None and objective.learns
 
     @cached_property
     def counters(self) -> frozenset[str]:

@@ -2,22 +2,49 @@
 
 from typing import Any, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from trimtab.model.config.section import Section, is_unset
-from trimtab.model.config.units import Amount, Duration, Share
+from trimtab.model.config.units import Amount, Duration, Share, parse_duration
 
 DEFAULT_ALLOWANCE = 0.01
 _QUEUE_KEYS = ("slots", "max_queued", "full_wait")
+_EXAMPLES = {"ttft": "2s", "tpot": "50ms"}
+# A number with no unit is seconds, as everywhere. From these figures up, its author more likely meant milliseconds.
+_DOUBTFUL_FROM = {"ttft": 100, "tpot": 1}
 
 
 class Limits(Section):
     """The latencies above which a request is late."""
 
-    ttft: Duration | None = Field(default=None, gt=0, le=3600, exclude_if=is_unset)
+    ttft: Duration | None = Field(default=None, gt=0, le=600, exclude_if=is_unset)
     """The longest that a request may wait for its first token."""
-    tpot: Duration | None = Field(default=None, gt=0, le=60, exclude_if=is_unset)
+    tpot: Duration | None = Field(default=None, gt=0, le=10, exclude_if=is_unset)
     """The longest that a request's later tokens may take, each, on average."""
+
+    @field_validator("ttft", "tpot", mode="before")
+    @classmethod
+    def _check_unit(cls, value: object, info: ValidationInfo) -> object:
+        if value is None:
+            return None
+        key = info.field_name or ""
+        try:
+            seconds = parse_duration(value)
+        except ValueError:
+            raise ValueError(f"is not a duration; write it like {_EXAMPLES[key]}") from None
+        # A stored fleet has its seconds as floats, which are never in doubt.
+        if str(value).strip().isdecimal() and seconds >= _DOUBTFUL_FROM[key]:
+            raise ValueError(
+                f"{value} has no unit, so it would mean seconds; write {value}ms for milliseconds, or else {value}s"
+            )
+        return value
 
 
 class Objective(Limits):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # The most target groups that one forward action of an ALB accepts.
 MOST_WEIGHTED_GROUPS = 5
+_LEARNED = "cannot be set, since with this objective the capacity of each pool is learned; remove it"
 
 
 def pool_problems(fleet: "Fleet") -> Iterator[str]:
@@ -23,6 +24,8 @@ def pool_problems(fleet: "Fleet") -> Iterator[str]:
         yield f"the pools' mins add up to {floor}, above replicas.max ({fleet.replicas.max}); raise max"
     if fleet.max_hourly_cost and not pools:
         yield "max_hourly_cost needs a price; add `pools: {main: {price: 1.00}}`"
+    if fleet.capacities and fleet.learns_capacity:
+        yield f"capacities {_LEARNED}"
     for name in pools:
         yield from (f"pool {name}: {problem}" for problem in _own_problems(fleet, name))
     if fleet.demand and (len(fleet.signals) > 1 or not pools):
@@ -34,6 +37,8 @@ def _own_problems(fleet: "Fleet", name: str) -> Iterator[str]:
     pool, compute = fleet.pools[name], fleet.compute
     if pool.max is not None and pool.min > pool.max:
         yield f"min ({pool.min}) is above max ({pool.max}); lower min or raise max"
+    if pool.capacity is not None and fleet.learns_capacity:
+        yield f"capacity {_LEARNED}"
     spot = next(offer.spot for offer in fleet.offers if offer.pool == name)
     looked_up = spot and not (compute and compute.ecs_tasks)
     if pool.price is None and not looked_up and (len(fleet.pools) > 1 or fleet.max_hourly_cost):

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from trimtab.model.config.measures import TOTAL, Guess, Measures, guess_measures
 from trimtab.model.config.objective import Limits
 from trimtab.model.config.objective import Objective as Objective
+from trimtab.model.config.objective_checks import check_source
 from trimtab.model.config.presets import check_aggregate, check_scrape, find_preset
 from trimtab.model.config.section import Section, is_unset
 from trimtab.model.config.selector import METRIC_NAME, parse_selector
@@ -84,11 +85,9 @@ class Signal(Section):
             self._check_counter()
         if self.measures:
             self._check_measures()
-        preset = find_preset(self.scrape or "")
-        if self.objective and (self.cloudwatch or (preset and not preset.waiting)):
-            raise ValueError(
-                "objective needs a scrape or promql of requests in flight; for other metrics use target"
-            )
+        if self.objective:
+            kind = "promql" if self.promql else "cloudwatch" if self.cloudwatch else "scrape"
+            check_source(self.objective, self.scrape, kind)
         return self
 
     def _check_measures(self) -> None:
