@@ -60,7 +60,28 @@ def fleet(text, advice, mended, command=BACKTEST):
 
 
 AS_RATES = {"--values per-second": 180, "--values per-minute": 3, "--values count": 3}
+TOKENS = "--prompt-tokens 9 --output-tokens 2"
 CASES = [
+    Case(
+        SERIES,
+        "give the mean with --prompt-tokens and",
+        words="--engine 8b-l4",
+        then=f"--engine 8b-l4 {TOKENS}",
+    ),
+    Case(SERIES, "add --engine", {"--engine 8b-h200": 60}, words=TOKENS),
+    Case(
+        SERIES,
+        "--service-time has no use; remove it",
+        words=f"--engine 8b-l4 {TOKENS} --service-time 3",
+        then=f"--engine 8b-l4 {TOKENS}",
+    ),
+    Case(
+        SERIES,
+        "its pools are a, b",
+        fleet=POOLS % "price: 2",
+        words=f"--engine c:8b-l4 {TOKENS}",
+        then=f"--engine b:8b-l4 {TOKENS}",
+    ),
     # Two readings, and the options that choose between them.
     Case(
         "time,count\n01/02/2024 9:00,1\n01/02/2024 9:01,2",
@@ -343,6 +364,7 @@ def advice_in_source():
         "cli/commands/backtest.py",
         "cli/commands/plan.py",
         "sim/queueing/gauges.py",
+        "sim/queueing/lengths.py",
     )
     for path in (*root.glob("sim/traces/*.py"), *root.glob("sim/backtest/*.py"), *map(root.joinpath, named)):
         for node in ast.walk(ast.parse(path.read_text())):

@@ -8,6 +8,7 @@ from trimtab.sim.backtest.run import backtest
 from trimtab.sim.trace import Series, Trace
 
 OBJECTIVE = {"scrape": "vllm", "objective": {"slots": 32}}
+LATENCY = {"scrape": "vllm", "objective": {"ttft": "2s", "tpot": "100ms"}}
 
 
 def fleet(signal=None, least=1, most=100, **settings):

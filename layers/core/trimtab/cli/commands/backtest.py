@@ -11,11 +11,13 @@ from trimtab.cli.output import BadInput, Failure, json_option, print_json, print
 from trimtab.cli.traces.options import TraceSource, trace_options
 from trimtab.cli.views.backtest import as_data, progress_bar, show
 from trimtab.model.config.units import parse_duration, parse_share
-from trimtab.sim.backtest.assumptions import MOST_SLOTS, Options
+from trimtab.sim.backtest.assumptions import MOST_SLOTS, Options, plays_tokens
 from trimtab.sim.backtest.results import OURS, Results
 from trimtab.sim.backtest.run import POLICIES, backtest
 from trimtab.sim.backtest.variants import variants
-from trimtab.sim.queueing.gauges import BacktestError
+from trimtab.sim.queueing.profiles import DEFAULT_PROFILE, KEYS, PROFILES, Profile, parse_profile
+from trimtab.sim.queueing.queues import BacktestError
+from trimtab.sim.queueing.routing import Routing
 
 
 def _number(
@@ -35,6 +37,27 @@ def _number(
 
 def _names(_context: click.Context, _option: click.Parameter, given: str | None) -> tuple[str, ...] | None:
     return None if given is None else tuple(name.strip().lower() for name in given.split(","))
+
+
+def _engines(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, Profile]:
+    """By pool, and under no name for the pools that have none of their own."""
+    engines = {}
+    for text in given:
+        pool, _, profile = (part.strip() for part in text.rpartition(":"))
+        if pool in engines:
+            raise click.BadParameter(
+                f"{pool or 'the fleet'} has two; give one, or name a pool as in POOL:{profile}"
+            )
+        try:
+            engines[pool] = parse_profile(profile)
+        except BacktestError as error:
+            raise click.BadParameter(str(error)) from None
+    return engines
+
+
+def _mean_tokens(kind: str) -> Callable[[Any], Any]:
+    text = f"The mean {kind} length, for a token-level engine.  [default: from the trace]"
+    return _number(f"--{kind}-tokens", f"{kind}_tokens", "N", float, (1, 1e6), text)
 
 
 @click.command("backtest")
@@ -58,7 +81,7 @@ def _names(_context: click.Context, _option: click.Parameter, given: str | None)
     "SHARE",
     parse_share,
     (0, 1),
-    "Exit 1 if more of trimtab's requests are queued.",
+    "Exit 1 if more of trimtab's requests are late or queued.",
 )
 @_number(
     "--warm-up",
@@ -89,8 +112,24 @@ def _names(_context: click.Context, _option: click.Parameter, given: str | None)
     "--slots",
     type=click.IntRange(1, MOST_SLOTS),
     metavar="N",
-    help="Requests that a replica serves at once.  [default: objective.slots, or the target / 0.7]",
+    help="Requests that a replica serves at once.  [default: the engine's, objective.slots, the target / 0.7, or 32]",
 )
+@click.option(
+    "--routing",
+    type=click.Choice([each.value for each in Routing]),
+    help=f"How the balancer chooses a replica.  [default: {Options.routing}]",
+)
+@click.option(
+    "--engine",
+    "engines",
+    metavar="[POOL:]PROFILE",
+    multiple=True,
+    callback=_engines,
+    help=f"Play a token-level engine: one of {', '.join(PROFILES)}, and any of {', '.join(KEYS)}, as in "
+    f"8b-l4,slots=64.  [default: {DEFAULT_PROFILE.name} under a latency objective]",
+)
+@_mean_tokens("prompt")
+@_mean_tokens("output")
 @_number(
     "--patience",
     "patience_s",
@@ -118,6 +157,7 @@ def command(
     html: Path | None,
     sweeps: tuple[str, ...],
     most_late: float | None,
+    engines: dict[str, Profile],
     **given: Any,
 ) -> None:
     """Replay recorded traffic against a fleet file, beside other autoscalers. Needs no AWS account.
@@ -129,6 +169,7 @@ def command(
     Example:
       trimtab backtest chat.yaml requests.csv --price 4.10 --html report.html
       trimtab backtest chat.yaml requests.csv --try scale_down.window=5m,15m --fail-above 2%
+      trimtab backtest chat.yaml requests.csv --engine 8b-l4 --routing least-outstanding
       trimtab backtest chat.yaml alb-logs/ --where target_group=chat
       trimtab backtest chat.yaml --prometheus http://localhost:9090 --last 7d
     """
@@ -139,8 +180,10 @@ def command(
     fleet = read_fleet(fleet_file)
     try:
         chosen = {name: value for name, value in given.items() if value is not None}
-        options = Options(variants=variants(fleet, sweeps), **chosen)
-        trace = source.load(trace_file, fleet, service_rescaled=options.service_s is not None)
+        engine = engines.pop("", None)
+        options = Options(variants=variants(fleet, sweeps), engine=engine, pool_engines=engines, **chosen)
+        timed_here = options.service_s is not None or plays_tokens(fleet, options)
+        trace = source.load(trace_file, fleet, service_rescaled=timed_here)
         with progress_bar() as report:
             results = backtest(fleet, trace, options, report)
     except BacktestError as error:
@@ -152,7 +195,9 @@ def command(
     if html:
         _write_page(html, results)
     if most_late is not None and (late := results.policies[OURS].late or 0.0) > most_late:
-        raise Failure(f"{late:.2%} of requests were queued under {OURS}, above --fail-above {most_late:.2%}")
+        raise Failure(
+            f"{late:.2%} of requests were {results.missed} under {OURS}, above --fail-above {most_late:.2%}"
+        )
 
 
 def _check_destination(page: Path, *inputs: str | None) -> None:

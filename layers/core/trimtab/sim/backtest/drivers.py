@@ -1,6 +1,7 @@
 """What sizes the fleet on a stage: the real control loop, or a peer's rule with a plain launcher and drain."""
 
 from collections import deque
+from collections.abc import Mapping
 from typing import Protocol
 
 from trimtab.control.tick import tick
@@ -26,8 +27,8 @@ class Pilot(Protocol):
         """Do whatever is due at the stage's present time."""
 
 
-def as_simulated(fleet: Fleet) -> Fleet:
-    """The same rules, over instances that we launch and register ourselves."""
+def as_simulated(fleet: Fleet, capacities: Mapping[str, float] | None = None) -> Fleet:
+    """The same rules, over instances that we launch and register ourselves. `capacities` replace the pools' own."""
     market: Market = "spot" if all(offer.spot for offer in fleet.offers) else "on_demand"
     ec2 = Ec2(launch_template="lt-backtest", version="1", subnets=tuple(ZONES), market=market)
     weighted = len(fleet.offers) > 1 and not fleet.traffic.shares_evenly
@@ -36,7 +37,7 @@ def as_simulated(fleet: Fleet) -> Fleet:
     )
     pools = {
         offer.pool: Pool(
-            capacity=offer.capacity,
+            capacity=capacities[offer.pool] if capacities else offer.capacity,
             price=offer.price or None,
             market="spot" if offer.spot else "on_demand",
             min=offer.min,

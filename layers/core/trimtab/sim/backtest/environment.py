@@ -1,19 +1,26 @@
 """The conditions that every policy of a backtest meets, and the world in which one of them runs."""
 
 import math
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.objective import Limits
+from trimtab.model.config.offer import pool_of
 from trimtab.model.facts import Notice
 from trimtab.sim.backtest.interruptions import Hazard, Interruptions
 from trimtab.sim.backtest.pools import Hardware, Layout
+from trimtab.sim.backtest.rating import Engines
 from trimtab.sim.fakes.cloud import Server
 from trimtab.sim.fakes.world import World
-from trimtab.sim.queueing.arrivals import Arrivals, Batch
+from trimtab.sim.queueing.arrivals import Arrivals
 from trimtab.sim.queueing.batch_engine import BatchEngine
 from trimtab.sim.queueing.event_engine import EventEngine
-from trimtab.sim.queueing.queues import Engine, Station, Tally
+from trimtab.sim.queueing.queues import Batch, Engine, Station, Tally
+from trimtab.sim.queueing.routing import Routing
+from trimtab.sim.queueing.token_engine import TokenEngine
 
 ZONES = {"subnet-a": "zone-a", "subnet-b": "zone-b"}
 # A trace with no dates starts at midnight UTC on a Monday.
@@ -31,10 +38,34 @@ class Conditions:
     patience_s: float
     full_wait_s: float
     warm_up_s: float
+    allowance: float
+    routing: Routing
+    # These two are set only for a token-level engine.
+    engines: Engines | None = None
+    limits: Limits | None = None
 
     @property
-    def slots(self) -> int:
-        return self.single.slots
+    def slots(self) -> float:
+        """The requests in flight that fill a replica of the single pool.
+
+        A token-level engine slows as it fills, so it has no such number. Its rated rate, at its typical time for a
+        request, stands in. Demand is counted at that time too, so the two compare.
+        """
+        rating = self.single.rating
+        return rating.rate * rating.service_s if rating else self.single.slots
+
+    def work_s(self, batch: Batch) -> float:
+        """How long the batch's requests would hold those slots."""
+        if not (rating := self.single.rating):
+            return batch.work_s
+        return rating.profile.least_busy_s(batch.prompts, batch.outputs) / rating.busy_s * rating.service_s
+
+    def charted(self, hardware: Hardware) -> float:
+        """What a chart counts a replica as: its slots, or on a token-level engine, replicas of the single pool."""
+        return hardware.power / self.single.power if hardware.rating else hardware.slots
+
+    def tally(self) -> Tally:
+        return Tally(self.full_wait_s, self.patience_s, self.limits)
 
     @property
     def price(self) -> float:
@@ -48,20 +79,20 @@ class Stage:
         arrivals, self.name = conditions.arrivals, conditions.fleet.name
         self._epoch = arrivals.trace.start or UNDATED_START
         self.world = World(self._epoch, conditions.boot_s, records_kept=1)
-        self.tally = Tally(conditions.full_wait_s, conditions.patience_s)
+        self.tally = conditions.tally()
         self.stations: dict[str, Station] = {}  # of the servers that have booted and not stopped
         self.routed: list[Station] = []
         self.arrived = self.refused = 0  # since the start
         self.drains = self.interruptions = 0
         self.blind = False
         weighted = bool(layout and layout.weighted)
-        self._engine: Engine[Any] = (
-            EventEngine(weighted)
-            if arrivals.itemised
-            else BatchEngine(arrivals.service, arrivals.seed, weighted)
-        )
+        hardware = layout.pools if layout else {conditions.single.pool: conditions.single}
+        self._only_pool = None if layout else conditions.single.pool
+        self._charted = {pool: conditions.charted(each) for pool, each in hardware.items()}
+        self._engine = _engine(conditions, hardware, weighted)
+        self._follows_weights = weighted and conditions.engines is not None
         cloud, zones = self.world.cloud, list(ZONES.values())
-        cloud.slots, cloud.price, cloud.on_stop = conditions.slots, conditions.price, self._on_stop
+        cloud.slots, cloud.price, cloud.on_stop = conditions.single.slots, conditions.price, self._on_stop
         pools = layout.pools.values() if layout else ()
         cloud.pools = {each.pool: (each.slots, each.price) for each in pools}
         for number, offer in enumerate(layout.warm if layout else [""] * replicas):
@@ -82,8 +113,14 @@ class Stage:
 
     def station(self, server: Server) -> Station:
         if server.id not in self.stations:
-            self.stations[server.id] = self._engine.open(server.slots)
+            pool = self._only_pool or pool_of(server.machine.offer)
+            self.stations[server.id] = self._engine.open(server.slots, pool)
         return self.stations[server.id]
+
+    @property
+    def capacity(self) -> float:
+        """Of the replicas that take requests, as a chart counts it."""
+        return sum([self._charted[station.pool] for station in self.routed])
 
     def play(self, batch: Batch) -> list[Server]:
         """Serve one step's requests and move the clock to its end. Returns the servers to bill for it."""
@@ -101,11 +138,29 @@ class Stage:
         if not self.routed:
             self.refused += batch.size
             self.tally.fail(batch.size)
+        if self._follows_weights:
+            self._weigh()
         self._engine.play(batch, self.routed, unrouted, self.tally)
         world.now = self._epoch + math.ceil(batch.end)
         return alive
 
+    def _weigh(self) -> None:
+        """Only trimtab can know how fast each pool's engine is, so the router goes by the weights that it has set."""
+        weights, counts = self.world.listener.in_force(), Counter(station.pool for station in self.routed)
+        known = any(weights.get(pool) for pool in counts)
+        for station in self.routed:
+            station.weight = weights.get(station.pool, 0) / counts[station.pool] if known else 1.0
+
     def _on_stop(self, server: Server) -> None:
         if station := self.stations.pop(server.id, None):
             self.drains += 1
-            self.tally.fail(station.running + station.waiting)
+            station.cut_off(self.tally)
+
+
+def _engine(conditions: Conditions, pools: Mapping[str, Hardware], weighted: bool) -> Engine[Any]:
+    arrivals, routing = conditions.arrivals, conditions.routing
+    if profiles := {pool: each.rating.profile for pool, each in pools.items() if each.rating}:
+        return TokenEngine(profiles, conditions.patience_s, weighted, routing)
+    if arrivals.itemised:
+        return EventEngine(weighted, routing)
+    return BatchEngine(arrivals.service, arrivals.seed, weighted, routing)

@@ -1,38 +1,18 @@
 """Plays a trace against one policy, and keeps the bill."""
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from trimtab.model.config.offer import pool_of
+from trimtab.sim.backtest.curves import Curve, PercentileCurve
 from trimtab.sim.backtest.drivers import Pilot
 from trimtab.sim.backtest.environment import Conditions, Stage
 from trimtab.sim.backtest.pools import Layout
-from trimtab.sim.backtest.results import Kind, Outcome
-from trimtab.sim.queueing.arrivals import Arrivals, Batch
-from trimtab.sim.queueing.queues import Tally
+from trimtab.sim.backtest.results import Kind, Latency, Outcome
+from trimtab.sim.queueing.arrivals import Arrivals
+from trimtab.sim.queueing.queues import Batch, Tally
 
-MOST_POINTS = 720
 REPORT_EVERY_STEPS = 500
-
-
-class Curve:
-    """A weighted mean for each of a fixed number of stretches of the trace."""
-
-    def __init__(self, arrivals: Arrivals) -> None:
-        steps_each = math.ceil(arrivals.steps / MOST_POINTS)
-        self.width_s = steps_each * arrivals.step_s
-        self._sums = [0.0] * math.ceil(arrivals.steps / steps_each)
-        self._weights = list(self._sums)
-
-    def add(self, offset: float, total: float, weight: float) -> None:
-        point = int(offset / self.width_s)
-        self._sums[point] += total
-        self._weights[point] += weight
-
-    def means(self) -> tuple[float | None, ...]:
-        pairs = zip(self._sums, self._weights, strict=True)
-        return tuple(total / weight if weight else None for total, weight in pairs)
 
 
 def with_known_time(arrivals: Arrivals) -> Iterator[tuple[Batch, float]]:
@@ -47,6 +27,25 @@ def with_known_time(arrivals: Arrivals) -> Iterator[tuple[Batch, float]]:
                 break
             known_s -= min(until, batch.end) - max(since, batch.start)
         yield batch, max(0.0, known_s)
+
+
+class Served:
+    """What requests went through, over time."""
+
+    def __init__(self, conditions: Conditions) -> None:
+        arrivals, share = conditions.arrivals, 1 - conditions.allowance
+        self._misses = [Curve(arrivals) for _ in conditions.tally().misses]
+        self.ttft, self.tpot = PercentileCurve(arrivals, share), PercentileCurve(arrivals, share)
+
+    def add(self, batch: Batch, tally: Tally, misses_before: Sequence[float]) -> None:
+        for curve, before, after in zip(self._misses, misses_before, tally.misses, strict=True):
+            curve.add(batch.start, after - before, batch.size)
+        self.ttft.add(batch.start, tally.ttft.take())
+        self.tpot.add(batch.start, tally.tpot.take())
+
+    def lateness(self) -> tuple[float | None, ...]:
+        points = zip(*(curve.means() for curve in self._misses), strict=True)
+        return tuple(None if None in shares else min(1.0, max(shares)) for shares in points)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,25 +64,25 @@ def replay(
     """`report` is told now and then what share of the trace has been played."""
     arrivals, stage = conditions.arrivals, Stage(conditions, entrant.replicas, entrant.layout)
     pilot, history = entrant.pilot(stage) if entrant.pilot else None, stage.world.cloud.history
-    capacity, billed, lateness = Curve(arrivals), Curve(arrivals), Curve(arrivals)
+    capacity, billed, served = Curve(arrivals), Curve(arrivals), Served(conditions)
     # The queues start empty. A policy that looked before they had filled would see a lull that never was.
     filled_at = min(2 * arrivals.service.mean_s, arrivals.trace.duration_s / 10)
-    scored = Tally(conditions.full_wait_s, conditions.patience_s)
+    scored = conditions.tally()
     replica_s = dollar_s = 0.0
     launches = drains = interruptions = peak = 0
     pool_s = dict.fromkeys(entrant.layout.pools if entrant.layout else (), 0.0)
     for step, (batch, known_s) in enumerate(with_known_time(arrivals)):
         scoring = bool(known_s or batch.size) and batch.start >= conditions.warm_up_s
-        stage.tally = scored if scoring else Tally(conditions.full_wait_s, conditions.patience_s)
-        late, launched, drained = stage.tally.late, len(history), stage.drains
+        stage.tally = scored if scoring else conditions.tally()
+        misses, launched, drained = stage.tally.misses, len(history), stage.drains
         interrupted = stage.interruptions
         if pilot and batch.start > filled_at:
             pilot.step()
         alive = stage.play(batch)
         stage.blind = known_s < batch.end - batch.start
-        capacity.add(batch.start, known_s * sum([station.slots for station in stage.routed]), known_s)
+        capacity.add(batch.start, known_s * stage.capacity, known_s)
         billed.add(batch.start, known_s * len(alive), known_s)
-        lateness.add(batch.start, stage.tally.late - late, batch.size)
+        served.add(batch, stage.tally, misses)
         if scoring:
             replica_s += known_s * len(alive)
             dollar_s += known_s * sum([server.price for server in alive])
@@ -93,7 +92,9 @@ def replay(
                 pool_s[pool_of(server.machine.offer)] += known_s
         if not step % REPORT_EVERY_STEPS:
             report(step / arrivals.steps)
-    return Outcome(
+    for station in stage.stations.values():
+        station.play_out(stage.tally)
+    outcome = Outcome(
         entrant.name,
         entrant.kind,
         replica_hours=replica_s / 3600,
@@ -112,5 +113,20 @@ def replay(
         setting=entrant.setting,
         capacity=capacity.means(),
         billed=billed.means(),
-        lateness=tuple(share and min(1.0, share) for share in lateness.means()),
+        lateness=served.lateness(),
     )
+    return _with_latencies(outcome, scored, served) if conditions.engines else outcome
+
+
+def _with_latencies(outcome: Outcome, scored: Tally, served: Served) -> Outcome:
+    ttft, tpot = (
+        Latency(
+            scored.share(each.late) if each.limit_s else None,
+            each.percentile(0.5),
+            each.percentile(0.95),
+            each.percentile(0.99),
+            curve.points(),
+        )
+        for each, curve in ((scored.ttft, served.ttft), (scored.tpot, served.tpot))
+    )
+    return replace(outcome, ttft=ttft, tpot=tpot)

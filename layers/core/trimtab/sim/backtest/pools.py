@@ -9,7 +9,8 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import Offer
 from trimtab.policy.capacity.catalog import capacity_of, catalog_of, micros
 from trimtab.policy.capacity.cheapest_mix import best_mix
-from trimtab.sim.queueing.gauges import BacktestError
+from trimtab.sim.backtest.rating import Engines, Rating
+from trimtab.sim.queueing.queues import BacktestError
 
 
 class Hardware(NamedTuple):
@@ -18,6 +19,12 @@ class Hardware(NamedTuple):
     slots: int
     price: float
     spot: bool
+    rating: Rating | None = None  # on a token-level engine
+
+    @property
+    def power(self) -> float:
+        """What it can really carry, for comparison with other pools."""
+        return self.rating.rate if self.rating else self.size
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +34,9 @@ class Layout:
     weighted: bool  # whether the router knows their sizes
 
 
-def hardware_of(fleet: Fleet, real: Fleet, slots: float, price: float) -> dict[str, Hardware]:
+def hardware_of(
+    fleet: Fleet, real: Fleet, slots: float, price: float, engines: Engines | None = None
+) -> dict[str, Hardware]:
     """`slots` are those of size 1. A variant changes what the policy believes, so sizes follow the `real` file."""
     sizes = {
         offer.pool: capacity_of(real, offer) / real.signals[0].per_replica
@@ -39,17 +48,18 @@ def hardware_of(fleet: Fleet, real: Fleet, slots: float, price: float) -> dict[s
                 f"the spot pool {offer.pool} has no price, and a backtest does not ask EC2; "
                 f"add pools.{offer.pool}.price, in dollars an hour"
             )
-    return {
-        o.pool: Hardware(
-            o.pool, sizes[o.pool], math.ceil(slots * sizes[o.pool] - 1e-9) or 1, o.price or price, o.spot
-        )
-        for o in fleet.offers
-    }
+    pools = {}
+    for offer in fleet.offers:
+        size = sizes[offer.pool]
+        rating = engines.rating(offer.pool, size) if engines else None
+        own_slots = rating.profile.slots if rating else math.ceil(slots * size - 1e-9) or 1
+        pools[offer.pool] = Hardware(offer.pool, size, own_slots, offer.price or price, offer.spot, rating)
+    return pools
 
 
 def best_single(pools: Mapping[str, Hardware]) -> Hardware:
     """The least price for its capacity, among the on-demand pools if there are any."""
-    return min(pools.values(), key=lambda each: (each.spot, each.price / each.size, each.size))
+    return min(pools.values(), key=lambda each: (each.spot, each.price / each.power, each.power))
 
 
 def opening_mix(fleet: Fleet, load: float) -> list[str]:

@@ -11,6 +11,18 @@ Kind = Literal["ours", "variant", "peer", "reference", "actual"]
 
 
 @dataclass(frozen=True, slots=True)
+class Latency:
+    """Time to first token, or each request's mean time per output token. A percentile is None with no requests."""
+
+    late: float | None  # the share that missed the limit; None if there is no limit
+    p50_s: float | None
+    p95_s: float | None
+    p99_s: float | None
+    # For each of `Results.times`, the latency that all but the allowed share of requests were within.
+    curve: tuple[float | None, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Outcome:
     """One policy's totals over the scored time. None means that it is not known for this row."""
 
@@ -18,7 +30,9 @@ class Outcome:
     kind: Kind
     replica_hours: float  # boots and drains included
     dollars: float
-    late: float | None  # the mean of min(1, wait / full_wait); a request that was never served counts 1
+    # Under a latency objective, the larger of the shares that missed its limits. Otherwise the mean of
+    # min(1, wait / full_wait), in which a request that was never served counts 1.
+    late: float | None
     launches: int | None
     waited: float | None = None  # the share of requests that waited at all
     failed: float | None = None  # the share that timed out, was refused or was cut off
@@ -33,9 +47,12 @@ class Outcome:
     )  # `replica_hours`, if the fleet has pools or spot
     setting: str = ""  # in words, such as "target 22.4, down window 5m"
     # One mean for each of `Results.times`, or None within a gap. A row may have no series at all.
-    capacity: tuple[float | None, ...] = ()  # slots that take requests
+    capacity: tuple[float | None, ...] = ()  # slots that take requests; replicas, on a token-level engine
     billed: tuple[float | None, ...] = ()  # replicas
     lateness: tuple[float | None, ...] = ()  # `late`, over time
+    # Only on a token-level engine.
+    ttft: Latency | None = None
+    tpot: Latency | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,14 +64,50 @@ class Results:
     end: float
     scored_from: float  # the end of the warm-up
     slots: float  # on one replica; with pools, one of those that the peers run on
-    max_queued: float | None  # the objective, if the fleet has one
+    max_queued: float | None  # the objective, if the fleet has one on queueing
     full_wait_s: float
     policies: Mapping[str, Outcome]
     times: tuple[float, ...] = ()  # the start of each point of every series, evenly spaced
-    demand: tuple[float | None, ...] = ()  # slots that would be busy if nothing queued; None within a gap
+    demand: tuple[float | None, ...] = ()  # in the unit of `Outcome.capacity`; None within a gap
     gaps: tuple[tuple[float, float], ...] = ()  # from, to
     notes: tuple[str, ...] = ()
     assumptions: Mapping[str, float | str] = field(default_factory=dict)  # such as boot_s and price
+    # The objective, if the fleet has one on latency.
+    max_late: float | None = None
+    ttft_s: float | None = None
+    tpot_s: float | None = None
+
+    @property
+    def allowance(self) -> float | None:
+        return self.max_late or self.max_queued
+
+    @property
+    def missed(self) -> str:
+        """The word for the requests that `Outcome.late` counts."""
+        return "late" if self.max_late else "queued"
+
+    @property
+    def has_tokens(self) -> bool:
+        return "profile" in self.assumptions
+
+
+def late_in_words(results: Results) -> str:
+    """What `Outcome.late` counts under a latency objective."""
+    limits = [
+        f"{words} over {latency_in_words(limit_s)}"
+        for words, limit_s in (("a first token", results.ttft_s), ("a time per token", results.tpot_s))
+        if limit_s
+    ]
+    which = "the larger of the shares" if len(limits) > 1 else "the share"
+    return f"Late is {which} of requests with {' and with '.join(limits)}. A request that fails is late."
+
+
+def latency_in_words(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g}ms"
+    return f"{seconds:.3g}s" if seconds < 999 else f"{seconds:,.0f}s"
 
 
 def pools_in_words(outcome: Outcome) -> str:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offline import as_active
@@ -16,20 +17,21 @@ from trimtab.sim.backtest.assumptions import (
     objective_of,
     settle,
 )
+from trimtab.sim.backtest.curves import Curve
 from trimtab.sim.backtest.drivers import Rival, Trimtab, as_simulated
 from trimtab.sim.backtest.environment import Conditions, Stage
 from trimtab.sim.backtest.peers import PEERS, Settings, replicas_for
-from trimtab.sim.backtest.play import Curve, Entrant, replay, with_known_time
+from trimtab.sim.backtest.play import Entrant, replay, with_known_time
 from trimtab.sim.backtest.pools import Layout, hardware_of, opening_mix
 from trimtab.sim.backtest.results import OURS, Outcome, Results
 from trimtab.sim.backtest.tuning import tune
-from trimtab.sim.queueing.gauges import BacktestError, Quantity, quantity_of
+from trimtab.sim.queueing.gauges import Quantity, quantity_of
+from trimtab.sim.queueing.queues import BacktestError
 from trimtab.sim.trace import Actual, Trace
 
 POLICIES = (OURS, *PEERS, "fixed", "limit")
 OPENING_S = 300
 PEAK_SMOOTHING_S = 60
-DEFAULT_MAX_LATE = 0.01
 
 Report = Callable[[float], None]
 
@@ -79,8 +81,8 @@ def backtest(
         start=trace.start,
         end=trace.start + trace.duration_s,
         scored_from=trace.start + conditions.warm_up_s,
-        slots=conditions.slots,
-        max_queued=objective.max_queued if objective else None,
+        slots=conditions.single.slots,
+        max_queued=objective.max_queued if objective and not objective.is_latency else None,
         full_wait_s=conditions.full_wait_s,
         policies=outcomes,
         times=tuple(trace.start + point * demand.curve.width_s for point in range(len(curve))),
@@ -88,6 +90,9 @@ def backtest(
         gaps=tuple((trace.start + since, trace.start + until) for since, until in trace.gaps),
         notes=(*told, *caveats(conditions, options), *_warnings(conditions, options, demand)),
         assumptions=_assumptions(conditions, options),
+        max_late=objective.max_late if objective else None,
+        ttft_s=objective.ttft if objective else None,
+        tpot_s=objective.tpot if objective else None,
     )
 
 
@@ -95,7 +100,10 @@ def _run(name: str, conditions: Conditions, options: Options, demand: Demand, re
     target = effective_target(conditions)
     warm = _within_bounds(conditions.fleet, demand.opening / target)
     if name == "limit":
-        hours = demand.scored_work_s / conditions.slots / 3600
+        rating = conditions.single.rating
+        hours = (
+            demand.scored_work_s / (rating.service_s / rating.busy_s if rating else conditions.slots) / 3600
+        )
         return Outcome(name, "reference", hours, hours * conditions.price, 0.0, None, setting="busy time")
     if name == "fixed":
         count = _within_bounds(conditions.fleet, max(demand.peak / target, demand.burst / conditions.slots))
@@ -105,14 +113,20 @@ def _run(name: str, conditions: Conditions, options: Options, demand: Demand, re
     fleet = as_active(options.variants.get(name, conditions.fleet))
     entrant = Entrant(name, "ours" if name == OURS else "variant", warm, partial(Trimtab, fleet=fleet))
     if fleet.pools or fleet.offers[0].spot:
-        load = demand.opening / target * conditions.single.size * conditions.fleet.signals[0].per_replica
-        pools, simulated = (
-            hardware_of(fleet, conditions.fleet, conditions.unit_slots, options.price),
-            as_simulated(fleet),
-        )
-        weighted = not simulated.traffic.shares_evenly
-        entrant = replace(entrant, layout=Layout(pools, opening_mix(simulated, load), weighted))
+        entrant = replace(entrant, layout=_layout(fleet, conditions, options, demand.opening / target))
     return replay(conditions, entrant, report)
+
+
+def _layout(fleet: Fleet, conditions: Conditions, options: Options, opening: float) -> Layout:
+    """`opening` is the load at the start, in replicas of the single pool."""
+    single = conditions.single
+    pools = hardware_of(fleet, conditions.fleet, conditions.unit_slots, options.price, conditions.engines)
+    simulated, load = as_simulated(fleet), opening * single.size * conditions.fleet.signals[0].per_replica
+    if options.pool_engines:
+        # The file does not say how fast these pools are, and every policy must start with enough.
+        powers = {pool: max(0.01, round(each.power / single.power, 2)) for pool, each in pools.items()}
+        simulated, load = as_simulated(fleet, powers), opening
+    return Layout(pools, opening_mix(simulated, load), weighted=not simulated.traffic.shares_evenly)
 
 
 def _by_pool(outcome: Outcome, conditions: Conditions) -> Outcome:
@@ -123,7 +137,7 @@ def _by_pool(outcome: Outcome, conditions: Conditions) -> Outcome:
 
 
 def _run_peer(name: str, conditions: Conditions, warm: int, tuned: bool, report: Report) -> Outcome:
-    peer, objective = PEERS[name], objective_of(conditions.fleet)
+    peer = PEERS[name]
     on_rate = all(quantity_of(signal) is Quantity.RATE for signal in conditions.fleet.signals)
     stock = Settings(effective_target(conditions), peer.down_s, "rate" if on_rate else peer.reads)
 
@@ -131,14 +145,21 @@ def _run_peer(name: str, conditions: Conditions, warm: int, tuned: bool, report:
         def pilot(stage: Stage) -> Rival:
             return Rival(stage, conditions, peer.rule(settings.down_s), settings)
 
-        words = f"{settings.reads} {settings.target:.4g}, {format_duration(settings.down_s)}"
+        target = f"{settings.target:.4g}"
+        if conditions.engines and settings.reads == "rate":
+            target = f"{settings.target / conditions.arrivals.service.mean_s:.3g}/s"
+        words = f"{settings.reads} {target}, {format_duration(settings.down_s)}"
         return Entrant(name, "peer", warm, pilot, words)
 
     if not tuned:
         return replay(conditions, entrant(stock), report)
-    max_late = objective.max_queued if objective else DEFAULT_MAX_LATE
     return tune(
-        lambda settings: replay(conditions, entrant(settings)), stock, conditions.slots, max_late, report
+        lambda settings: replay(conditions, entrant(settings)),
+        stock,
+        conditions.slots,
+        conditions.allowance,
+        report,
+        slows=conditions.engines is not None,
     )
 
 
@@ -150,17 +171,18 @@ def _measure_demand(conditions: Conditions) -> Demand:
     arrivals, curve = conditions.arrivals, Curve(conditions.arrivals)
     quick = -math.expm1(-arrivals.step_s / arrivals.service.mean_s)
     slow = min(quick, -math.expm1(-arrivals.step_s / PEAK_SMOOTHING_S))
-    requests = 0
+    requests, charted_slots = 0, conditions.slots / conditions.charted(conditions.single)
     opening_s = opening_work_s = scored_work_s = recent = present = peak = burst = 0.0
     for batch, known_s in with_known_time(arrivals):
         requests += batch.size
-        curve.add(batch.start, batch.work_s, known_s)
-        recent += (batch.work_s / arrivals.step_s - recent) * slow
-        present += (batch.work_s / arrivals.step_s - present) * quick
+        work_s = conditions.work_s(batch)
+        curve.add(batch.start, work_s / charted_slots, known_s)
+        recent += (work_s / arrivals.step_s - recent) * slow
+        present += (work_s / arrivals.step_s - present) * quick
         if opening_s < OPENING_S:
-            opening_s, opening_work_s = opening_s + known_s, opening_work_s + batch.work_s
+            opening_s, opening_work_s = opening_s + known_s, opening_work_s + work_s
         if batch.start >= conditions.warm_up_s:
-            scored_work_s, peak, burst = scored_work_s + batch.work_s, max(peak, recent), max(burst, present)
+            scored_work_s, peak, burst = scored_work_s + work_s, max(peak, recent), max(burst, present)
     opening = opening_work_s / max(opening_s, arrivals.step_s)
     return Demand(requests, opening, peak, burst, scored_work_s, curve)
 
@@ -184,7 +206,7 @@ def _actual(actual: Actual, conditions: Conditions) -> Outcome:
         launches=None,
         peak_replicas=peak,
         setting="what really ran",
-        capacity=tuple(count and count * conditions.slots for count in billed.means()),
+        capacity=tuple(count and count * conditions.charted(conditions.single) for count in billed.means()),
         billed=billed.means(),
     )
 
@@ -211,6 +233,25 @@ def _assumptions(conditions: Conditions, options: Options) -> dict[str, float | 
         "scale": arrivals.scale,
         "seed": arrivals.seed,
         "engine": "request by request" if arrivals.itemised else "in batches",
+        "routing": conditions.routing.value,
+        **_token_assumptions(conditions, options),
         **({"single_pool": conditions.single.pool} if conditions.fleet.pools else {}),
         **({"interruption_rate": options.interruptions} if has_spot(conditions.fleet, options) else {}),
+    }
+
+
+def _token_assumptions(conditions: Conditions, options: Options) -> dict[str, float | str]:
+    rating, lengths = conditions.single.rating, conditions.arrivals.lengths
+    if not (rating and lengths):
+        return {}
+    by_pool = "; ".join(f"{pool}: {profile.name}" for pool, profile in options.pool_engines.items())
+    return {
+        "engine": "token by token",
+        "profile": rating.profile.name,
+        **({"pool_profiles": by_pool} if by_pool else {}),
+        "kv_tokens": rating.profile.kv_tokens,
+        "rated_requests_per_second": float(f"{rating.rate:.3g}"),
+        "prompt_tokens": round(fmean(lengths.prompts), 1),
+        "output_tokens": round(fmean(lengths.outputs), 1),
+        "token_counts": lengths.origin,
     }

@@ -12,6 +12,8 @@ DOWN_WINDOWS_S = (300.0, 1200.0, 3600.0)
 PRECISION = 1.02
 FIRST_STRIDE = 1.08
 LOWEST_SHARE, HIGHEST_SHARE = 0.02, 1.5  # of a replica's slots
+# Near its limit, an engine that slows as it fills has several times its usual requests in flight.
+CROWDED = 3
 
 Run = Callable[[Settings], Outcome]
 
@@ -23,8 +25,11 @@ def candidates(stock: Settings) -> list[Settings]:
     return list(dict.fromkeys([stock, *others]))
 
 
-def tune(run: Run, stock: Settings, slots: int, max_late: float, report: Callable[[float], None]) -> Outcome:
-    """If no setting keeps the objective, the run that came closest."""
+def tune(
+    run: Run, stock: Settings, slots: float, max_late: float, report: Callable[[float], None], slows: bool
+) -> Outcome:
+    """If no setting keeps the objective, the run that came closest. `slows` is for an engine that slows as it fills."""
+    slots *= CROWDED if slows else 1
     runs: list[tuple[Settings, Outcome]] = []
 
     def rank(each: tuple[Settings, Outcome]) -> tuple[float, float]:
@@ -34,6 +39,9 @@ def tune(run: Run, stock: Settings, slots: int, max_late: float, report: Callabl
         """None if it fails and is dearer than one that passes, since a lower target would be dearer still."""
         runs.append((settings, run(settings)))
         (late, hours), (best_late, best_hours) = rank(runs[-1]), min(map(rank, runs))
+        # On such an engine the gauge soars under overload, so a target that is too high is dear as well as late.
+        if slows and settings.reads == "gauge":
+            return late <= max_late
         return None if late > max_late >= best_late and hours >= best_hours else late <= max_late
 
     options = candidates(stock)
@@ -49,7 +57,7 @@ def tune(run: Run, stock: Settings, slots: int, max_late: float, report: Callabl
     )
 
 
-def _search(passes: Callable[[Settings], bool | None], settings: Settings, slots: int) -> None:
+def _search(passes: Callable[[Settings], bool | None], settings: Settings, slots: float) -> None:
     """Stride away from the first target until the verdict changes, then bisect."""
     good, bad, stride = 0.0, math.inf, FIRST_STRIDE
     lowest, highest = LOWEST_SHARE * slots, HIGHEST_SHARE * slots

@@ -11,7 +11,7 @@ from trimtab.files.fleet_file import FleetFileError, parse_fleet
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import field_name
 from trimtab.model.config.signals import Signal
-from trimtab.sim.queueing.gauges import BacktestError
+from trimtab.sim.queueing.queues import BacktestError
 
 MOST_VARIANTS = 64
 

@@ -9,6 +9,8 @@ from random import Random
 from statistics import fmean
 from typing import NamedTuple
 
+from trimtab.sim.queueing.lengths import Lengths
+from trimtab.sim.queueing.queues import Batch as Batch
 from trimtab.sim.trace import Requests, Series, Trace
 
 DEFAULT_SERVICE_S = 10.0
@@ -25,15 +27,6 @@ class Service(NamedTuple):
     origin: str
     each_s: Sequence[float] | None = None  # None: drawn from an exponential distribution
     spread: float = 0.5  # the Gini coefficient: 0 if all are alike
-
-
-class Batch(NamedTuple):
-    start: float
-    end: float
-    size: int
-    work_s: float  # the sum of the service times
-    times: Sequence[float] = ()  # in order; only when played request by request
-    services: Sequence[float] = ()
 
 
 def service_of(trace: Trace, mean_s: float | None) -> Service:
@@ -74,6 +67,7 @@ class Arrivals:
     scale: float
     seed: int
     itemised: bool  # whether batches list their requests
+    lengths: Lengths | None = None  # for a token-level engine
 
     @property
     def steps(self) -> int:
@@ -106,7 +100,7 @@ class Arrivals:
                 if self.itemised:
                     times += _scattered(details, taken, since, upto)
                 since, until, left = next(bins, _NO_BIN) if upto == until else (upto, until, left - taken)
-            yield self._with_drawn_services(start, end, size, times, details)
+            yield self._with_drawn_sizes(start, end, size, times, details)
 
     def _from_requests(self, requests: Requests, counts: Random, details: Random) -> Iterator[Batch]:
         offsets, each_s, first = requests.offsets, self.service.each_s, 0
@@ -123,15 +117,21 @@ class Arrivals:
                 placed += [(details.uniform(start, end), index) for index in copies]
                 placed.sort()
                 times, chosen = [at for at, _ in placed], [index for _, index in placed]
-            if each_s is None:
-                yield self._with_drawn_services(start, end, size, times, details)
+            if self.lengths and self.lengths.own:
+                yield Batch(start, end, size, 0.0, times, (), *self.lengths.at(start, chosen))
+            elif each_s is None:
+                yield self._with_drawn_sizes(start, end, size, times, details)
             else:
                 work_s = whole * sum(each_s[own.start : own.stop]) + sum(each_s[index] for index in extra)
                 yield Batch(start, end, size, work_s, times, [each_s[index] for index in chosen])
 
-    def _with_drawn_services(
+    def _with_drawn_sizes(
         self, start: float, end: float, size: int, times: Sequence[float], details: Random
     ) -> Batch:
+        if self.lengths:
+            return Batch(
+                start, end, size, 0.0, times, (), *self.lengths.at(start, self.lengths.draw(details, size))
+            )
         mean_s, random, log = self.service.mean_s, details.random, math.log
         services = [-mean_s * log(1.0 - random()) for _ in times]
         return Batch(start, end, size, sum(services) if self.itemised else size * mean_s, times, services)

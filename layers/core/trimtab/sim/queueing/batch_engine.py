@@ -2,6 +2,9 @@
 
 Each replica's mean load follows a fluid model that works as fast as a steady queue of that length would
 (the pointwise stationary fluid flow approximation). Waits are scored from the mean; gauges scatter around it.
+
+Under least outstanding requests, a request waits only if every replica is full, so a pool's replicas are taken to share
+one queue. A request that does wait is stuck behind one replica's slots, so it waits longer than it would there.
 """
 
 import math
@@ -13,9 +16,10 @@ from random import Random
 from statistics import NormalDist
 from typing import NamedTuple
 
-from trimtab.sim.queueing.arrivals import Batch, Service
+from trimtab.sim.queueing.arrivals import Service
 from trimtab.sim.queueing.erlang import Level, steady_levels
-from trimtab.sim.queueing.queues import Station, Tally
+from trimtab.sim.queueing.queues import Batch, Station, Tally
+from trimtab.sim.queueing.routing import Routing
 
 NORMAL = NormalDist()
 RARE = 1e-4
@@ -41,14 +45,16 @@ class Scatter(NamedTuple):
 
 
 class BatchEngine:
-    def __init__(self, service: Service, seed: int, weighted: bool = False) -> None:
-        self._weighted = weighted
+    def __init__(
+        self, service: Service, seed: int, weighted: bool = False, routing: Routing = Routing.ROUND_ROBIN
+    ) -> None:
+        self._weighted, self._pooled = weighted, routing is Routing.LEAST_OUTSTANDING
         self._spread, self._service_s = service.spread, service.mean_s
         self._rng = Random(f"luck {seed}")
         self._in_flight = 0.0
 
-    def open(self, slots: int) -> BatchStation:
-        return BatchStation(slots)
+    def open(self, slots: int, pool: str = "") -> BatchStation:
+        return BatchStation(slots, pool=pool)
 
     def play(
         self, batch: Batch, routed: Sequence[BatchStation], unrouted: Sequence[BatchStation], tally: Tally
@@ -58,18 +64,22 @@ class BatchEngine:
                 self._in_flight + batch.size
             )
         # Replicas in the same state move alike, and most are in the same state.
-        cohorts: dict[tuple[int, float, float], list[BatchStation]] = {}
+        cohorts: dict[tuple[int, float, float, int], list[BatchStation]] = {}
+        sharing = _even_out(routed) if self._pooled else {}
         weighted = self._weighted
         whole = sum([station.slots for station in routed]) if weighted else len(routed)
-        for stations, part in ((routed, batch.size / max(1, whole)), (unrouted, 0.0)):
+        for stations, part, shared in ((routed, batch.size / max(1, whole), sharing), (unrouted, 0.0, {})):
             for station in stations:
                 share = part * station.slots if weighted else part
-                cohorts.setdefault((station.slots, station.mean, share), []).append(station)
+                state = (station.slots, station.mean, share, shared.get(station.slots, 1))
+                cohorts.setdefault(state, []).append(station)
         turns = (batch.end - batch.start) / self._service_s
-        peakedness = self._peakedness(turns, len(routed))
+        dealt = self._peakedness(turns, len(routed))
         self._in_flight = 0.0
-        for (slots, mean, share), cohort in cohorts.items():
-            levels = steady_levels(slots, peakedness)
+        for (slots, mean, share, together), cohort in cohorts.items():
+            # A shared queue meets all of the arrivals' noise, as a lone replica does.
+            peakedness = self._peakedness(turns, 1) if together > 1 else dealt
+            levels = steady_levels(slots, peakedness, together)
             level = _advance(levels, mean, share, turns)
             longest = slots * (1 + tally.patience_s / self._service_s)
             doomed = min(share, max(0.0, level.in_flight - longest))
@@ -78,8 +88,9 @@ class BatchEngine:
             backlog = level.chance > 0.5 and abs(share / turns - level.busy) > slots - level.busy
             if doomed:
                 tally.fail(doomed * len(cohort))
-            self._score(level, backlog, (share - doomed) * len(cohort), tally)
-            self._show(cohort, level, _scatter(level, slots, peakedness, backlog), share - doomed, turns)
+            self._score(level, backlog, (share - doomed) * len(cohort), tally, together > 1)
+            scatter = _scatter(level, slots, peakedness / together, backlog)
+            self._show(cohort, level, scatter, share - doomed, turns, alike=together > 1)
             _give_up(cohort, doomed, batch.end, tally.patience_s)
             self._in_flight += level.in_flight * len(cohort)
 
@@ -88,16 +99,25 @@ class BatchEngine:
         unseen = 1 - 2 / turns * math.tanh(turns / 2)
         return max(0.1, round(20 * (self._spread + (1 - self._spread) * unseen / max(1, replicas))) / 20)
 
-    def _score(self, level: Level, backlog: bool, count: float, tally: Tally) -> None:
+    def _score(self, level: Level, backlog: bool, count: float, tally: Tally, shared: bool) -> None:
         queued = level.in_flight - level.busy
         if not count or level.chance < RARE or queued <= 0:
             return
+        if shared:
+            # The requests ahead on its own replica are the whole part of its share of the queue, and one must end.
+            queued = level.chance / -math.expm1(-level.chance / queued)
         wait_s = queued / level.busy * self._service_s / level.chance
         for share, length in ((1.0, 1.0),) if backlog else EXPONENTIAL:
             tally.wait(min(tally.patience_s, wait_s * length), count * level.chance * share)
 
     def _show(
-        self, cohort: Sequence[BatchStation], level: Level, scatter: Scatter, admitted: float, turns: float
+        self,
+        cohort: Sequence[BatchStation],
+        level: Level,
+        scatter: Scatter,
+        admitted: float,
+        turns: float,
+        alike: bool,
     ) -> None:
         gauss, random, mean = self._rng.gauss, self._rng.random, round(level.in_flight, 2)
         memory = math.exp(-turns)
@@ -105,7 +125,8 @@ class BatchEngine:
         for station in cohort:
             station.mean = mean
             station.admitted += admitted
-            station.luck = luck = memory * station.luck + gauss(0.0, fresh)
+            follows = alike and station is not cohort[0]
+            station.luck = luck = cohort[0].luck if follows else memory * station.luck + gauss(0.0, fresh)
             load = int(centre + (luck - pivot) * (above if luck > pivot else below) + random())
             # Counters never fall, and what came in is either finished or in flight.
             unfinished = int(station.admitted) - station.finished
@@ -114,6 +135,20 @@ class BatchEngine:
             station.progress += unfinished
             station.running = load if load < station.slots else station.slots
             station.waiting = load - station.running
+
+
+def _even_out(routed: Sequence[BatchStation]) -> dict[int, int]:
+    """Level the load on replicas of one size, as the balancer soon would. Returns how many there are of each size."""
+    alike: dict[int, list[BatchStation]] = {}
+    for station in routed:
+        alike.setdefault(station.slots, []).append(station)
+    for stations in alike.values():
+        mean = sum([station.mean for station in stations]) / len(stations)
+        for station in stations:
+            # What it has counted as finished stays its own, or that counter would fall.
+            station.admitted = max(station.finished, station.admitted + mean - station.mean)
+            station.mean = mean
+    return {slots: len(stations) for slots, stations in alike.items()}
 
 
 def _advance(levels: Sequence[Level], mean: float, arrived: float, turns: float) -> Level:

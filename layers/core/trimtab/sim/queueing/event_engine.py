@@ -1,80 +1,74 @@
-"""Queues played request by request: round robin over replicas, perhaps weighted, then first come, first served."""
+"""Queues played request by request: a balancer chooses a replica, and there it is first come, first served."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from heapq import heapify, heappop, heappush, heapreplace
+from heapq import heappop, heappush, heapreplace
 
-from trimtab.sim.queueing.arrivals import Batch
-from trimtab.sim.queueing.queues import Station, Tally
+from trimtab.sim.queueing.queues import Batch, Station, Tally
+from trimtab.sim.queueing.routing import Balancer, Routing, least_outstanding
 
 
 @dataclass(slots=True)
 class EventStation(Station):
     admitted: int = 0
-    turn: float = 0.0  # under weights, the least goes next
-    free_at: list[float] = field(
-        default_factory=list
-    )  # a heap: when each taken slot has worked off its queue
+    # A heap: when each taken slot has worked off its queue.
+    free_at: list[float] = field(default_factory=list)
     starts: deque[float] = field(default_factory=deque)  # of queued requests that will be served
     give_ups: deque[float] = field(default_factory=deque)  # of those that will not
+    # Kept only for a balancer that counts. `ends` is a heap of the times at which requests leave.
+    ends: list[float] = field(default_factory=lambda: [math.inf])
+    outstanding: int = 0
+    due: float = math.inf
+
+    def advance(self, until: float) -> None:
+        ends = self.ends
+        while ends[0] <= until:
+            heappop(ends)
+        self.outstanding, self.due = len(ends) - 1, ends[0]
 
 
 class EventEngine:
-    def __init__(self, weighted: bool = False) -> None:
-        self._weighted, self._turn = weighted, 0
+    def __init__(self, weighted: bool = False, routing: Routing = Routing.ROUND_ROBIN) -> None:
+        self._balancer, self._counts = Balancer(routing, weighted), routing is Routing.LEAST_OUTSTANDING
 
-    def open(self, slots: int) -> EventStation:
-        return EventStation(slots)
+    def open(self, slots: int, pool: str = "") -> EventStation:
+        return EventStation(slots, pool=pool, weight=slots)
 
     def play(
         self, batch: Batch, routed: Sequence[EventStation], unrouted: Sequence[EventStation], tally: Tally
     ) -> None:
-        count = len(routed)
-        if self._weighted and len({station.slots for station in routed}) > 1:
-            for station, hand in zip(routed, _deal_by_slots(routed, batch.size), strict=True):
-                _admit(station, [batch.times[n] for n in hand], [batch.services[n] for n in hand], tally)
-        else:
-            for first in range(min(count, batch.size)):
-                station = routed[(self._turn + first) % count]
-                _admit(station, batch.times[first::count], batch.services[first::count], tally)
-        self._turn += batch.size
+        for stations, hand in self._balancer.deal(routed, batch.size):
+            if not self._counts:
+                _admit(stations[0], batch, hand, tally)
+                continue
+            for station, request in least_outstanding(stations, batch.times, hand):
+                heappush(station.ends, _admit(station, batch, (request,), tally))
+                station.advance(batch.times[request])
         for station in (*routed, *unrouted):
             _settle(station, batch.end)
 
 
-def _deal_by_slots(routed: Sequence[EventStation], size: int) -> list[list[int]]:
-    """Each station's requests, as evenly spaced as round robin's (stride scheduling)."""
-    hands: list[list[int]] = [[] for _ in routed]
-    turns = [(station.turn, place, 1 / station.slots) for place, station in enumerate(routed)]
-    heapify(turns)
-    for request in range(size):
-        turn, place, stride = turns[0]
-        hands[place].append(request)
-        heapreplace(turns, (turn + stride, place, stride))
-    # Counted from the next, so that a newcomer has nothing to catch up on.
-    for turn, place, _ in turns:
-        routed[place].turn = turn - turns[0][0]
-    return hands
-
-
-def _admit(station: EventStation, times: Sequence[float], services: Sequence[float], tally: Tally) -> None:
-    """Nothing overtakes in a queue, so a request's whole fate is known as it arrives."""
-    free_at, slots = station.free_at, station.slots
-    station.admitted += len(times)
-    for at, service_s in zip(times, services, strict=True):
+def _admit(station: EventStation, batch: Batch, hand: Sequence[int], tally: Tally) -> float:
+    """Nothing overtakes in a queue, so a request's whole fate is known as it arrives. Returns when the last leaves."""
+    free_at, slots, times, services, end = station.free_at, station.slots, batch.times, batch.services, 0.0
+    station.admitted += len(hand)
+    for request in hand:
+        at = times[request]
         if len(free_at) < slots:
-            heappush(free_at, at + service_s)
+            heappush(free_at, end := at + services[request])
         elif (start := free_at[0]) <= at:
-            heapreplace(free_at, at + service_s)
+            heapreplace(free_at, end := at + services[request])
         elif start - at <= tally.patience_s:
-            heapreplace(free_at, start + service_s)
+            heapreplace(free_at, end := start + services[request])
             station.starts.append(start)
             tally.wait(start - at)
         else:
             station.admitted -= 1
-            station.give_ups.append(at + tally.patience_s)
+            station.give_ups.append(end := at + tally.patience_s)
             tally.fail()
+    return end
 
 
 def _settle(station: EventStation, now: float) -> None:

@@ -7,15 +7,14 @@ from enum import StrEnum
 from trimtab.model.config.presets import PRESETS, find_preset
 from trimtab.model.config.signals import Scrape, Signal
 from trimtab.model.config.sources import CloudWatch
-from trimtab.model.observation import Reading
+from trimtab.model.config.terms import WorkSeries
+from trimtab.model.observation import Reading, Work
+from trimtab.sim.queueing.queues import BacktestError as BacktestError
 from trimtab.sim.queueing.queues import Station
+from trimtab.sim.queueing.token_engine import TokenStation
 
 _NOT_TRAFFIC = re.compile(r"cpu|gpu_util|utili[sz]ation|memory|latency|duration|seconds|bytes|tokens", re.I)
 _RATE = re.compile(r"\bi?rate\s*\(")
-
-
-class BacktestError(ValueError):
-    """The fleet, the trace or a setting cannot be backtested. The text says what to change."""
 
 
 class Quantity(StrEnum):
@@ -63,7 +62,7 @@ GAUGES: dict[Quantity, Callable[[Station], float]] = {
     Quantity.IN_FLIGHT: lambda station: station.running + station.waiting,
     Quantity.RUNNING: lambda station: station.running,
     Quantity.WAITING: lambda station: station.waiting,
-    Quantity.SLOT_USE: lambda station: station.running / station.slots,
+    Quantity.SLOT_USE: lambda station: station.kv_use,
     Quantity.RATE: lambda station: station.finished,  # a replica shows it as a counter
 }
 
@@ -71,9 +70,29 @@ GAUGES: dict[Quantity, Callable[[Station], float]] = {
 def reader(scrape: Scrape, quantity: Quantity) -> Callable[[Station], Reading]:
     """A preset gives the parts that its server publishes, and no more."""
     preset = find_preset(scrape.scrape)
-    if preset and preset.finished:
-        return lambda s: Reading(s.running + s.waiting, "", s.waiting, s.finished, s.progress)
-    if preset and preset.waiting:
-        return lambda s: Reading(s.running + s.waiting, "", s.waiting, None, s.progress)
-    gauge = GAUGES[quantity]
-    return lambda station: Reading(gauge(station))
+    if not (preset and preset.waiting):
+        gauge = GAUGES[quantity]
+        return lambda station: Reading(gauge(station))
+    counts, series, limits = bool(preset.finished), preset.work, scrape.work
+
+    def read(station: Station) -> Reading:
+        finished = station.finished if counts else None
+        # An engine of plain slots counts no tokens.
+        work = (
+            _published(station.work(limits), series)
+            if limits and series and isinstance(station, TokenStation)
+            else None
+        )
+        return Reading(
+            station.running + station.waiting, "", station.waiting, finished, station.progress, work
+        )
+
+    return read
+
+
+def _published(work: Work, series: WorkSeries) -> Work:
+    return work._replace(
+        kv_use=work.kv_use if series.kv_use else None,
+        ttft=work.ttft if series.ttft else None,
+        tpot=work.tpot if series.tpot else None,
+    )

@@ -9,7 +9,14 @@ from trimtab.model.config.units import format_duration
 from trimtab.sim.backtest.page.svg import literal
 from trimtab.sim.backtest.page.timeline import capacity, timeline_svg
 from trimtab.sim.backtest.page.tradeoff import tradeoff_svg
-from trimtab.sim.backtest.results import Outcome, Results, pools_in_words
+from trimtab.sim.backtest.results import (
+    Latency,
+    Outcome,
+    Results,
+    late_in_words,
+    latency_in_words,
+    pools_in_words,
+)
 
 __all__ = ["render_page", "timeline_svg", "tradeoff_svg"]
 
@@ -20,7 +27,9 @@ def _wait(seconds: float) -> str:
     return format_duration(round(seconds, 1))
 
 
-_COLUMNS: tuple[tuple[str, str, Callable[[Any], str]], ...] = (
+Column = tuple[str, str, Callable[[Any], str]]
+
+_COLUMNS: tuple[Column, ...] = (
     ("Replica-hours", "replica_hours", "{:,.1f}".format),
     ("Cost", "dollars", "${:,.2f}".format),
     ("Queued", "late", "{:.2%}".format),
@@ -40,9 +49,11 @@ def render_page(results: Results) -> str:
         fleet=literal(results.fleet),
         trace=literal(results.trace),
         summary=_summary(results),
-        headings="".join(f'<th scope="col">{heading}</th>' for heading, _, _ in _COLUMNS),
-        rows="\n".join(_row(outcome, results.max_queued) for outcome in results.policies.values()),
+        headings=_headings(heading for heading, _, _ in _columns(results)),
+        rows="\n".join(_row(outcome, results) for outcome in results.policies.values()),
         key=_key(results),
+        latencies=_latency_table(results),
+        missing="lateness" if results.max_late else "queueing",
         tradeoff=tradeoff_svg(results),
         choices="\n".join(f"#pick{n}:checked ~ #chart{n} {{ display: block; }}" for n in range(len(charted))),
         timelines=_timelines(results, charted),
@@ -61,28 +72,70 @@ def _summary(results: Results) -> str:
     return words
 
 
+def _columns(results: Results) -> list[Column]:
+    """Under a latency objective, the table of latencies takes the place of the waits."""
+    return [
+        (results.missed.capitalize() if field == "late" else heading, field, written)
+        for heading, field, written in _COLUMNS
+        if not (results.max_late and field.startswith("wait_"))
+    ]
+
+
+def _headings(headings: Iterable[str]) -> str:
+    return "".join(f'<th scope="col">{heading}</th>' for heading in headings)
+
+
 def _key(results: Results) -> str:
-    words = (
-        f"Boots and drains are billed. A request that waits {format_duration(results.full_wait_s)} or is never "
+    queued = (
+        f"A request that waits {format_duration(results.full_wait_s)} or is never "
         "served counts as queued, and a shorter wait in proportion."
     )
-    if results.max_queued is not None:
-        words += f" {_MISSED} misses the objective of {100 * results.max_queued:g}%."
+    words = f"Boots and drains are billed. {late_in_words(results) if results.max_late else queued}"
+    if results.allowance is not None:
+        words += f" {_MISSED} misses the objective of {100 * results.allowance:g}%."
     return words
 
 
-def _row(outcome: Outcome, max_queued: float | None) -> str:
+def _row(outcome: Outcome, results: Results) -> str:
     words = outcome.setting or pools_in_words(outcome)
     setting = f"<small>{literal(words)}</small>" if words else ""
-    cells = [f'<th scope="row">{literal(outcome.name)}{setting}</th>']
-    for _, field, written in _COLUMNS:
-        if (value := getattr(outcome, field)) is None:
-            cells.append('<td class="soft">&ndash;</td>')
-        elif field == "late" and max_queued is not None and value > max_queued:
-            cells.append(f'<td class="miss">{_MISSED} {written(value)}</td>')
-        else:
-            cells.append(f"<td>{written(value)}</td>")
-    return f'<tr class="{outcome.kind}">{"".join(cells)}</tr>'
+    cells = (
+        _cell(getattr(outcome, field), written, results.allowance if field == "late" else None)
+        for _, field, written in _columns(results)
+    )
+    return f'<tr class="{outcome.kind}"><th scope="row">{literal(outcome.name)}{setting}</th>{"".join(cells)}</tr>'
+
+
+def _cell(value: float | None, written: Callable[[Any], str], most: float | None = None) -> str:
+    if value is None:
+        return '<td class="soft">&ndash;</td>'
+    if most is not None and value > most:
+        return f'<td class="miss">{_MISSED} {written(value)}</td>'
+    return f"<td>{written(value)}</td>"
+
+
+def _latency_table(results: Results) -> str:
+    def headings(name: str, limit_s: float | None) -> list[str]:
+        over = [f"Over {latency_in_words(limit_s)}"] if limit_s else []
+        return [f"{name} p50", "p95", "p99", *over]
+
+    def cells(latency: Latency) -> str:
+        over = "" if latency.late is None else _cell(latency.late, "{:.2%}".format, results.allowance)
+        return (
+            "".join(_cell(each, latency_in_words) for each in (latency.p50_s, latency.p95_s, latency.p99_s))
+            + over
+        )
+
+    rows = "\n".join(
+        f'<tr class="{row.kind}"><th scope="row">{literal(row.name)}</th>{cells(row.ttft)}{cells(row.tpot)}</tr>'
+        for row in results.policies.values()
+        if row.ttft and row.tpot
+    )
+    head = _headings(
+        ["Policy", *headings("First token", results.ttft_s), *headings("Per token", results.tpot_s)]
+    )
+    table = f"<table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{rows}\n</tbody>\n</table>"
+    return f'<h2>Latency</h2>\n<div class="wide">{table}</div>' if rows else ""
 
 
 def _timelines(results: Results, charted: list[str]) -> str:
@@ -97,7 +150,8 @@ def _timelines(results: Results, charted: list[str]) -> str:
         f'<figure class="wide" id="chart{n}">{timeline_svg(results, key)}</figure>'
         for n, key in enumerate(charted)
     )
-    return "\n".join(["<h2>Demand against capacity</h2>", "<div>", *picks, *charts, "</div>"])
+    heading = "Demand, capacity and latency" if results.has_tokens else "Demand against capacity"
+    return "\n".join([f"<h2>{heading}</h2>", "<div>", *picks, *charts, "</div>"])
 
 
 def _assumption(name: str, value: float | str) -> str:
@@ -107,7 +161,7 @@ def _assumption(name: str, value: float | str) -> str:
         name, written = name.removesuffix("_s"), format_duration(value)
     else:
         written = f"{value:,.10g}"
-    return f"{name.replace('_', ' ').capitalize()}: {written}"
+    return f"{name.replace('_', ' ').capitalize().replace('Kv ', 'KV ')}: {written}"
 
 
 def _listed(heading: str, lines: Iterable[str]) -> str:

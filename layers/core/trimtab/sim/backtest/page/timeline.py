@@ -1,19 +1,22 @@
-"""Demand against capacity over time, and the queueing where one passed the other."""
+"""Demand against capacity over time, and what requests went through where one passed the other."""
 
 import math
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 
+from trimtab.model.config.objective import DEFAULT_ALLOWANCE
 from trimtab.model.config.units import format_duration
 from trimtab.sim.backtest.page import svg
 from trimtab.sim.backtest.page.svg import Box
-from trimtab.sim.backtest.results import OURS, Outcome, Results
+from trimtab.sim.backtest.results import OURS, Latency, Outcome, Results, latency_in_words
 
 MAX_COLUMNS = 800
 
 _PLOT = Box(70, 40, 870, 280)
 _STRIP = Box(70, 318, 870, 372)
+# A strip for each latency goes below, at this distance from the one before.
+_LATENCY_PITCH, _LATENCY_HEIGHT = 140, 100
 _STEPS_S = (1, 5, 15, 60, 120, 300, 600, 1800, *(3600 * hours for hours in (1, 2, 3, 6, 12, 24, 48, 168)))
 _DATED_FROM = 6e8
 
@@ -25,19 +28,47 @@ def timeline_svg(results: Results, policy: str = OURS) -> str:
     outcome, everyone = results.policies[policy], results.policies.values()
     peak = _peak(results.demand, *(capacity(results, each) for each in everyone))
     top, grid = svg.value_axis(_PLOT, peak, "{}")
-    parts = [*_legend(results, outcome), *grid, *_shading(results), *_time_axis(results)]
-    steps = "".join(f"M{run}" for run, _ in _runs(_PLOT, thinned(capacity(results, outcome)), top))
-    parts.append(
-        f'<path d="{steps}" fill="none" stroke="{svg.BLUE}" stroke-width="1.2" stroke-linejoin="round"/>'
-    )
+    parts = [*_legend(results, outcome), *grid, *_shading(results)]
+    parts.append(_steps(_PLOT, thinned(capacity(results, outcome)), top, svg.BLUE))
     # On top, or the line of a restless policy would hide it.
     parts.append(_area(_PLOT, thinned(results.demand), top, svg.ORANGE))
     if outcome.lateness:
         top, grid = svg.value_axis(_STRIP, 100 * _peak(*(each.lateness for each in everyone)), "{}%", 2)
         parts += [*grid, _area(_STRIP, thinned(outcome.lateness), top / 100, svg.PURPLE)]
-    caption = "Share of requests queued" if outcome.lateness else "Queueing is not known for this row"
+    caption = f"Share of requests {results.missed}" + ("" if outcome.lateness else ": not known for this row")
     parts.append(svg.text(_STRIP.left, _STRIP.top - 9, caption))
-    return svg.drawing(f"Simulated demand against capacity over time: {outcome.name}", 400, parts)
+    bottom = _STRIP.bottom
+    for name, limit_s, own, others in (
+        ("Time to first token", results.ttft_s, outcome.ttft, [each.ttft for each in everyone]),
+        ("Time per output token", results.tpot_s, outcome.tpot, [each.tpot for each in everyone]),
+    ):
+        if own:
+            bottom += _LATENCY_PITCH
+            strip = Box(_STRIP.left, bottom - _LATENCY_HEIGHT, _STRIP.right, bottom)
+            percentile = f"p{100 * (1 - (results.allowance or DEFAULT_ALLOWANCE)):g}"
+            parts.append(svg.text(strip.left, strip.top - 9, f"{name}, {percentile}, log scale"))
+            parts += _latency(strip, own, others, limit_s)
+    parts += _time_axis(results, bottom)
+    return svg.drawing(f"Simulated demand against capacity over time: {outcome.name}", bottom + 28, parts)
+
+
+def _latency(
+    strip: Box, own: Latency, everyone: Sequence[Latency | None], limit_s: float | None
+) -> Iterator[str]:
+    """The scale runs between whole powers of ten, and takes in every policy and the limit."""
+    seen = [value for each in everyone if each for value in (*each.curve, limit_s) if value] or [1.0]
+    low = math.floor(math.log10(min(seen)))
+    decades = math.floor(math.log10(max(seen))) + 1 - low
+    for n in range(0, decades + 1, math.ceil(decades / 5)):
+        y = strip.y(n / decades)
+        yield svg.line(strip.left, y, strip.right, y, extra=f'opacity="{0.2 if n else 0.7}"')
+        yield svg.text(strip.left - 8, y + 4, latency_in_words(10.0 ** (low + n)), "end")
+    heights = thinned([value and math.log10(value) - low for value in own.curve])
+    yield _steps(strip, heights, decades, svg.PURPLE)
+    if limit_s:
+        y = strip.y((math.log10(limit_s) - low) / decades)
+        yield svg.line(strip.left, y, strip.right, y, svg.GREEN, 'stroke-dasharray="5 4"')
+        yield svg.text(strip.right, strip.top - 9, f"Limit: {latency_in_words(limit_s)}", "end", svg.GREEN)
 
 
 def capacity(results: Results, outcome: Outcome) -> Values:
@@ -73,6 +104,11 @@ def _runs(plot: Box, values: Values, top: float) -> Iterator[tuple[str, float]]:
             path, left = f"{x:.1f} {plot.y(value / top):.1f}", x
 
 
+def _steps(plot: Box, values: Values, top: float, colour: str) -> str:
+    path = "".join(f"M{run}" for run, _ in _runs(plot, values, top))
+    return f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="1.2" stroke-linejoin="round"/>'
+
+
 def _area(plot: Box, values: Values, top: float, colour: str) -> str:
     path = "".join(f"M{run}V{plot.bottom}H{left:.1f}Z" for run, left in _runs(plot, values, top))
     return f'<path d="{path}" fill="{colour}" opacity="0.7"/>'
@@ -94,7 +130,7 @@ def _shading(results: Results) -> Iterator[str]:
 
 def _legend(results: Results, outcome: Outcome) -> Iterator[str]:
     entries = [
-        ("Demand, in slots", svg.ORANGE, 0.7),
+        ("Demand, in rated replicas" if results.has_tokens else "Demand, in slots", svg.ORANGE, 0.7),
         (f"Capacity: {svg.shortened(outcome.name, 36)}", svg.BLUE, 1),
     ]
     if results.scored_from > results.start:
@@ -109,16 +145,16 @@ def _legend(results: Results, outcome: Outcome) -> Iterator[str]:
         x += 34 + len(words) * svg.CHAR_WIDTH
 
 
-def _time_axis(results: Results) -> Iterator[str]:
+def _time_axis(results: Results, bottom: float) -> Iterator[str]:
     span = results.end - results.start
     step = next((step for step in _STEPS_S if span / step <= 8), math.ceil(span / 8 / 86400) * 86400)
     dated = results.start > _DATED_FROM
     origin = 0 if dated else results.start
     for n in range(math.ceil((results.start - origin) / step), math.floor((results.end - origin) / step) + 1):
         x = _x(results, origin + n * step)
-        yield svg.line(x, _STRIP.bottom, x, _STRIP.bottom + 5)
+        yield svg.line(x, bottom, x, bottom + 5)
         label = _date(n * step, step) if dated else format_duration(n * step) if n else "0"
-        yield svg.text(x, _STRIP.bottom + 20, label, "middle")
+        yield svg.text(x, bottom + 20, label, "middle")
     if dated:
         yield svg.text(_STRIP.right, _STRIP.top - 9, "Times in UTC", "end")
 

@@ -1,4 +1,4 @@
-"""Cost against queueing: a point for each policy, and a line for the objective."""
+"""Cost against late or queued requests: a point for each policy, and a line for the objective."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -32,10 +32,10 @@ def tradeoff_svg(results: Results) -> str:
     top, grid = svg.value_axis(_PLOT, 1.05 * max(costs, default=0), "${}" if priced else "{}")
     points = [(_x(late), _PLOT.y(cost / top)) for (_, late), cost in zip(rows, costs, strict=True)]
     names = [svg.shortened(each.name) for each, _ in rows]
-    parts = [*_objective(results.max_queued), *grid, *_axes("Cost" if priced else "Replica-hours")]
+    parts = [*_objective(results), *grid, *_axes("Cost" if priced else "Replica-hours", results.missed)]
     for (each, late), (x, y), name, box in zip(rows, points, names, place_labels(points, names), strict=True):
         colour, ours = COLOURS[each.kind], each.kind == "ours"
-        tip = f"{each.name}: ${each.dollars:,.2f}, {each.replica_hours:,.1f} replica-hours, {late:.2%} queued"
+        tip = f"{each.name}: ${each.dollars:,.2f}, {each.replica_hours:,.1f} replica-hours, {late:.2%} {results.missed}"
         parts.append(
             f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{6 if ours else 4.5}" stroke="{colour}" stroke-width="1.5" '
             f'fill="{colour}" fill-opacity="{0.1 if each.kind == "variant" else 1}">'
@@ -47,7 +47,7 @@ def tradeoff_svg(results: Results) -> str:
             weight = 'font-weight="700"' if ours else ""
             anchor, at = ("end", box.right - 2) if box.right <= x else ("start", box.left + 2)
             parts.append(svg.text(at, box.bottom - 4, name, anchor, colour, weight))
-    return svg.drawing(f"Simulated cost against queueing on {results.trace}", 450, parts)
+    return svg.drawing(f"Simulated cost against requests {results.missed} on {results.trace}", 450, parts)
 
 
 def place_labels(points: Sequence[Point], names: Sequence[str]) -> list[Box | None]:
@@ -90,20 +90,24 @@ def _x(late: float) -> float:
     return _PLOT.x(_MARGIN + (1 - 2 * _MARGIN) * math.asinh(late / _KNEE) / math.asinh(1 / _KNEE))
 
 
-def _objective(max_queued: float | None) -> Iterator[str]:
-    if max_queued is not None:
-        x = _x(max_queued)
+def _objective(results: Results) -> Iterator[str]:
+    if (allowance := results.allowance) is not None:
+        x = _x(allowance)
         yield svg.shade(Box(_PLOT.left, _PLOT.top, x, _PLOT.bottom), svg.GREEN, 0.07, "Within the objective")
         yield svg.line(x, _PLOT.top - 4, x, _PLOT.bottom, svg.GREEN, 'stroke-dasharray="5 4"')
         yield svg.text(
-            max(x, 280), _PLOT.top - 12, f"Objective: {100 * max_queued:g}% queued", "middle", svg.GREEN
+            max(x, 280),
+            _PLOT.top - 12,
+            f"Objective: {100 * allowance:g}% {results.missed}",
+            "middle",
+            svg.GREEN,
         )
 
 
-def _axes(cost: str) -> Iterator[str]:
+def _axes(cost: str, missed: str) -> Iterator[str]:
     yield svg.text(_PLOT.left, _PLOT.top - 12, cost)
     for share in _TICKS:
         yield svg.line(_x(share), _PLOT.bottom, _x(share), _PLOT.bottom + 5)
         yield svg.text(_x(share), _PLOT.bottom + 20, f"{100 * share:g}%", "middle")
-    caption = "Share of requests queued, log scale. Simulated; the peers are re-implementations."
+    caption = f"Share of requests {missed}, log scale. Simulated; the peers are re-implementations."
     yield svg.text(_PLOT.x(0.5), _PLOT.bottom + 42, caption, "middle")
