@@ -68,6 +68,12 @@ CASES = [
         words="--engine 8b-l4",
         then=f"--engine 8b-l4 {TOKENS}",
     ),
+    Case(
+        SERIES,
+        "raise kv_tokens",
+        words=f"--engine kv_tokens=1 {TOKENS}",
+        then=f"--engine kv_tokens=99 {TOKENS}",
+    ),
     Case(SERIES, "add --engine", {"--engine 8b-h200": 60}, words=TOKENS),
     Case(
         SERIES,

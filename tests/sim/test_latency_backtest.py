@@ -74,6 +74,14 @@ def test_a_given_mean_rescales_a_traces_counts_or_fills_in_those_that_it_lacks()
         lengths_of(Trace("t", 0, 9, Requests([0], [100])), None, None)
 
 
+def test_a_request_too_long_for_the_cache_fails_and_adds_no_demand():
+    trace = Trace("t", 0, 3, Requests([0, 1, 2, 3], [500, 500, 10**9, 500], [9] * 4))
+    options = Options(policies=("fixed", "limit"), engine=SLOW["engine"])
+    fixed, limit = backtest(fleet(LATENCY, most=1), trace, options).policies.values()
+    assert fixed.failed == fixed.late == 0.25
+    assert limit.replica_hours < fixed.replica_hours
+
+
 def test_prompts_too_long_for_any_fleet_are_reported():
     options = Options(policies=("fixed",), **SLOW | {"prompt_tokens": 8000})
     results = backtest(fleet(LATENCY), rates([0.2] * 5), options)

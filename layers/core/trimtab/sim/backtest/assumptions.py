@@ -197,13 +197,15 @@ def _engine_caveats(conditions: Conditions, options: Options) -> Iterator[str]:
     if not options.engine and (unnamed := {o.pool for o in fleet.offers} - options.pool_engines.keys()):
         which = f" for {', '.join(sorted(unnamed))}" if fleet.pools else ""
         yield f"Assumed the engine {DEFAULT_PROFILE.name}{which}, which may be far from yours (--engine)."
+    hopeless = rating.idle_late >= conditions.allowance / 2
     kept = "the objective" if objective else f"queueing under {DEFAULT_ALLOWANCE:.0%}"
+    kept = "close to its best latency" if hopeless else kept
     aim = f" Untuned peers aim for {TYPICAL_USE:.0%} of that." if objective and not options.tune else ""
     yield f"In a load test, {where} kept {kept} up to {rating.rate:.3g} requests a second, its rated load.{aim}"
-    if rating.idle_late >= conditions.allowance / 2:
+    if hopeless:
         yield (
             f"About {rating.idle_late:.1%} of requests are late or too long for the KV cache even on an idle replica. "
-            "More replicas cannot help those, and the rated load leaves them out."
+            "More replicas cannot help those."
         )
     if objective and objective.slots and objective.slots != rating.profile.slots:
         yield f"The objective says {objective.slots:g} slots, and the engine has {rating.profile.slots} (--slots)."

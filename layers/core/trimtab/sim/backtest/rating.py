@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from trimtab.sim.queueing.lengths import Lengths
 from trimtab.sim.queueing.profiles import Profile, context_read
-from trimtab.sim.queueing.queues import Batch, Tally
+from trimtab.sim.queueing.queues import BacktestError, Batch, Tally
 from trimtab.sim.queueing.token_engine import TokenEngine, TokenStation
 
 TYPICAL_USE = 0.7
@@ -43,11 +43,18 @@ class LoadTest:
     def rate(self, profile: Profile) -> Rating:
         prompts, outputs = self._prompts, self._outputs
         busy_s = profile.least_busy_s(prompts, outputs) / TEST_REQUESTS
+        if not busy_s:
+            raise BacktestError(
+                f"no request fits in the {profile.kv_tokens:,} tokens of the KV cache of {profile.name}; "
+                "check the lengths of requests, or raise kv_tokens in --engine"
+            )
         # No rate can save the requests that are late on an idle replica, so they are not held against it.
         idle_late, good, bad = self._play(profile, IDLE / busy_s)[0], LOWEST / busy_s, 1 / busy_s
+        # Long prompts also hold up those behind them, so where many are late, as many again are allowed.
+        allowed = idle_late + max(self._allowance, idle_late)
         for _ in range(HALVINGS):
             rate = math.sqrt(good * bad)
-            kept = self._play(profile, rate)[0] <= idle_late + self._allowance
+            kept = self._play(profile, rate)[0] <= allowed
             good, bad = (rate, bad) if kept else (good, rate)
         station = self._play(profile, TYPICAL_USE * good)[1]
         spent_s = station.ttft.total_s + station.scheduler.paced_s

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import mul
+from operator import add, mul
 
 from trimtab.model.config.units import parse_duration
 from trimtab.sim.queueing.queues import BacktestError
@@ -29,6 +29,10 @@ class Profile:
 
     def least_busy_s(self, prompts: Sequence[int], outputs: Sequence[int]) -> float:
         """The time that these requests would take if every step were as full as the engine allows."""
+        # One that is too long for the cache is refused, and takes no time.
+        if prompts and max(prompts) + max(outputs) > self.kv_tokens:
+            fit = [n for n, size in enumerate(map(add, prompts, outputs)) if size <= self.kv_tokens]
+            prompts, outputs = [prompts[n] for n in fit], [outputs[n] for n in fit]
         read, decoded, context = sum(prompts), sum(outputs) - len(outputs), context_read(prompts, outputs)
         steps = max(decoded / self.slots, context / self.kv_tokens, (read + decoded) / self.chunk)
         prefill_s = (self.prompt_s + self.prefill_s / self.chunk) * read
