@@ -9,7 +9,7 @@ Combine = Callable[[Sequence[Series]], float]
 
 
 def plain_sum(series: Sequence[Series]) -> float:
-    return sum(one.value for one in series)
+    return sum([one.value for one in series])
 
 
 AGGREGATES: dict[str, Combine] = {

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby, islice
+from os.path import commonprefix
 from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -20,7 +21,6 @@ MAX_NAMES = 5_000
 _HEAD = re.compile(rb'[^\s{]*+(?:[ \t]*\{(?:[^"}]++|"(?:[^"\\]++|\\.)*+")*+\})?+')
 _SAMPLE = re.compile(rb"(%b)[ \t]*([^\s_]+)(?:\s|\Z)" % _HEAD.pattern)
 _NOT_A_SAMPLE = b"", 0.0
-_HASH, _UNDERSCORE = b"#_"  # as numbers, which are found faster
 _NAME = re.compile(rf"\n[ \t]*+({METRIC_NAME})[ \t{{]".encode())
 
 
@@ -72,19 +72,19 @@ class Page:
 
 def cut_page(body: bytes, names: frozenset[str]) -> Page:
     """A bad line spoils only its own metric."""
-    lines = list(islice(_wanted_lines(names).finditer(b"\n" + body), MAX_SERIES + 1)) if names else []
-    if len(lines) > MAX_SERIES:
-        return Page(
-            body, {}, (), dict.fromkeys(names, f"is among more than {MAX_SERIES} wanted series"), True
-        )
-    if not lines:
+    found = list(islice(_wanted_lines(names).finditer(b"\n" + body), MAX_SERIES + 1)) if names else []
+    if len(found) > MAX_SERIES:
+        crowded = dict.fromkeys(names, f"is among more than {MAX_SERIES} wanted series")
+        return Page(body, {}, (), crowded, overflows=True)
+    if not found:
         return Page(body, {}, (), {})
-    heads, values = zip(*[_split(line[1]) for line in lines], strict=True)
+    lines = [each[1] for each in found]
+    if page := _plain_page(body, lines, names):
+        return page
+    heads, values = zip(*map(_split, lines), strict=True)
     columns, bad = _layout(heads, names)
-    faults = {(lines[at][2] or lines[at][3]).decode(): "has a line that cannot be parsed" for at in bad}
-    if faults:
-        columns = {name: column for name, column in columns.items() if name not in faults}
-    return Page(body, columns, values, faults)
+    faults = {(found[at][2] or found[at][3]).decode(): "has a line that cannot be parsed" for at in bad}
+    return Page(body, {name: each for name, each in columns.items() if name not in faults}, values, faults)
 
 
 def metric_names(body: bytes) -> frozenset[str]:
@@ -94,26 +94,37 @@ def metric_names(body: bytes) -> frozenset[str]:
 
 @lru_cache(maxsize=64)
 def _wanted_lines(names: frozenset[str]) -> re.Pattern[bytes]:
-    # Every line is tried against this. Grouped by how they start, most names are ruled out together.
-    groups = groupby(sorted(names), key=lambda name: name[:5])
-    either = "|".join(f"(?:{'|'.join(map(re.escape, group))})" for _, group in groups)
+    either = _any_of(sorted(names))
     # A literal newline is found far faster than ^. The second form is {"name",label="value"}.
     return re.compile(rf'\n[ \t]*+((?:({either})(?![^\s{{])|\{{[^\n]*?"({either})")[^\n]*)'.encode())
 
 
+def _any_of(names: list[str]) -> str:
+    """A pattern for the sorted names. Every line is tried against it, so what names share is compared only once."""
+    if len(names) == 1:
+        return re.escape(names[0])
+    shared = commonprefix(names)  # noqa: RUF071 - these are not paths
+    branches = groupby((name[len(shared) :] for name in names), key=lambda rest: rest[:1])
+    return f"{re.escape(shared)}(?:{'|'.join(_any_of(list(rests)) for _, rests in branches)})"
+
+
+def _plain_page(body: bytes, lines: list[bytes], names: frozenset[str]) -> Page | None:
+    """The page, if every line is a series, one space and a value. Most are, and then no line needs a pattern."""
+    heads, _, texts = zip(*[line.rpartition(b" ") for line in lines], strict=True)
+    if max(map(len, lines)) > MAX_LINE_BYTES or b"_" in b"".join(texts):  # Python takes 1_0 for a number
+        return None
+    columns, bad = _layout(heads, names)
+    try:
+        return None if bad else Page(body, columns, tuple(map(float, texts)), {})
+    except ValueError:
+        return None
+
+
 def _split(line: bytes) -> tuple[bytes, float]:
     """A line's name with its labels, and its value. The first is empty if the line is not a sample."""
-    if len(line) > MAX_LINE_BYTES:
-        return _NOT_A_SAMPLE
-    # Nearly every line is `name{labels} value`, and needs no pattern. An exemplar ends in the same way.
-    head, _, text = line.rpartition(b" ")
-    if head[-1:] == b"}" and _HASH not in head and _UNDERSCORE not in text:
-        try:
-            return head, float(text)
-        except ValueError:
-            pass
+    sample = _SAMPLE.match(line) if len(line) <= MAX_LINE_BYTES else None
     try:
-        return (sample[1], float(sample[2])) if (sample := _SAMPLE.match(line)) else _NOT_A_SAMPLE
+        return (sample[1], float(sample[2])) if sample else _NOT_A_SAMPLE
     except ValueError:
         return _NOT_A_SAMPLE
 

@@ -96,8 +96,12 @@ def _total(page: Page, terms: Sequence[Term], combine: Combine, hint: str = "") 
     """None if every term is optional and absent."""
     values = []
     for term in terms:
-        present = (each for each in term.selectors if each.name in page.columns or each.name in page.faults)
-        found = [value for each in present if (value := _select(page, each, combine)) is not None]
+        found = []
+        for selector in term.selectors:
+            if selector.name in page.columns:
+                found += _select(page, selector, combine)
+            elif selector.name in page.faults:
+                raise _MissingError(f"{selector.name} {page.faults[selector.name]}")
         if found:
             values.append(max(found) * term.scale)
         elif term.required:
@@ -111,16 +115,15 @@ def _finite(value: float) -> float:
     return value
 
 
-def _select(page: Page, selector: Selector, combine: Combine) -> float | None:
-    if selector.name in page.faults:
-        raise _MissingError(f"{selector.name} {page.faults[selector.name]}")
+def _select(page: Page, selector: Selector, combine: Combine) -> list[float]:
+    """The combined value of the series that match, if any does."""
     column = page.columns[selector.name].matching(selector)
     for place in column.places:
         if not 0 <= (value := page.values[place]) < math.inf:
             raise _MissingError(f"{selector.name} is {value:g}, which is not a usable load")
     if len(column.places) == 1:  # every way of combining one series gives its value
-        return value
-    return combine(page.series_in(column)) if column.places else None
+        return [value]
+    return [combine(page.series_in(column))] if column.places else []
 
 
 def _why_absent(page: Page, selector: Selector, hint: str) -> str:
