@@ -15,7 +15,7 @@ from trimtab.model.config.objective import Limits
 from trimtab.model.config.signals import Scrape
 
 COUNT = 1000
-ROUNDS = 5
+ROUNDS = 15
 ENDPOINT = Endpoint(health_path="/health", timeout=10)
 SCRAPES = [Scrape(scrape="vllm")]
 WITH_HISTOGRAMS = [Scrape(scrape="vllm", work=Limits(ttft="2s", tpot="50ms"))]
