@@ -11,10 +11,13 @@ from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import Catalog, capacity_of, catalog_of, micros, most_of
 from trimtab.policy.capacity.cheapest_mix import Option, best_mix
 from trimtab.policy.capacity.schedules import highest_in_force
+from trimtab.policy.capacity.weights import with_learned_capacities
 from trimtab.policy.context import Turn
 
 
 def build_catalog(turn: Turn, state: State) -> Catalog:
+    if turn.fleet.learns_capacity:
+        state = with_learned_capacities(turn.fleet, state)
     rollout = state.rollout
     usable = rollout.usable
     level = (

@@ -60,6 +60,10 @@ class View:
     # The last tick's readings of the scrapes that have counters, by scrape key and then by replica ID.
     before: Mapping[str, Mapping[str, Reading]] = field(default_factory=dict)
     elapsed_s: float = 0.0  # since the last tick; 0 if there was none
+    # If an objective learns: the key of each serving replica's offer, and the size of every known offer, with no cap
+    # for a router that shares load evenly.
+    offers: Mapping[str, str] = field(default_factory=dict)
+    offer_sizes: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def capacity(self) -> int:
@@ -137,6 +141,8 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         worked=worked_unseen(fleet, state.meters, readings),
         starts_failing=any(setback.last_at > (memory.active_at or 0) for setback in failures),
         before=state.meters,
+        offers={replica.id: replica.offer for replica in serving} if fleet.learning else {},
+        offer_sizes=catalog.true_sizes,
         elapsed_s=elapsed_s,
     )
 

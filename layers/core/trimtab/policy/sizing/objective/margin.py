@@ -1,65 +1,70 @@
-"""Decide how many spreads of headroom to add to the forecast, based on the queueing that is observed.
+"""Decide how much headroom to add to the forecast, from how much of the objective's allowance is being used.
 
-The objective works like an error budget. Its *allowance* is the share of requests that may queue, and queueing is
-charged in days' worth of that allowance. Overspending widens the margin and underspending narrows it, so over days the
-queued share settles just inside the objective. The correction is stored as a logarithm, called the *lean*.
+The objective works like an error budget. Its *allowance* is the share of requests that may be late, or may queue. The
+headroom follows the recent use of the allowance at once, and also drifts for as long as that use is above or below the
+aim. The drift is stored as a logarithm, called the *lean*.
 """
 
 import math
 from functools import lru_cache
 from statistics import NormalDist
 
-from trimtab.model.config.signals import Objective
 from trimtab.model.learned import Margin
 
-DAY_S, HOUR_S = 86400, 3600
+DAY_S = 86400
 # Aim for this share of the allowance. A fleet that met the objective only on average would miss it half the time.
-AIM = 0.9
-# The starting headroom, as a share of what normally distributed misses would need. It is below 1 because slow scale-in
-# and rounding up to whole replicas add headroom of their own.
-FIRST_HEADROOM = 0.83
-GAIN = 0.26  # the margin grows by about this share for each day's allowance that is overspent
-HASTE = 1.5  # makes the margin adapt faster in the first days, while little is known
-LARGEST_BURST = 0.73  # the most days of allowance that one hour can be charged
-QUEUED_AVERAGE_S = 100_000
-# Spending cannot fall far below the allowance, and the hourly cap keeps it from rising far above. So a long period of
-# low queueing narrows the margin further (EASE), and a long period of high queueing widens it further (PUSH). Both
-# rates are per day.
-EASE, EASE_FLOOR = 0.13, 0.16
-PUSH, PUSH_FROM = 1.7, 1.2
-LEAST_LEAN, MOST_LEAN = -2.0, 4.0
+AIM = 0.85
+# The starting headroom in spreads, as a multiple of the normal distribution's quantile for the allowance.
+FIRST_HEADROOM = 1.1
+USE_MEMORY_S = 36 * 3600
+# No headroom covers a shock, so about half an hour can be charged at most one day's allowance.
+LARGEST_BURST, BURST_S = 1.0, 1800
+# The headroom is proportional to this power of the use over the aim. LEAST_USE is added to both, so that a use of zero
+# does not remove all of it.
+RESPONSE, LEAST_USE = 0.5, 0.15
+DRIFT = 0.18  # the lean's change in a day, for each factor of e between the use and the aim
+# One shock cannot lift the use far above this. If it stays higher, shocks are this traffic's habit, and the lean rises
+# by PUSH a day for each allowance beyond it.
+HABIT, PUSH = 1.3, 0.6
+LEAST_LEAN, MOST_LEAN = -2.5, 3.0
 
 
-def first_margin(objective: Objective) -> Margin:
-    return Margin(queued=objective.max_queued)
+def first_margin(allowance: float) -> Margin:
+    return Margin(queued=AIM * allowance)
 
 
-def headroom(objective: Objective, margin: Margin) -> float:
+def caution(allowance: float, margin: Margin) -> float:
+    """The factor by which the use of the allowance has changed the starting headroom."""
+    return math.exp(margin.lean + RESPONSE * _off_aim(margin.queued / allowance))
+
+
+def headroom(allowance: float, margin: Margin) -> float:
     """The headroom to add to the forecast, in spreads."""
-    return _base_headroom(objective.max_queued) * math.exp(margin.lean)
+    return _first_headroom(allowance) * caution(allowance, margin)
 
 
 @lru_cache(maxsize=16)
-def _base_headroom(max_queued: float) -> float:
-    return FIRST_HEADROOM * max(0.5, NormalDist().inv_cdf(1 - max(max_queued, 1e-9)))
+def _first_headroom(allowance: float) -> float:
+    return FIRST_HEADROOM * max(0.5, NormalDist().inv_cdf(1 - max(allowance, 1e-9)))
 
 
-def steered(objective: Objective, old: Margin, elapsed_s: float, demand: float, queued: float) -> Margin:
-    """Update the margin for one tick, in which a share `queued` of requests had to queue."""
+def _off_aim(used: float) -> float:
+    # An edit of the allowance can leave the use at any multiple of it.
+    return math.log((min(10.0, max(0.0, used)) + LEAST_USE) / (AIM + LEAST_USE))
+
+
+def steered(allowance: float, old: Margin, elapsed_s: float, demand: float, late: float) -> Margin:
+    """Update the margin for one tick, in which a share `late` of requests were late, or had to queue."""
     seen_s, days = old.seen_s + elapsed_s, elapsed_s / DAY_S
     mean_demand = old.mean_demand + max(elapsed_s / seen_s, days) * (demand - old.mean_demand)
     weight = demand / mean_demand if mean_demand > 0 else 0.0
-    overspent = weight * (queued / objective.max_queued - AIM) * days
-    burst = old.burst * math.exp(-elapsed_s / HOUR_S)
+    overspent = weight * (late / allowance - AIM) * days
+    burst = old.burst * math.exp(-elapsed_s / BURST_S)
     if overspent > 0:
         overspent = min(overspent, max(0.0, LARGEST_BURST - burst))
         burst += overspent
 
-    charged = (overspent / days + AIM * weight) * objective.max_queued
-    recent = old.queued + elapsed_s / QUEUED_AVERAGE_S * (charged - weight * old.queued)
-    used = max(0.0, recent) / objective.max_queued
-    haste = 1 + HASTE / (0.25 + seen_s / DAY_S)
-    ease = EASE * min(0.0, math.log(used + EASE_FLOOR)) * weight * days
-    push = PUSH * min(1.0, max(0.0, used - PUSH_FROM)) * weight * days
-    lean = old.lean + haste * (GAIN * overspent + ease) + push
-    return Margin(min(MOST_LEAN, max(LEAST_LEAN, lean)), mean_demand, recent, burst, seen_s)
+    used = old.queued / allowance
+    used += (overspent - (used - AIM) * days) * DAY_S / USE_MEMORY_S
+    lean = old.lean + (DRIFT * _off_aim(used) + PUSH * min(2.0, max(0.0, used - HABIT))) * days
+    return Margin(min(MOST_LEAN, max(LEAST_LEAN, lean)), mean_demand, used * allowance, burst, seen_s)

@@ -18,6 +18,8 @@ SERVICE_AVERAGE_S, SERVICE_AVERAGE_REQUESTS, FEWEST_REQUESTS = 300, 100, 5
 MOST_PER_SLOT, MOST_PER_SLOT_QUEUED = 1.5, 20
 # Without request counters the service time is unknown. This guess is used to turn a queue's length into a wait.
 GUESSED_SERVICE_S = 10
+# Where demand is a rate, it is the requests that arrive in this long.
+COUNTED_S = 10
 
 
 class Gauge(NamedTuple):
@@ -35,6 +37,7 @@ class Measure(NamedTuple):
     queued: float  # the share of arrivals that queue
     service_s: float | None  # None if demand came from the gauge alone
     service: Service
+    served: float  # the part of the demand that is being served now
 
 
 def read_gauge(
@@ -70,25 +73,48 @@ def measure(objective: Objective, gauge: Gauge, flow: Flow | None, service: Serv
         service_s = service.busy_s / service.finished
         flow = _with_hang_ups(flow, gauge, service_s)
         demand = _demand_without_waits(service, gauge, flow, service_s)
-        if _is_long(gauge) and demand > gauge.running / 2:
+        if is_long(gauge) and demand > gauge.running / 2:
             # The queue is hardly draining. It may have stopped growing only because its callers hang up, unseen.
             demand = max(demand, service.demand)
         queued = _queued(objective, gauge, max(flow.arrived / flow.elapsed_s, demand / service_s))
-        return Measure(demand, queued, service_s, Service(service.busy_s, service.finished, demand))
+        return Measure(
+            demand, queued, service_s, Service(service.busy_s, service.finished, demand), gauge.running
+        )
     demand = with_queue(gauge.running, gauge.waiting)
     queued = _queued(objective, gauge, gauge.running / GUESSED_SERVICE_S)
-    return Measure(demand, queued, None, Service(service.busy_s, service.finished, demand))
+    return Measure(demand, queued, None, Service(service.busy_s, service.finished, demand), gauge.running)
+
+
+def measure_rate(
+    objective: Objective, gauge: Gauge, flow: Flow, service: Service, throughput: float
+) -> Measure:
+    """Measure demand as the rate of arrivals. `throughput` is that of the serving replicas together.
+
+    A request that lasts for many ticks brings work in all of them, so its arrival is spread over that time.
+    """
+    service = _with_service_sample(service, gauge, flow)
+    service_s = service.busy_s / service.finished if service.finished >= FEWEST_REQUESTS else 0.0
+    demand = flow.arrived / flow.elapsed_s * COUNTED_S
+    demand = min(
+        demand, max(throughput, COUNTED_S) * (MOST_PER_SLOT_QUEUED if gauge.waiting else MOST_PER_SLOT)
+    )
+    # Arrivals that have begun to queue are not spread, as they are already more than the replicas can take.
+    if service_s > flow.elapsed_s and not (is_long(gauge) and demand > service.demand):
+        demand += math.exp(-flow.elapsed_s / (service_s - flow.elapsed_s)) * (service.demand - demand)
+    queued, served = _queued(objective, gauge, demand / COUNTED_S), flow.finished / flow.elapsed_s * COUNTED_S
+    service = Service(service.busy_s, service.finished, demand)
+    return Measure(demand, queued, service_s, service, min(demand, served))
 
 
 def _with_hang_ups(flow: Flow, gauge: Gauge, service_s: float) -> Flow:
     """Add the requests that a long queue has hidden. Full slots turn over at the usual rate, whatever is counted."""
-    if not _is_long(gauge):
+    if not is_long(gauge):
         return flow
     uncounted = max(0.0, gauge.running * flow.elapsed_s / service_s - flow.finished)
     return Flow(flow.elapsed_s, flow.arrived + uncounted, flow.finished + uncounted)
 
 
-def _is_long(gauge: Gauge) -> bool:
+def is_long(gauge: Gauge) -> bool:
     return gauge.waiting > gauge.running / 2
 
 
@@ -110,7 +136,7 @@ def _with_service_sample(service: Service, gauge: Gauge, flow: Flow) -> Service:
     """Add this tick to the decaying sums whose ratio is the mean service time."""
     busy_s = gauge.running * flow.elapsed_s
     # Callers give up in a long queue. Service looks faster if the server counts them as finished, and slower if not.
-    if _is_long(gauge):
+    if is_long(gauge):
         return service
     kept = math.exp(-min(flow.elapsed_s / SERVICE_AVERAGE_S, flow.finished / SERVICE_AVERAGE_REQUESTS))
     return Service(kept * service.busy_s + busy_s, kept * service.finished + flow.finished, service.demand)

@@ -1,0 +1,33 @@
+"""Give each offer the capacity that an objective has learned for it, relative to the fleet's other offers."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.offer import Offer, pool_of
+from trimtab.model.learned import Profile
+from trimtab.model.state import State
+
+
+def nearest_profile(profiles: Mapping[str, Profile], key: str) -> Profile | None:
+    """The offer's own profile or, until it has one, that of its pool's latest version."""
+    same_pool = (profiles[other] for other in reversed(list(profiles)) if pool_of(other) == pool_of(key))
+    return profiles.get(key) or next(same_pool, None)
+
+
+def with_learned_capacities(fleet: Fleet, state: State) -> State:
+    learned = state.sizing.learned.get(fleet.signals[0].source.key)
+    if learned is None or all(profile.weight == 1 for profile in learned.profiles.values()):
+        return state
+
+    def weighed(offers: tuple[Offer, ...]) -> tuple[Offer, ...]:
+        found = ((offer, nearest_profile(learned.profiles, offer.key)) for offer in offers)
+        return tuple(
+            replace(offer, capacity=profile.weight) if profile else offer for offer, profile in found
+        )
+
+    old = state.rollout
+    rollout = replace(
+        old, current=weighed(old.current), previous=weighed(old.previous), older=weighed(old.older)
+    )
+    return replace(state, rollout=rollout)

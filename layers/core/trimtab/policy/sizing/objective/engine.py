@@ -1,0 +1,151 @@
+"""Learn how long a continuous-batching engine's step takes, and from that the requests a second that it can serve.
+
+A step takes a fixed time, plus some for each prompt token, each output token and the KV cache that it reads. Only the
+fixed part shrinks as a share of the whole when load rises, so the rest is the *work* that the requests bring. Work does
+not depend on the size of the fleet, unlike latency and the number of requests in flight.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from trimtab.model.learned import Effort, Profile, Vector
+from trimtab.policy.sizing.objective.progress import Progress
+from trimtab.policy.sizing.objective.regression import no_moments, refined, with_samples
+
+STEP_MEMORY_S = 7200  # of time spent generating, so that a quiet night forgets nothing
+SWEEPS = 8
+# Until load has varied, the parts of a step cannot be told apart. The first guess is that each running request
+# lengthens a step by this share.
+FIRST_SLOWDOWN = 0.03
+
+# What a request costs is averaged over at least this many seconds and this many requests.
+RECENT_S, RECENT_REQUESTS = 120, 100
+USUAL_S, USUAL_REQUESTS = 1800, 1000
+FEWEST_REQUESTS = 5
+# The usual cost is the one that is used. It is pulled along if the recent cost is this many jitters away from it, as
+# when prompts suddenly lengthen.
+SHIFT_JITTERS, JITTER_S, FIRST_JITTER = 3, 7200, 0.05
+# A ceiling on running requests is a setting of the engine only if replicas fill up at this share of the most seen.
+HARD_CEILING = 0.97
+
+
+class Limit(NamedTuple):
+    throughput: float
+    name: str
+
+
+def with_progress(profile: Profile, seen: Sequence[Progress], elapsed_s: float) -> Profile:
+    """Update an offer's profile with what its replicas did in one tick."""
+    profile = _with_steps(profile, [each for each in seen if each.step_s], elapsed_s)
+    if not profile.step:
+        return profile
+    steps = [elapsed_s / (each.step_s or profile.step[0] or elapsed_s) for each in seen]
+    effort = Effort(
+        requests=sum([each.admitted for each in seen]),
+        prompt_tokens=sum([each.prompt_tokens for each in seen]),
+        output_tokens=sum([each.output_tokens for each in seen]),
+        cache_steps=sum(
+            [each.kv_use * n for each, n in zip(seen, steps, strict=True) if each.running or each.step_s]
+        ),
+        slot_steps=sum([each.running * n for each, n in zip(seen, steps, strict=True)]),
+        slot_s=sum([each.running for each in seen]) * elapsed_s,
+    )
+    recent = _added(profile.recent, effort, min(elapsed_s / RECENT_S, effort.requests / RECENT_REQUESTS))
+    usual = _added(profile.usual, effort, min(elapsed_s / USUAL_S, effort.requests / USUAL_REQUESTS))
+    return _following_shifts(replace(profile, recent=recent, usual=usual), elapsed_s)
+
+
+def limit_of(profile: Profile, tpot_s: float | None = None) -> Limit | None:
+    """The most requests a second that one replica can serve, and what runs out there. None until that is known.
+
+    With `tpot_s`, a replica can serve only as many as keep its steps that short.
+    """
+    usual = profile.usual
+    if (
+        not profile.step
+        or usual.requests < FEWEST_REQUESTS
+        or not (cost_s := _cost_s(profile, usual, tpot_s))
+    ):
+        return None
+    compute_s, cache_s, slots_s = _costs_s(profile, usual)
+    # The share of each resource that is in use at that rate.
+    spare_s = max(cost_s - compute_s, 1e-9)
+    shares = {
+        "compute": compute_s / _room(profile, tpot_s) / cost_s,
+        "KV cache": cache_s / spare_s,
+        "slots": slots_s / spare_s,
+    }
+    # Without `tpot_s`, the cache or the slots always fill just before compute does, however large they are.
+    name = "compute" if shares["compute"] > 0.85 else max(shares, key=shares.__getitem__)
+    return Limit(1 / cost_s, name)
+
+
+def _with_steps(profile: Profile, seen: Sequence[Progress], elapsed_s: float) -> Profile:
+    if not seen:
+        return profile
+    streams = [each.output_tokens * each.step_s / elapsed_s for each in seen]
+    samples = [
+        (1.0, each.prompt_tokens * each.step_s / elapsed_s, n, each.kv_use, each.step_s)
+        for each, n in zip(seen, streams, strict=True)
+    ]
+    # Errors are relative, and a replica that generated for only a part of the tick counts for that part.
+    trusts = [min(1.0, n) / each.step_s**2 for each, n in zip(seen, streams, strict=True)]
+    kept = math.exp(-min(1.0, max(streams)) * elapsed_s / STEP_MEMORY_S)
+    moments = with_samples(profile.moments or no_moments(4), kept, samples, trusts)
+    step = profile.step or _first_step(seen[0].step_s, streams[0])
+    return replace(profile, moments=moments, step=refined(step, moments, least=0, sweeps=SWEEPS))
+
+
+def _first_step(step_s: float, streams: float) -> Vector:
+    alone_s = step_s / (1 + FIRST_SLOWDOWN * streams)
+    return alone_s, 0.0, FIRST_SLOWDOWN * alone_s, 0.0
+
+
+def _added(old: Effort, new: Effort, forgotten: float) -> Effort:
+    kept = math.exp(-forgotten)
+    return Effort(*[kept * a + b for a, b in zip(old, new, strict=True)])
+
+
+def _following_shifts(profile: Profile, elapsed_s: float) -> Profile:
+    recent, usual = profile.recent, profile.usual
+    if recent.requests < FEWEST_REQUESTS or usual.requests < FEWEST_REQUESTS:
+        return profile
+    recent_s, usual_s = _cost_s(profile, recent), _cost_s(profile, usual)
+    if not (recent_s and usual_s):
+        return profile
+    gap, jitter = abs(math.log(recent_s / usual_s)), profile.jitter or FIRST_JITTER
+    if gap > SHIFT_JITTERS * jitter:
+        pull, scale = 1 - SHIFT_JITTERS * jitter / gap, usual.requests / recent.requests
+        usual = Effort(*[old + pull * (new * scale - old) for old, new in zip(usual, recent, strict=True)])
+    jitter += min(1.0, elapsed_s / JITTER_S) * (min(gap, SHIFT_JITTERS * jitter + 0.01) - jitter)
+    return replace(profile, usual=usual, jitter=jitter)
+
+
+def _costs_s(profile: Profile, effort: Effort) -> tuple[float, float, float]:
+    """The engine time of one request's work, and the fixed time of the steps that its cache and its slot take up."""
+    alone_s, prompt_s, output_s, cache_s = profile.step
+    compute_s = (
+        prompt_s * max(0.0, effort.prompt_tokens)
+        + output_s * effort.output_tokens
+        + cache_s * effort.cache_steps
+    )
+    capped = profile.slots and profile.slots >= HARD_CEILING * profile.most_running
+    slot_steps = effort.slot_steps / profile.slots if capped else 0.0
+    return (
+        compute_s / effort.requests,
+        alone_s * effort.cache_steps / effort.requests,
+        alone_s * slot_steps / effort.requests,
+    )
+
+
+def _cost_s(profile: Profile, effort: Effort, tpot_s: float | None = None) -> float:
+    """The time for which one request takes up a replica that is running at its limit."""
+    compute_s, cache_s, slots_s = _costs_s(profile, effort)
+    return max(compute_s / _room(profile, tpot_s), compute_s + max(cache_s, slots_s))
+
+
+def _room(profile: Profile, tpot_s: float | None) -> float:
+    """The share of its time that an engine can spend on work, if no step may take longer than `tpot_s`."""
+    return max(0.1, 1 - profile.step[0] / tpot_s) if tpot_s else 1.0

@@ -1,0 +1,153 @@
+"""Count the requests that missed each limit on latency, and tell when more replicas cannot keep a limit."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from trimtab.model.config.objective import Objective
+from trimtab.model.learned import Band, Counts, Lateness
+from trimtab.model.observation import Tail
+from trimtab.policy.sizing.objective.progress import Progress
+
+RECENT_S, CHARGED_S = 3600, 6 * 3600
+UNSEEN = 0.25  # stands in for a count of zero, which has no logarithm
+
+# Requests that were served below this utilisation show what a lightly loaded replica can do.
+LIGHT, LIGHTEST = 0.35, 0.15
+# A band forgets with time, and holds no more requests than would allow this many late ones.
+BAND_MEMORY_S, BAND_ALLOWS = 12 * 3600, 50
+CLUSTER = 3  # late requests come in groups of about this many, which makes their count less certain
+# A limit on the time per token is out of reach if an idle engine's step takes this share of it.
+SLOWEST_IDLE_STEP = 0.9
+
+
+def counted(
+    objective: Objective,
+    old: Mapping[str, Lateness],
+    seen: Sequence[Progress],
+    gave_up: float,
+    elapsed_s: float,
+) -> tuple[dict[str, Lateness], dict[str, Counts]]:
+    """Each limit's record with this tick added, and this tick's counts. Callers who `gave_up` missed ttft."""
+    records, counts = {}, {}
+    kept, charge_kept = math.exp(-elapsed_s / RECENT_S), math.exp(-elapsed_s / CHARGED_S)
+    for name, limit_s in (("ttft", objective.ttft), ("tpot", objective.tpot)):
+        if limit_s is None:
+            continue
+        record = old[name] if name in old and old[name].limit_s == limit_s else Lateness(limit_s)
+        tails = [tail for each in seen if (tail := each.ttft if name == "ttft" else each.tpot)]
+        if tails:
+            new = _from_histograms(tails, limit_s, record.recent)
+        else:
+            new = _from_steps(seen, limit_s) if name == "tpot" else Counts()
+        if name == "ttft" and gave_up:
+            new = new._replace(late=new.late + gave_up, gave_up=gave_up)
+        recent = Counts(*[kept * a + b for a, b in zip(record.recent, new, strict=True)])
+        records[name] = replace(record, recent=recent, charged=charge_kept * record.charged + new.late)
+        counts[name] = new
+    return records, counts
+
+
+def late_requests(records: Mapping[str, Lateness], counts: Mapping[str, Counts]) -> float:
+    """This tick's charge against the allowance. Each limit has all of it, so only the one missed more often counts."""
+    kept = [(each.charged, counts[name].late) for name, each in records.items() if not each.out_of_reach]
+    return max(total for total, _ in kept) - max(total - new for total, new in kept) if kept else 0.0
+
+
+def late_share(counts: Counts) -> float:
+    requests = counts.requests + counts.gave_up
+    return min(1.0, counts.late / requests) if requests else 0.0
+
+
+def _from_histograms(tails: Sequence[Tail], limit_s: float, recent: Counts) -> Counts:
+    requests, total_s = sum([tail.count for tail in tails]), sum([tail.total_s for tail in tails])
+    over_lower, over_upper = (
+        sum([tail.over_lower for tail in tails]),
+        sum([tail.over_upper for tail in tails]),
+    )
+    late = over_upper
+    if over_lower > over_upper:
+        history = recent.requests + requests, recent.over_lower + over_lower, recent.over_upper + over_upper
+        between = _late_part(tails[0], limit_s, *history) * (over_lower - over_upper)
+        late += max(between, sum([tail.over_lower for tail in tails if _late_on_average(tail, limit_s)]))
+    return Counts(requests, over_lower, over_upper, late, total_s)
+
+
+def _late_part(edges: Tail, limit_s: float, requests: float, over_lower: float, over_upper: float) -> float:
+    """The share of the requests between two bucket edges that are above a limit between those edges.
+
+    The number of requests above a latency is taken to fall as a power of that latency, from one edge to the other.
+    """
+    if edges.upper_s is None:
+        return 1.0
+    if edges.lower_s:
+        place = math.log(limit_s / edges.lower_s) / math.log(edges.upper_s / edges.lower_s)
+    else:
+        place = limit_s / edges.upper_s
+    lower, upper = over_lower + UNSEEN, over_upper + UNSEEN
+    return max(0.0, min(1.0, (lower * math.pow(upper / lower, place) - upper) / (lower - upper)))
+
+
+def _late_on_average(tail: Tail, limit_s: float) -> bool:
+    """Whether the histogram's sum proves that the requests between the edges took longer than the limit, on average."""
+    quick_s = (tail.count - tail.over_lower) * tail.lower_s
+    return not tail.over_upper and tail.total_s - quick_s > tail.over_lower * limit_s
+
+
+def _from_steps(seen: Sequence[Progress], limit_s: float) -> Counts:
+    """With no histogram of requests' time per token, each request is judged by its replica's mean over the tick."""
+    paced = [each for each in seen if each.step_s]
+    tokens = sum([each.output_tokens for each in paced])
+    if not tokens:
+        return Counts()
+    requests = sum([each.admitted for each in paced])
+    slow = sum([each.output_tokens for each in paced if each.step_s > limit_s]) / tokens
+    mean_s = sum([each.output_tokens * each.step_s for each in paced]) / tokens
+    return Counts(requests, late=slow * requests, total_s=mean_s * requests)
+
+
+def judged_on_idle_step(record: Lateness, idle_step_s: float, allowance: float) -> Lateness:
+    """A limit on the time per token cannot be kept if requests miss it and an idle engine is nearly that slow."""
+    missed = record.out_of_reach or _exceeds(record.recent.late, record.recent.requests, allowance)
+    out_of_reach = missed and idle_step_s > SLOWEST_IDLE_STEP * record.limit_s
+    return record if out_of_reach == record.out_of_reach else replace(record, out_of_reach=out_of_reach)
+
+
+def judged_on_light_load(
+    record: Lateness, new: Counts, use: float | None, allowance: float, elapsed_s: float
+) -> Lateness:
+    """A limit on the first token cannot be kept if too many requests would miss it with no load at all.
+
+    `use` is the utilisation at which the `new` requests were served, or None if a backlog delayed them.
+    """
+    kept, most = math.exp(-elapsed_s / BAND_MEMORY_S), BAND_ALLOWS / allowance
+    added = Band(new.requests, new.late, new.requests * (use or 0))
+    light = _with(record.light, added if use is not None and use < LIGHT else Band(), kept, most)
+    heavy = _with(record.heavy, added if use is not None and use >= LIGHT else Band(), kept, most)
+    # If requests are now late far less often than they were under light load, then the prompts have changed.
+    missed = _exceeds(light.late, light.requests, allowance) and late_share(record.recent) > max(
+        allowance, light.late / light.requests / 2
+    )
+    out_of_reach = missed and (record.out_of_reach or _missed_when_idle(light, heavy, allowance))
+    return replace(record, light=light, heavy=heavy, out_of_reach=out_of_reach)
+
+
+def _with(old: Band, new: Band, kept: float, most: float) -> Band:
+    kept = min(kept, most / (old.requests + new.requests)) if new.requests else kept
+    return Band(*[kept * a + b for a, b in zip(old, new, strict=True)])
+
+
+def _missed_when_idle(light: Band, heavy: Band, allowance: float) -> bool:
+    """The late share curves upwards with load, so the line through the two bands cannot overstate it at no load."""
+    light_use = light.use / light.requests
+    if light_use <= LIGHTEST:
+        return True
+    if heavy.late < CLUSTER or (heavy_use := heavy.use / heavy.requests) < 1.3 * light_use:
+        return False
+    slope = (heavy.late / heavy.requests - light.late / light.requests) / (heavy_use - light_use)
+    return _exceeds(light.late, light.requests, allowance + max(0.0, slope) * light_use)
+
+
+def _exceeds(late: float, requests: float, share: float) -> bool:
+    """Whether more than `share` of requests are late, by more than chance would explain."""
+    return late - 2 * math.sqrt(CLUSTER * late) > share * requests

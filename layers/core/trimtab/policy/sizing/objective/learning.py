@@ -1,0 +1,147 @@
+"""Measure one tick for an objective that does not state the slots, and learn from it what a replica can carry."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from trimtab.model.config.objective import Objective
+from trimtab.model.config.signals import Signal
+from trimtab.model.learned import Counts, Lateness, Learned, Profile, Service, Sustained, Unit
+from trimtab.policy.sizing.inputs import View
+from trimtab.policy.sizing.objective import lateness
+from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, Measure, is_long, measure, measure_rate
+from trimtab.policy.sizing.objective.profiles import limits_of, per_unit, profiled, reweighed
+from trimtab.policy.sizing.objective.progress import Progress, progress_in
+from trimtab.policy.sizing.objective.sustained import USABLE_OUT_OF_REACH, with_load, with_outcome
+from trimtab.policy.sizing.throughput import LONGEST_SPAN_S, Flow
+
+
+class Lesson(NamedTuple):
+    seen: Measure
+    late: float  # the share of requests that is charged against the allowance
+    unit: Unit
+    profiles: Mapping[str, Profile]
+    lateness: Mapping[str, Lateness]
+    sustained: Sustained
+
+
+def learn(
+    signal: Signal, objective: Objective, view: View, gauge: Gauge, old: Learned, elapsed_s: float
+) -> Lesson:
+    key, share = signal.source.key, float(view.scale.share)
+    moved = progress_in(view, key) if 0 < view.elapsed_s <= LONGEST_SPAN_S else {}
+    span_s = view.elapsed_s if moved else elapsed_s
+    profiles = profiled(old.profiles, view, key, moved, span_s)
+    unit = _unit(old, profiles, view.flows.get(key))
+    tpot = old.lateness.get("tpot")
+    limits = limits_of(profiles, unit, None if tpot and tpot.out_of_reach else objective.tpot)
+    sustained = old.sustained if unit == old.unit else Sustained()
+    if limit := per_unit(limits, view):
+        sustained = replace(sustained, throughput=limit.throughput / share, limited_by=limit.name)
+    elif unit == "slots" and len(profiles) == 1:
+        sustained = replace(sustained, throughput=None, limited_by="")
+
+    flow, replicas = view.flows.get(key), view.capacity * share
+    gave_up = _gave_up(gauge, flow, list(moved.values()))
+    if unit == "requests":
+        service = old.service if old.unit == unit else Service(old.service.busy_s, old.service.finished)
+        flow = _completed(flow, view, gave_up, service.demand if old.unit == unit else None, span_s)
+        if old.unit != unit:
+            service = replace(service, demand=flow.arrived / flow.elapsed_s * COUNTED_S)
+        seen = measure_rate(objective, gauge, flow, service, (sustained.throughput or 0) * replicas)
+    else:
+        # Until a replica has been seen full, its slots are at least the most requests that one has run.
+        most = max([each.slots or each.most_running + 1 for each in profiles.values()], default=1.0)
+        seen = measure(objective, gauge._replace(slots=most * view.serving), flow, old.service)
+
+    records, counts = lateness.counted(objective, old.lateness, list(moved.values()), gave_up, span_s)
+    requests = _requests(seen, unit, counts, span_s)
+    late = seen.queued
+    if objective.is_latency:
+        # Replicas that were left out of this tick's counts are taken to be average.
+        late = (
+            lateness.late_requests(records, counts) * view.serving / max(1, len(moved)) / max(1.0, requests)
+        )
+    sustained = with_load(sustained, seen.demand / replicas, late, elapsed_s)
+    if objective.is_latency or unit == "requests":
+        sustained = with_outcome(sustained, objective.allowance * requests, late * requests, span_s)
+    use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, sustained)
+    records = _judged(objective, records, counts, profiles, view, use, span_s)
+    sustained = _within_reach(sustained, old.lateness, records)
+    return Lesson(seen, late, unit, reweighed(profiles, limits, unit, view), records, sustained)
+
+
+def _unit(old: Learned, profiles: Mapping[str, Profile], flow: Flow | None) -> Unit:
+    """Demand is counted in requests from the first time that the engine's counters give a throughput in requests."""
+    return "requests" if old.unit == "requests" or (flow and limits_of(profiles, "requests")) else "slots"
+
+
+def _gave_up(gauge: Gauge, flow: Flow | None, moved: Sequence[Progress]) -> float:
+    """The callers who hung up in the queue in this tick, whom no counter shows.
+
+    A queue holds the arrivals of as long as its requests wait, so its length over that wait is the rate of arrival.
+    """
+    tails = [each.ttft for each in moved if each.ttft]
+    requests = sum([tail.count for tail in tails])
+    wait_s = sum([tail.total_s for tail in tails]) / requests if requests else 0.0
+    if flow is None or wait_s <= flow.elapsed_s:
+        return 0.0
+    return max(0.0, gauge.waiting / (wait_s + flow.elapsed_s / 2) * flow.elapsed_s - flow.arrived)
+
+
+def _completed(
+    flow: Flow | None, view: View, gave_up: float, last_demand: float | None, span_s: float
+) -> Flow:
+    """The flow, with the arrivals that the counters have missed. With no flow, demand is taken to be unchanged."""
+    if flow is None:
+        return Flow(span_s, *[(last_demand or 0) / COUNTED_S * span_s] * 2)
+    arrived = flow.arrived + gave_up
+    if last_demand and 0 < view.unmeasured < view.capacity:
+        # Replicas that have just joined have taken up to their share of the requests, uncounted.
+        most = arrived * view.capacity / (view.capacity - view.unmeasured)
+        arrived = max(arrived, min(most, last_demand / COUNTED_S * flow.elapsed_s))
+    return flow._replace(arrived=arrived)
+
+
+def _requests(seen: Measure, unit: Unit, counts: Mapping[str, Counts], span_s: float) -> float:
+    """The requests that the demand amounts to in this tick."""
+    if unit == "requests":
+        return seen.demand / COUNTED_S * span_s
+    return max([each.requests for each in counts.values()], default=0.0)
+
+
+def _use(profiles: Mapping[str, Profile], unit: Unit, view: View, sustained: Sustained) -> float:
+    """The utilisation over the last few minutes, with no regard to tpot. It is 0 if no replica has ever been full."""
+    limit = per_unit(limits_of(profiles, unit), view)
+    return sustained.carried * float(view.scale.share) / limit.throughput if limit else 0.0
+
+
+def _judged(
+    objective: Objective,
+    records: dict[str, Lateness],
+    counts: Mapping[str, Counts],
+    profiles: Mapping[str, Profile],
+    view: View,
+    use: float | None,
+    span_s: float,
+) -> dict[str, Lateness]:
+    if "ttft" in records:
+        records["ttft"] = lateness.judged_on_light_load(
+            records["ttft"], counts["ttft"], use, objective.allowance, span_s
+        )
+    serving = (profiles.get(key) for key in set(view.offers.values()) or {""})
+    if "tpot" in records and (idle_s := [each.step[0] for each in serving if each and each.step]):
+        records["tpot"] = lateness.judged_on_idle_step(records["tpot"], max(idle_s), objective.allowance)
+    return records
+
+
+def _within_reach(
+    sustained: Sustained, before: Mapping[str, Lateness], after: Mapping[str, Lateness]
+) -> Sustained:
+    """Undo what a limit did to the usable share before it was found to be out of reach."""
+    aside = [name for name, each in after.items() if each.out_of_reach]
+    if not aside:
+        return sustained
+    if len(aside) == len(after) or any(name not in before or not before[name].out_of_reach for name in aside):
+        return replace(sustained, usable=USABLE_OUT_OF_REACH, evidence=0.0)
+    return replace(sustained, usable=min(sustained.usable, USABLE_OUT_OF_REACH))

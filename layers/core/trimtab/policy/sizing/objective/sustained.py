@@ -1,0 +1,55 @@
+"""Learn the share of its throughput at which a replica just meets the objective.
+
+Requests arrive at random and differ in size, so some are late well before a replica reaches its throughput. The late
+share is modelled as a power of the utilisation. Each tick compares the late requests with the number that this model
+expects, and moves the usable share towards what was seen. A lightly loaded fleet expects none, and so learns nothing.
+"""
+
+import math
+from dataclasses import replace
+
+from trimtab.model.learned import Sustained
+
+STEEPNESS = 8  # the late share grows as this power of the utilisation
+MEMORY_S = 4 * 3600
+LEAST_USABLE, MOST_USABLE = 0.15, 0.82
+# While a limit is out of reach, it cannot say how full a replica may be, so a replica is filled at most this far.
+USABLE_OUT_OF_REACH = 0.6
+# One tick counts for at most this many times its allowance of late requests, or for a handful if that is more.
+WORST_TICK, HANDFUL = 15, 3
+# The first guess is worth the late requests that this long would allow, and FIRST_LATE more. With little traffic, the
+# usable share therefore moves slowly.
+FIRST_WORTH_S, FIRST_LATE = 300, 10
+USE_S, CARRIED_S, MOST_CARRIED_FADES_S = 30, 180, 7 * 86400
+CLEARED = 0.25  # a backlog has cleared once fewer than this share of requests are late
+
+
+def with_load(old: Sustained, carried: float, late: float, elapsed_s: float) -> Sustained:
+    """Follow the demand that a replica of weight 1 is `carried`, and its utilisation."""
+    use = carried / old.throughput if old.throughput else 0.0
+    use = old.use + min(1.0, elapsed_s / USE_S) * (use - old.use)
+    mean = (
+        old.carried + min(1.0, elapsed_s / CARRIED_S) * (carried - old.carried)
+        if old.most_carried
+        else carried
+    )
+    most = max(mean, old.most_carried * math.exp(-elapsed_s / MOST_CARRIED_FADES_S))
+    overloaded = use > 1 or (old.overloaded and late >= CLEARED)
+    return replace(old, use=use, overloaded=overloaded, carried=mean, most_carried=most)
+
+
+def with_outcome(old: Sustained, allowed: float, late: float, elapsed_s: float) -> Sustained:
+    """Learn from a tick whose requests were `allowed` so many late ones, and had `late`."""
+    if old.overloaded or not old.throughput:
+        return old
+    most = max(WORST_TICK * allowed, HANDFUL)
+    expected = min(most, allowed * (old.use / old.usable) ** STEEPNESS)
+    evidence = old.evidence * math.exp(-elapsed_s / MEMORY_S) + allowed
+    step = (
+        (expected - min(most, late))
+        / (evidence + allowed * FIRST_WORTH_S / elapsed_s + FIRST_LATE)
+        / STEEPNESS
+    )
+    return replace(
+        old, usable=min(MOST_USABLE, max(LEAST_USABLE, old.usable * math.exp(step))), evidence=evidence
+    )
