@@ -89,7 +89,7 @@ def main():
     args = parser.parse_args()
     cases = [case for case in SETS[args.set] if case.name.startswith(tuple(args.cases))]
     print(
-        "| Case | Engine | Boot | Replicas | Allowed | Late | Cost | Launches | Best tuned peer | Its late | Its launches |"
+        "| Case | Engine | Boot | Replicas | Allowed | Late | Cost | Launches | Best peer | Late | Launches |"
     )
     found = {"queue": [], "latency": []}
     with ProcessPoolExecutor(args.jobs) as pool:

@@ -149,13 +149,13 @@ class Lateness:
 
 @dataclass(frozen=True, slots=True)
 class Sustained:
-    """What one replica can carry, if the objective does not state that."""
+    """What one replica can carry."""
 
     throughput: float | None = (
         None  # the most demand that a replica of weight 1 can serve; None if that is unknown
     )
     limited_by: str = ""
-    usable: float = 0.7  # the share of its throughput at which a replica just meets the objective
+    usable: float = 1.0  # the share of its throughput at which a replica just meets the objective
     evidence: float = 0.0  # a decaying sum of the late requests that were allowed while `usable` was learned
     use: float = 0.0  # demand over throughput, in about the last minute
     overloaded: bool = False  # demand has exceeded the throughput, and the backlog has not cleared

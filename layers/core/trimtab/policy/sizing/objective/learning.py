@@ -1,4 +1,4 @@
-"""Measure one tick for an objective that does not state the slots, and learn from it what a replica can carry."""
+"""Measure one tick, and learn from it what a replica can carry."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,13 +6,27 @@ from typing import NamedTuple
 
 from trimtab.model.config.objective import Objective
 from trimtab.model.config.signals import Signal
-from trimtab.model.learned import Counts, Lateness, Learned, Profile, Service, Sustained, Unit
+from trimtab.model.learned import Counts, Lateness, Learned, Profile, Sustained, Unit
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.objective import lateness
-from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, Measure, is_long, measure, measure_rate
+from trimtab.policy.sizing.objective.engine import Limit
+from trimtab.policy.sizing.objective.measure import (
+    COUNTED_S,
+    GUESSED_SERVICE_S,
+    Gauge,
+    Measure,
+    is_long,
+    measure,
+    measure_rate,
+)
 from trimtab.policy.sizing.objective.profiles import limits_of, per_unit, profiled, reweighed
 from trimtab.policy.sizing.objective.progress import Progress, progress_in
-from trimtab.policy.sizing.objective.sustained import USABLE_OUT_OF_REACH, with_load, with_outcome
+from trimtab.policy.sizing.objective.sustained import (
+    USABLE_OUT_OF_REACH,
+    first_sustained,
+    with_load,
+    with_outcome,
+)
 from trimtab.policy.sizing.throughput import LONGEST_SPAN_S, Flow
 
 
@@ -28,47 +42,62 @@ class Lesson(NamedTuple):
 def learn(
     signal: Signal, objective: Objective, view: View, gauge: Gauge, old: Learned, elapsed_s: float
 ) -> Lesson:
-    key, share = signal.source.key, float(view.scale.share)
-    moved = progress_in(view, key) if 0 < view.elapsed_s <= LONGEST_SPAN_S else {}
-    span_s = view.elapsed_s if moved else elapsed_s
-    profiles = profiled(old.profiles, view, key, moved, span_s)
-    unit = _unit(old, profiles, view.flows.get(key))
+    key, learns = signal.source.key, objective.learns
+    moved = progress_in(view, key) if learns and 0 < view.elapsed_s <= LONGEST_SPAN_S else {}
+    span_s, flow = view.elapsed_s if moved else elapsed_s, view.flows.get(key)
+    profiles = profiled(old.profiles, view, key, moved, span_s) if learns else {}
+    unit = _unit(old, profiles, flow) if learns else "slots"
     tpot = old.lateness.get("tpot")
     limits = limits_of(profiles, unit, None if tpot and tpot.out_of_reach else objective.tpot)
-    sustained = old.sustained if unit == old.unit else Sustained()
-    if limit := per_unit(limits, view):
-        sustained = replace(sustained, throughput=limit.throughput / share, limited_by=limit.name)
-    elif unit == "slots" and len(profiles) == 1:
-        sustained = replace(sustained, throughput=None, limited_by="")
+    sustained = _with_throughput(
+        old.sustained if unit == old.unit else first_sustained(unit), objective, unit, limits, view
+    )
 
-    flow, replicas = view.flows.get(key), view.capacity * share
+    replicas = max(1, view.capacity) * float(view.scale.share)
     gave_up = _gave_up(gauge, flow, list(moved.values()))
+    service = old.service if unit == old.unit else replace(old.service, demand=0.0)
     if unit == "requests":
-        service = old.service if old.unit == unit else Service(old.service.busy_s, old.service.finished)
-        flow = _completed(flow, view, gave_up, service.demand if old.unit == unit else None, span_s)
-        if old.unit != unit:
+        flow = _completed(flow, view, gave_up, service.demand, span_s)
+        if unit != old.unit:
             service = replace(service, demand=flow.arrived / flow.elapsed_s * COUNTED_S)
         seen = measure_rate(objective, gauge, flow, service, (sustained.throughput or 0) * replicas)
     else:
-        # Until a replica has been seen full, its slots are at least the most requests that one has run.
-        most = max([each.slots or each.most_running + 1 for each in profiles.values()], default=1.0)
-        seen = measure(objective, gauge._replace(slots=most * view.serving), flow, old.service)
+        seen = measure(objective, _with_slots(gauge, profiles, view), flow, service)
 
     records, counts = lateness.counted(objective, old.lateness, list(moved.values()), gave_up, span_s)
-    requests = _requests(seen, unit, counts, span_s)
+    requests = (
+        seen.demand / (COUNTED_S if unit == "requests" else seen.service_s or GUESSED_SERVICE_S) * span_s
+    )
     late = seen.queued
     if objective.is_latency:
         # Replicas that were left out of this tick's counts are taken to be average.
-        late = (
-            lateness.late_requests(records, counts) * view.serving / max(1, len(moved)) / max(1.0, requests)
-        )
-    sustained = with_load(sustained, seen.demand / replicas, late, elapsed_s)
-    if objective.is_latency or unit == "requests":
-        sustained = with_outcome(sustained, objective.allowance * requests, late * requests, span_s)
-    use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, sustained)
-    records = _judged(objective, records, counts, profiles, view, use, span_s)
-    sustained = _within_reach(sustained, old.lateness, records)
+        late = lateness.late_requests(records, counts) * view.serving / max(1, len(moved))
+        requests = max([requests, *(each.requests for each in counts.values() if unit == "slots")])
+        late /= max(1e-9, requests)
+    sustained = with_load(sustained, seen.demand / replicas, late, is_long(gauge), elapsed_s)
+    sustained = with_outcome(sustained, unit, objective.allowance * requests, late * requests, span_s)
+    if records:
+        use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, sustained)
+        records = _judged(objective, records, counts, profiles, view, use, span_s)
+        sustained = _within_reach(sustained, old.lateness, records)
     return Lesson(seen, late, unit, reweighed(profiles, limits, unit, view), records, sustained)
+
+
+def _with_throughput(
+    old: Sustained, objective: Objective, unit: Unit, limits: Mapping[str, Limit], view: View
+) -> Sustained:
+    """A throughput in requests outlasts the replicas that showed it. Slots may have turned out to be unknown."""
+    if objective.slots:
+        return replace(old, throughput=objective.slots, limited_by="slots")
+    if limit := per_unit(limits, view):
+        return replace(old, throughput=limit.throughput / float(view.scale.share), limited_by=limit.name)
+    return old if unit == "requests" else replace(old, throughput=None, limited_by="")
+
+
+def _with_slots(gauge: Gauge, profiles: Mapping[str, Profile], view: View) -> Gauge:
+    """Until a replica has been seen full, it has more slots than the most requests that one has run."""
+    slots = [each.slots or each.most_running + 1 for each in profiles.values()]
+    return gauge._replace(slots=max(slots) * view.serving) if slots else gauge
 
 
 def _unit(old: Learned, profiles: Mapping[str, Profile], flow: Flow | None) -> Unit:
@@ -89,25 +118,16 @@ def _gave_up(gauge: Gauge, flow: Flow | None, moved: Sequence[Progress]) -> floa
     return max(0.0, gauge.waiting / (wait_s + flow.elapsed_s / 2) * flow.elapsed_s - flow.arrived)
 
 
-def _completed(
-    flow: Flow | None, view: View, gave_up: float, last_demand: float | None, span_s: float
-) -> Flow:
+def _completed(flow: Flow | None, view: View, gave_up: float, last_demand: float, span_s: float) -> Flow:
     """The flow, with the arrivals that the counters have missed. With no flow, demand is taken to be unchanged."""
     if flow is None:
-        return Flow(span_s, *[(last_demand or 0) / COUNTED_S * span_s] * 2)
+        return Flow(span_s, *[last_demand / COUNTED_S * span_s] * 2)
     arrived = flow.arrived + gave_up
     if last_demand and 0 < view.unmeasured < view.capacity:
         # Replicas that have just joined have taken up to their share of the requests, uncounted.
         most = arrived * view.capacity / (view.capacity - view.unmeasured)
         arrived = max(arrived, min(most, last_demand / COUNTED_S * flow.elapsed_s))
     return flow._replace(arrived=arrived)
-
-
-def _requests(seen: Measure, unit: Unit, counts: Mapping[str, Counts], span_s: float) -> float:
-    """The requests that the demand amounts to in this tick."""
-    if unit == "requests":
-        return seen.demand / COUNTED_S * span_s
-    return max([each.requests for each in counts.values()], default=0.0)
 
 
 def _use(profiles: Mapping[str, Profile], unit: Unit, view: View, sustained: Sustained) -> float:

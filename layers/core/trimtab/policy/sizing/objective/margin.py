@@ -22,10 +22,10 @@ LARGEST_BURST, BURST_S = 1.0, 1800
 # The headroom is proportional to this power of the use over the aim. LEAST_USE is added to both, so that a use of zero
 # does not remove all of it.
 RESPONSE, LEAST_USE = 0.5, 0.15
-DRIFT = 0.18  # the lean's change in a day, for each factor of e between the use and the aim
-# One shock cannot lift the use far above this. If it stays higher, shocks are this traffic's habit, and the lean rises
-# by PUSH a day for each allowance beyond it.
-HABIT, PUSH = 1.3, 0.6
+DRIFT = 0.25  # the lean's change in a day, for each factor of e between the use and the aim
+# One shock cannot lift the use far above this. If it is higher, shocks are this traffic's habit, and each further
+# day's allowance that is overspent raises the lean by up to PUSH.
+HABIT, PUSH = 1.45, 0.6
 LEAST_LEAN, MOST_LEAN = -2.5, 3.0
 
 
@@ -66,5 +66,9 @@ def steered(allowance: float, old: Margin, elapsed_s: float, demand: float, late
 
     used = old.queued / allowance
     used += (overspent - (used - AIM) * days) * DAY_S / USE_MEMORY_S
-    lean = old.lean + (DRIFT * _off_aim(used) + PUSH * min(2.0, max(0.0, used - HABIT))) * days
+    lean = (
+        old.lean
+        + DRIFT * _off_aim(used) * days
+        + PUSH * max(0.0, overspent) * min(1.0, max(0.0, used - HABIT))
+    )
     return Margin(min(MOST_LEAN, max(LEAST_LEAN, lean)), mean_demand, used * allowance, burst, seen_s)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.objective import Objective
 from trimtab.model.config.signals import Signal
-from trimtab.model.learned import Learned, Margin, Service, Sustained
+from trimtab.model.learned import Learned, Margin, Service
 from trimtab.model.observation import UNREAD, Reading
 from trimtab.model.state import Backlog
 from trimtab.policy.context import LONGEST_GAP_INTERVALS
@@ -22,7 +22,7 @@ from trimtab.policy.sizing.objective.explain import Plan, explain, note_fresh_st
 from trimtab.policy.sizing.objective.forecast import LEAST_SPREAD, Forecast, first_forecaster, forecast
 from trimtab.policy.sizing.objective.learning import Lesson, learn
 from trimtab.policy.sizing.objective.margin import DAY_S, caution, first_margin, headroom, steered
-from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, Measure, is_long, measure, read_gauge
+from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, Measure, is_long, read_gauge
 
 # After the fleet is created, loses its state or has been blind, it does not shrink until traffic has been observed for
 # this long.
@@ -70,7 +70,7 @@ def need_from_objective(
     old = old or _unlearned(objective, view.now, held)
     unbroken = 0 < view.now - old.at <= LONGEST_GAP_INTERVALS * fleet.interval
     elapsed_s = view.now - old.at if unbroken else fleet.interval
-    lesson = _lesson(signal, objective, view, gauge, old, elapsed_s)
+    lesson = learn(signal, objective, view, gauge, old, elapsed_s)
     seen, least_spread = lesson.seen, _least_spread(lesson)
     level = math.sqrt(seen.demand)
     if lesson.unit != old.unit or not old.forecaster.seen_s:
@@ -109,7 +109,7 @@ def need_from_objective(
     )
     buy, keep = _demands(objective, learned, ahead, gauge, seen, horizon_s)
     keep = max(keep, old.keep + (keep - old.keep) * min(1.0, elapsed_s / horizon_s))
-    bought, kept = _counts(signal, objective, view, learned, ahead, gauge, buy, keep)
+    bought, kept = _counts(objective, view, learned, ahead, gauge, buy, keep)
     watching = view.now - learned.watched_since <= WATCH_S
     kept = held if watching or max(seen.queued, _badly_late(lesson)) > 0.5 else min(held, kept)
     learned = replace(learned, wanted=max(1, kept, bought), keep=keep)
@@ -140,16 +140,6 @@ def _readings(signal: Signal, view: View) -> Mapping[str, Reading]:
 def _unlearned(objective: Objective, now: float, held: int) -> Learned:
     margin = first_margin(objective.allowance)
     return Learned(-math.inf, now, held, 0.0, 0.0, Service(), first_forecaster(0), margin)
-
-
-def _lesson(
-    signal: Signal, objective: Objective, view: View, gauge: Gauge, old: Learned, elapsed_s: float
-) -> Lesson:
-    if objective.learns:
-        return learn(signal, objective, view, gauge, old, elapsed_s)
-    service = old.service if old.unit == "slots" else Service()
-    seen = measure(objective, gauge, view.flows.get(signal.source.key), service)
-    return Lesson(seen, seen.queued, "slots", {}, {}, Sustained())
 
 
 def _least_spread(lesson: Lesson) -> float:
@@ -198,7 +188,6 @@ def _demands(
 
 
 def _counts(
-    signal: Signal,
     objective: Objective,
     view: View,
     learned: Learned,
@@ -208,17 +197,14 @@ def _counts(
     keep: float,
 ) -> tuple[int, int]:
     """The capacity to buy and to keep, in the fleet's units."""
-    each, sustained = float(view.scale.per_unit(signal)), learned.sustained
-    least = 0.0
-    if objective.learns:
-        if sustained.most_carried:
-            least = math.floor(ahead.present**2 / (BOLDEST * sustained.most_carried * each))
-        each *= sustained.throughput or math.inf
-        if objective.is_latency or learned.unit == "requests":
-            stretch = STRETCH / caution(objective.allowance, learned.margin) ** STRETCH_POWER
-            each *= min(1.0, sustained.usable * stretch)
-    if learned.unit == "slots":
-        least = max(least, gauge.running / each)
+    share, sustained = float(view.scale.share), learned.sustained
+    full = (sustained.throughput or math.inf) * share
+    each = full * min(
+        1.0, sustained.usable * STRETCH / caution(objective.allowance, learned.margin) ** STRETCH_POWER
+    )
+    least = gauge.running / full if learned.unit == "slots" else 0.0
+    if objective.learns and sustained.most_carried:
+        least = max(least, math.floor(ahead.present**2 / (BOLDEST * sustained.most_carried * share)))
     spare = 0.0 if stands(learned.backlog, learned.at) else max(0.0, buy - ahead.level**2) / each
     rounding = ROUNDING * min(view.scale.smallest, spare)
     return math.ceil(buy / each - rounding), math.ceil(max(least, keep / each - rounding))

@@ -8,11 +8,14 @@ expects, and moves the usable share towards what was seen. A lightly loaded flee
 import math
 from dataclasses import replace
 
-from trimtab.model.learned import Sustained
+from trimtab.model.learned import Sustained, Unit
 
 STEEPNESS = 8  # the late share grows as this power of the utilisation
 MEMORY_S = 4 * 3600
-LEAST_USABLE, MOST_USABLE = 0.15, 0.82
+LEAST_USABLE = 0.15
+# Slots are an exact limit. A throughput in requests is an estimate, and falls at once when prompts lengthen.
+FIRST_USABLE = {"slots": 1.0, "requests": 0.7}
+MOST_USABLE = {"slots": 1.0, "requests": 0.82}
 # While a limit is out of reach, it cannot say how full a replica may be, so a replica is filled at most this far.
 USABLE_OUT_OF_REACH = 0.6
 # One tick counts for at most this many times its allowance of late requests, or for a handful if that is more.
@@ -21,11 +24,17 @@ WORST_TICK, HANDFUL = 15, 3
 # usable share therefore moves slowly.
 FIRST_WORTH_S, FIRST_LATE = 300, 10
 USE_S, CARRIED_S, MOST_CARRIED_FADES_S = 30, 180, 7 * 86400
+# Callers who wait for each answer cannot raise the utilisation above 1. A long queue at this one shows overload too.
+FULL = 0.9
 CLEARED = 0.25  # a backlog has cleared once fewer than this share of requests are late
 
 
-def with_load(old: Sustained, carried: float, late: float, elapsed_s: float) -> Sustained:
-    """Follow the demand that a replica of weight 1 is `carried`, and its utilisation."""
+def first_sustained(unit: Unit) -> Sustained:
+    return Sustained(usable=FIRST_USABLE[unit])
+
+
+def with_load(old: Sustained, carried: float, late: float, long_queue: bool, elapsed_s: float) -> Sustained:
+    """Follow the utilisation. `carried` is this tick's demand for each replica of weight 1."""
     use = carried / old.throughput if old.throughput else 0.0
     use = old.use + min(1.0, elapsed_s / USE_S) * (use - old.use)
     mean = (
@@ -34,11 +43,11 @@ def with_load(old: Sustained, carried: float, late: float, elapsed_s: float) -> 
         else carried
     )
     most = max(mean, old.most_carried * math.exp(-elapsed_s / MOST_CARRIED_FADES_S))
-    overloaded = use > 1 or (old.overloaded and late >= CLEARED)
+    overloaded = use > (FULL if long_queue else 1) or (old.overloaded and late >= CLEARED)
     return replace(old, use=use, overloaded=overloaded, carried=mean, most_carried=most)
 
 
-def with_outcome(old: Sustained, allowed: float, late: float, elapsed_s: float) -> Sustained:
+def with_outcome(old: Sustained, unit: Unit, allowed: float, late: float, elapsed_s: float) -> Sustained:
     """Learn from a tick whose requests were `allowed` so many late ones, and had `late`."""
     if old.overloaded or not old.throughput:
         return old
@@ -51,5 +60,5 @@ def with_outcome(old: Sustained, allowed: float, late: float, elapsed_s: float) 
         / STEEPNESS
     )
     return replace(
-        old, usable=min(MOST_USABLE, max(LEAST_USABLE, old.usable * math.exp(step))), evidence=evidence
+        old, usable=min(MOST_USABLE[unit], max(LEAST_USABLE, old.usable * math.exp(step))), evidence=evidence
     )
