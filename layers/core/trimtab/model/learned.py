@@ -142,9 +142,13 @@ class Lateness:
     limit_s: float
     recent: Counts = field(default_factory=Counts)  # over about the last hour
     charged: float = 0.0  # late requests over several hours, to tell which limit is missed more often
-    light: Band = field(default_factory=Band)
-    heavy: Band = field(default_factory=Band)
-    out_of_reach: bool = False  # too many requests miss it even on a lightly loaded replica
+    bands: tuple[Band, ...] = ()  # from the lightest load to the heaviest
+    # If more replicas cannot keep the limit: the share of requests that miss it even on a lightly loaded replica.
+    unavoidable: float = 0.0
+
+    @property
+    def out_of_reach(self) -> bool:
+        return self.unavoidable > 0
 
 
 @dataclass(frozen=True, slots=True)

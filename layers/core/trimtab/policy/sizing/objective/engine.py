@@ -27,8 +27,8 @@ FEWEST_REQUESTS = 5
 # The usual cost is the one that is used. It is pulled along if the recent cost is this many jitters away from it, as
 # when prompts suddenly lengthen.
 SHIFT_JITTERS, JITTER_S, FIRST_JITTER = 3, 7200, 0.05
-# A ceiling on running requests is a setting of the engine only if replicas fill up at this share of the most seen.
-HARD_CEILING = 0.97
+# What limits a replica is the resource that is fullest at this share of its throughput, where fleets usually run.
+USUAL_USE = 0.75
 
 
 class Limit(NamedTuple):
@@ -58,7 +58,7 @@ def with_progress(profile: Profile, seen: Sequence[Progress], elapsed_s: float) 
 
 
 def limit_of(profile: Profile, tpot_s: float | None = None) -> Limit | None:
-    """The most requests a second that one replica can serve, and what runs out there. None until that is known.
+    """The most requests a second that one replica can serve, and what limits it. None until that is known.
 
     With `tpot_s`, a replica can serve only as many as keep its steps that short.
     """
@@ -70,16 +70,13 @@ def limit_of(profile: Profile, tpot_s: float | None = None) -> Limit | None:
     ):
         return None
     compute_s, cache_s, slots_s = _costs_s(profile, usual)
-    # The share of each resource that is in use at that rate.
-    spare_s = max(cost_s - compute_s, 1e-9)
+    spare_s = cost_s / USUAL_USE - compute_s
     shares = {
-        "compute": compute_s / _room(profile, tpot_s) / cost_s,
+        "compute": USUAL_USE * compute_s / _room(profile, tpot_s) / cost_s,
         "KV cache": cache_s / spare_s,
         "slots": slots_s / spare_s,
     }
-    # Without `tpot_s`, the cache or the slots always fill just before compute does, however large they are.
-    name = "compute" if shares["compute"] > 0.85 else max(shares, key=shares.__getitem__)
-    return Limit(1 / cost_s, name)
+    return Limit(1 / cost_s, max(shares, key=shares.__getitem__))
 
 
 def _with_steps(profile: Profile, seen: Sequence[Progress], elapsed_s: float) -> Profile:
@@ -131,8 +128,7 @@ def _costs_s(profile: Profile, effort: Effort) -> tuple[float, float, float]:
         + output_s * effort.output_tokens
         + cache_s * effort.cache_steps
     )
-    capped = profile.slots and profile.slots >= HARD_CEILING * profile.most_running
-    slot_steps = effort.slot_steps / profile.slots if capped else 0.0
+    slot_steps = effort.slot_steps / profile.slots if profile.slots else 0.0
     return (
         compute_s / effort.requests,
         alone_s * effort.cache_steps / effort.requests,

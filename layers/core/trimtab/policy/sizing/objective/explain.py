@@ -111,7 +111,7 @@ def _note_latency(name: str, record: Lateness, objective: Objective, trail: Trai
     trail.note("demand", name, text, mean_s=mean_s, late=late, limit_s=record.limit_s)
     if record.out_of_reach:
         if name == "ttft":
-            light = record.light.late / record.light.requests
+            light = record.unavoidable
             cause = f"{light:.1%} of requests miss it even on a lightly loaded replica"
             fix = "shorten the prompts"
         else:

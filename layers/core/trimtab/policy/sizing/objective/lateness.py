@@ -1,24 +1,16 @@
-"""Count the requests that missed each limit on latency, and tell when more replicas cannot keep a limit."""
+"""Count the requests that missed each limit on latency."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.model.config.objective import Objective
-from trimtab.model.learned import Band, Counts, Lateness
+from trimtab.model.learned import Counts, Lateness
 from trimtab.model.observation import Tail
 from trimtab.policy.sizing.objective.progress import Progress
 
 RECENT_S, CHARGED_S = 3600, 6 * 3600
 UNSEEN = 0.25  # stands in for a count of zero, which has no logarithm
-
-# Requests that were served below this utilisation show what a lightly loaded replica can do.
-LIGHT, LIGHTEST = 0.35, 0.15
-# A band forgets with time, and holds no more requests than would allow this many late ones.
-BAND_MEMORY_S, BAND_ALLOWS = 12 * 3600, 50
-CLUSTER = 3  # late requests come in groups of about this many, which makes their count less certain
-# A limit on the time per token is out of reach if an idle engine's step takes this share of it.
-SLOWEST_IDLE_STEP = 0.9
 
 
 def counted(
@@ -50,7 +42,7 @@ def counted(
 
 def late_requests(records: Mapping[str, Lateness], counts: Mapping[str, Counts]) -> float:
     """This tick's charge against the allowance. Each limit has all of it, so only the one missed more often counts."""
-    kept = [(each.charged, counts[name].late) for name, each in records.items() if not each.out_of_reach]
+    kept = [(each.charged, counts[name].late) for name, each in records.items()]
     return max(total for total, _ in kept) - max(total - new for total, new in kept) if kept else 0.0
 
 
@@ -104,50 +96,3 @@ def _from_steps(seen: Sequence[Progress], limit_s: float) -> Counts:
     slow = sum([each.output_tokens for each in paced if each.step_s > limit_s]) / tokens
     mean_s = sum([each.output_tokens * each.step_s for each in paced]) / tokens
     return Counts(requests, late=slow * requests, total_s=mean_s * requests)
-
-
-def judged_on_idle_step(record: Lateness, idle_step_s: float, allowance: float) -> Lateness:
-    """A limit on the time per token cannot be kept if requests miss it and an idle engine is nearly that slow."""
-    missed = record.out_of_reach or _exceeds(record.recent.late, record.recent.requests, allowance)
-    out_of_reach = missed and idle_step_s > SLOWEST_IDLE_STEP * record.limit_s
-    return record if out_of_reach == record.out_of_reach else replace(record, out_of_reach=out_of_reach)
-
-
-def judged_on_light_load(
-    record: Lateness, new: Counts, use: float | None, allowance: float, elapsed_s: float
-) -> Lateness:
-    """A limit on the first token cannot be kept if too many requests would miss it with no load at all.
-
-    `use` is the utilisation at which the `new` requests were served, or None if a backlog delayed them.
-    """
-    kept, most = math.exp(-elapsed_s / BAND_MEMORY_S), BAND_ALLOWS / allowance
-    added = Band(new.requests, new.late, new.requests * (use or 0))
-    light = _with(record.light, added if use is not None and use < LIGHT else Band(), kept, most)
-    heavy = _with(record.heavy, added if use is not None and use >= LIGHT else Band(), kept, most)
-    # If requests are now late far less often than they were under light load, then the prompts have changed.
-    missed = _exceeds(light.late, light.requests, allowance) and late_share(record.recent) > max(
-        allowance, light.late / light.requests / 2
-    )
-    out_of_reach = missed and (record.out_of_reach or _missed_when_idle(light, heavy, allowance))
-    return replace(record, light=light, heavy=heavy, out_of_reach=out_of_reach)
-
-
-def _with(old: Band, new: Band, kept: float, most: float) -> Band:
-    kept = min(kept, most / (old.requests + new.requests)) if new.requests else kept
-    return Band(*[kept * a + b for a, b in zip(old, new, strict=True)])
-
-
-def _missed_when_idle(light: Band, heavy: Band, allowance: float) -> bool:
-    """The late share curves upwards with load, so the line through the two bands cannot overstate it at no load."""
-    light_use = light.use / light.requests
-    if light_use <= LIGHTEST:
-        return True
-    if heavy.late < CLUSTER or (heavy_use := heavy.use / heavy.requests) < 1.3 * light_use:
-        return False
-    slope = (heavy.late / heavy.requests - light.late / light.requests) / (heavy_use - light_use)
-    return _exceeds(light.late, light.requests, allowance + max(0.0, slope) * light_use)
-
-
-def _exceeds(late: float, requests: float, share: float) -> bool:
-    """Whether more than `share` of requests are late, by more than chance would explain."""
-    return late - 2 * math.sqrt(CLUSTER * late) > share * requests

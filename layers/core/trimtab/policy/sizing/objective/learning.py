@@ -8,7 +8,7 @@ from trimtab.model.config.objective import Objective
 from trimtab.model.config.signals import Signal
 from trimtab.model.learned import Counts, Lateness, Learned, Profile, Sustained, Unit
 from trimtab.policy.sizing.inputs import View
-from trimtab.policy.sizing.objective import lateness
+from trimtab.policy.sizing.objective import lateness, reach
 from trimtab.policy.sizing.objective.engine import Limit
 from trimtab.policy.sizing.objective.measure import (
     COUNTED_S,
@@ -32,7 +32,8 @@ from trimtab.policy.sizing.throughput import LONGEST_SPAN_S, Flow
 
 class Lesson(NamedTuple):
     seen: Measure
-    late: float  # the share of requests that is charged against the allowance
+    missed: float  # the share of requests that were late, or queued
+    late: float  # the same, leaving out limits that more replicas cannot keep
     unit: Unit
     profiles: Mapping[str, Profile]
     lateness: Mapping[str, Lateness]
@@ -68,19 +69,21 @@ def learn(
     requests = (
         seen.demand / (COUNTED_S if unit == "requests" else seen.service_s or GUESSED_SERVICE_S) * span_s
     )
-    late = seen.queued
+    missed = late = seen.queued
     if objective.is_latency:
+        if unit == "slots":
+            requests = max(requests, *[each.requests for each in counts.values()])
         # Replicas that were left out of this tick's counts are taken to be average.
-        late = lateness.late_requests(records, counts) * view.serving / max(1, len(moved))
-        requests = max([requests, *(each.requests for each in counts.values() if unit == "slots")])
-        late /= max(1e-9, requests)
+        each = view.serving / max(1, len(moved)) / max(1e-9, requests)
+        in_reach = {name: record for name, record in records.items() if not record.out_of_reach}
+        missed, late = (each * lateness.late_requests(limits, counts) for limits in (records, in_reach))
     sustained = with_load(sustained, seen.demand / replicas, late, is_long(gauge), elapsed_s)
     sustained = with_outcome(sustained, unit, objective.allowance * requests, late * requests, span_s)
     if records:
         use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, sustained)
         records = _judged(objective, records, counts, profiles, view, use, span_s)
         sustained = _within_reach(sustained, old.lateness, records)
-    return Lesson(seen, late, unit, reweighed(profiles, limits, unit, view), records, sustained)
+    return Lesson(seen, missed, late, unit, reweighed(profiles, limits, unit, view), records, sustained)
 
 
 def _with_throughput(
@@ -146,12 +149,12 @@ def _judged(
     span_s: float,
 ) -> dict[str, Lateness]:
     if "ttft" in records:
-        records["ttft"] = lateness.judged_on_light_load(
+        records["ttft"] = reach.judged_on_light_load(
             records["ttft"], counts["ttft"], use, objective.allowance, span_s
         )
     serving = (profiles.get(key) for key in set(view.offers.values()) or {""})
     if "tpot" in records and (idle_s := [each.step[0] for each in serving if each and each.step]):
-        records["tpot"] = lateness.judged_on_idle_step(records["tpot"], max(idle_s), objective.allowance)
+        records["tpot"] = reach.judged_on_idle_step(records["tpot"], max(idle_s), objective.allowance)
     return records
 
 

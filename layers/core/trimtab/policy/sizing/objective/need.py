@@ -103,7 +103,7 @@ def need_from_objective(
         lateness=lesson.lateness,
         sustained=lesson.sustained,
         spent=(
-            faded * old.spent[0] + lesson.late * seen.demand * elapsed_s,
+            faded * old.spent[0] + lesson.missed * seen.demand * elapsed_s,
             faded * old.spent[1] + seen.demand * elapsed_s,
         ),
     )

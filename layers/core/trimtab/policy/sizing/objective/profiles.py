@@ -15,8 +15,6 @@ from trimtab.policy.sizing.objective.measure import COUNTED_S
 from trimtab.policy.sizing.objective.progress import Progress, running_in
 
 MOST_RUNNING_FADES_S, SLOTS_MEMORY_S = 86400, 600
-# A replica that runs this many times its supposed slots, with no queue, was not full when it seemed to be.
-NOT_FULL_AFTER_ALL = 1.25
 # A new version starts from the last one's profile, which counts for this many of its own requests, and this share of
 # the evidence on step times.
 INHERITED_REQUESTS, INHERITED_SHARE = 20, 0.001
@@ -48,7 +46,7 @@ def _inherited(old: Profile | None) -> Profile:
     share = INHERITED_REQUESTS / max(old.usual.requests, INHERITED_REQUESTS)
     usual = Effort(*[share * each for each in old.usual])
     moments = tuple(tuple([INHERITED_SHARE * each for each in row]) for row in old.moments)
-    return replace(old, moments=moments, recent=usual, usual=usual)
+    return replace(old, moments=moments, recent=usual, usual=usual, most_running=0.0)
 
 
 def _of_known_offers(profiles: dict[str, Profile], view: View) -> dict[str, Profile]:
@@ -62,28 +60,26 @@ def _of_known_offers(profiles: dict[str, Profile], view: View) -> dict[str, Prof
 
 
 def _with_slots(profile: Profile, gauges: list[tuple[Reading, Reading]], elapsed_s: float) -> Profile:
-    """Learn the slots, as the requests that a replica runs while others wait.
-
-    A request can also wait briefly for the next step of an engine that has room. So the queue must have been there at
-    the last tick too, or the replica must be running as many requests as any has.
-    """
+    """Learn the slots, as the requests that a replica runs while others wait."""
     running = [running_in(new) for _, new in gauges]
     most = max(*running, profile.most_running * math.exp(-elapsed_s / MOST_RUNNING_FADES_S))
-    pairs = list(zip(running, gauges, strict=True))
-    full = [
-        n
-        for n, (old, new) in pairs
-        if n and new.waiting and (old.waiting or (n >= most and not profile.step))
+    queueing = [
+        (running_in(old) if old.waiting else 0, n)
+        for n, (old, new) in zip(running, gauges, strict=True)
+        if n and new.waiting
     ]
-    roomy = max((n for n, (_, new) in pairs if not new.waiting), default=0.0)
     slots = profile.slots
-    if full:
+    if profile.step:
+        # On a batching engine, requests also wait for compute and for the cache. They wait for a slot only if the
+        # replica stays at the highest count that any has reached.
+        slots = most if (most, most) in queueing else slots if max(running) <= slots else 0.0
+    elif any(n >= most for _, n in queueing):
+        slots = most if not slots or all(n >= most for _, n in queueing) else slots
+    elif full := [n for was, n in queueing if was]:
         mean = sum(full) / len(full)
-        # Replicas that stop at the highest count that any has reached are at a setting of the engine.
-        exact = not slots or min(full) >= most
-        slots = mean if exact else slots + min(1.0, elapsed_s / SLOTS_MEMORY_S) * (mean - slots)
-    elif slots and roomy > slots:
-        slots = 0.0 if roomy > NOT_FULL_AFTER_ALL * slots else roomy
+        slots += min(1.0, elapsed_s / SLOTS_MEMORY_S) * (mean - slots) if slots else mean
+    elif slots and max(running) > slots:
+        slots += min(1.0, elapsed_s / SLOTS_MEMORY_S) * (max(running) - slots)
     return replace(profile, slots=slots, most_running=most)
 
 
