@@ -122,6 +122,21 @@ def test_a_request_that_queued_is_late_in_the_engines_own_buckets(start, engine,
     assert (work.tpot and work.tpot.over_lower) == (3 if has_tpot else None)
 
 
+def test_tokens_take_longer_in_a_larger_batch_and_speed_up_as_it_empties(start):
+    site = start(slots=3, slowdown=0.5)
+    site.send(1, stream_s=20)
+    site.send(2, stream_s=10)
+    eventually(lambda: len(site.server.counts().first_tokens) == 3)
+    site.wait(10)
+    assert (site.server.counts().tokens_generated, site.tally.completed) == (300, 0)
+    site.wait(10, lambda: site.tally.completed == 2 and site.server.running == 1)
+    site.wait(10, lambda: site.tally.completed == 3)
+    work = site.probe(work=Limits(tpot=0.08))[1].work
+    # Two requests took 100 ms for each token. The third took that for half of its tokens, and 50 ms for the rest.
+    assert work.tpot.total_s == pytest.approx(0.1 + 0.1 + 0.075)
+    assert work.paced_s == pytest.approx(3 * 199 * 0.1 + 200 * 0.05)
+
+
 def test_a_triton_with_no_gauge_of_running_requests_reads_as_unknown_not_idle(start):
     site = start("triton-llmapi")
     site.send(5)

@@ -72,9 +72,25 @@ class _Sequence:
         return max(0, self.generated(now) - 1)
 
 
+@dataclass(frozen=True, slots=True)
+class _Stretch:
+    """How many times longer than an idle engine's a step has been, since the batch last changed."""
+
+    factor: float = 1.0
+    since: float = 0.0
+    behind_s: float = 0.0  # how far the engine had then fallen behind one that never slows
+    gaps: int = 0  # of the batch, which the totals already include
+
+    def work_time(self, now: float) -> float:
+        return now - self.behind_s - (now - self.since) * (1 - 1 / self.factor)
+
+
 class Engine:
-    def __init__(self, slots: int, prefill_s: float, clock: Clock) -> None:
+    def __init__(self, slots: int, prefill_s: float, clock: Clock, slowdown: float = 0.0) -> None:
+        """Each running request after the first lengthens a step by the share `slowdown`."""
         self.running = self.waiting = 0
+        self._slowdown = slowdown
+        self._stretch = _Stretch()
         self._size, self._prefill_s, self._clock = slots, prefill_s, clock
         self._slots = asyncio.Semaphore(slots)
         self._batch: set[_Sequence] = set()
@@ -85,7 +101,7 @@ class Engine:
     def halt(self, halted: bool) -> None:
         """While halted, it takes no step, and its own time stands still."""
         if halted and not self._halt:
-            self._halt = (self._now(), self.counts())
+            self._halt = (self._awake_time(), self.counts())
         elif self._halt and not halted:
             self._lost_s = self._clock.now() - self._halt[0]
             self._halt = None
@@ -104,7 +120,7 @@ class Engine:
             tokens_prefilled=totals.tokens_prefilled
             + sum(int(each.prompt * each.prefilled(now)) for each in batch),
             tokens_generated=totals.tokens_generated + sum(each.generated(now) for each in batch),
-            gaps=totals.gaps.adding(TOKEN_S, sum(each.gaps(now) for each in batch)),
+            gaps=self._gaps(now),
         )
 
     def counts_at_last_step(self) -> Counts:
@@ -125,7 +141,7 @@ class Engine:
             sequence = _Sequence(prompt, tokens, self._now(), self._prefill_s)
             self._join(sequence)
             try:
-                await self._decode(sequence, arrived_at, send)
+                token_s = await self._decode(sequence, arrived_at, send)
             finally:
                 self._leave(sequence)
         except (asyncio.CancelledError, ConnectionError):
@@ -134,7 +150,7 @@ class Engine:
         self._totals.finished += 1
         self._totals.tokens_finished += tokens
         if tokens > 1:
-            self._totals.paces = self._totals.paces.adding(TOKEN_S)
+            self._totals.paces = self._totals.paces.adding(token_s)
 
     async def _take_slot(self) -> None:
         self.waiting += 1
@@ -147,26 +163,39 @@ class Engine:
     def _join(self, sequence: _Sequence) -> None:
         if not self._batch:
             self._busy_since = sequence.began_at
-        self._batch.add(sequence)
+        self._rebatch(self._batch | {sequence})
         self.running += 1
 
     def _leave(self, sequence: _Sequence) -> None:
         now = self._now()
-        self._batch.remove(sequence)
+        self._rebatch(self._batch - {sequence})
         if not self._batch:
             self._busy_s += now - self._busy_since
         self._totals.tokens_prefilled += int(sequence.prompt * sequence.prefilled(now))
         self._totals.tokens_generated += sequence.generated(now)
-        self._totals.gaps = self._totals.gaps.adding(TOKEN_S, sequence.gaps(now))
         self.running -= 1
         self._slots.release()
 
+    def _rebatch(self, batch: set[_Sequence]) -> None:
+        """Count the gaps so far at the old pace, and go on at the new batch's."""
+        awake = self._awake_time()
+        now = self._stretch.work_time(awake)
+        self._totals.gaps, self._batch = self._gaps(now), batch
+        factor = 1 + self._slowdown * max(0, len(batch) - 1)
+        self._stretch = _Stretch(factor, awake, awake - now, sum(each.gaps(now) for each in batch))
+
+    def _gaps(self, now: float) -> Times:
+        new = sum(each.gaps(now) for each in self._batch) - self._stretch.gaps
+        return self._totals.gaps.adding(TOKEN_S * self._stretch.factor, max(0, new))
+
     async def _decode(
         self, sequence: _Sequence, arrived_at: float, send: Callable[[int], Awaitable[None]]
-    ) -> None:
+    ) -> float:
+        """Returns the mean time per token."""
         first_at, totals = sequence.began_at + sequence.prefill_s, self._totals
         await self._until(first_at)
-        waited_s = self._clock.now() - arrived_at
+        waited_s, began = self._clock.now() - arrived_at, self._awake_time()
+        work_began = self._stretch.work_time(began)
         totals.tokens_prompted += sequence.prompt
         totals.first_tokens = totals.first_tokens.adding(waited_s)
         for done in range(0, sequence.tokens, TOKENS_PER_CHUNK):
@@ -174,8 +203,15 @@ class Engine:
             await self._until(first_at + (done + size) / TOKENS_PER_S)
             await send(size)
         totals.first_tokens_finished = totals.first_tokens_finished.adding(waited_s)
+        ended = self._awake_time()
+        worked_s = self._stretch.work_time(ended) - work_began
+        return TOKEN_S * ((ended - began) / worked_s if worked_s > 0 else self._stretch.factor)
 
     def _now(self) -> float:
+        """The engine's own time, in which every step takes TOKEN_S. It passes more slowly while the batch is large."""
+        return self._stretch.work_time(self._awake_time())
+
+    def _awake_time(self) -> float:
         return halt[0] if (halt := self._halt) else self._clock.now() - self._lost_s
 
     async def _until(self, moment: float) -> None:

@@ -31,6 +31,7 @@ class Model:
     load_s: float = 0.0  # after the port opens, it answers 503 for this long
     prefill_s: float = 0.0  # of each request
     http_threads: float = math.inf  # each open request takes one, and checks and scrapes wait for a free one
+    slowdown: float = 0.0  # each running request after the first lengthens a step by this share
 
     # Whether the server sends its response's headers as soon as a request arrives, before the request has a slot.
     acknowledges: ClassVar[bool] = True
@@ -38,12 +39,14 @@ class Model:
     def __post_init__(self) -> None:
         if self.engine not in DIALECTS:
             raise ValueError(f"the stand-in cannot act as {self.engine!r}; choose from {', '.join(DIALECTS)}")
+        if not 0 <= self.slowdown < math.inf:
+            raise ValueError(f"slowdown is {self.slowdown}; give a share of 0 or more, such as 0.05")
 
     def on(self, instance_type: str) -> Self:
         return replace(self, slots=self.slots_by_type.get(instance_type, self.slots))
 
     def request(self, stream_s: float, clock: Clock) -> dict[str, object]:
-        """The body of a completion that streams for so many of the clock's seconds."""
+        """The body of a completion that streams for so many of the clock's seconds, if nothing slows it."""
         return {"prompt": PROMPT, "max_tokens": round(stream_s * TOKENS_PER_S), "stream": True}
 
     @property
@@ -54,7 +57,7 @@ class Model:
 
 class ModelServer(Engine):
     def __init__(self, model: Model, clock: Clock) -> None:
-        super().__init__(model.slots, model.prefill_s, clock)
+        super().__init__(model.slots, model.prefill_s, clock, model.slowdown)
         self.healthy = True  # set to False to fail health checks
         self.ready = False
         self.in_use: Mapping[str, float] = {}  # by the jobs that were placed on it
