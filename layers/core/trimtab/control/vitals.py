@@ -15,6 +15,7 @@ from trimtab.model.replica import Replica
 from trimtab.model.shortfall import Cause
 from trimtab.model.state import State
 from trimtab.policy.reasons import Code
+from trimtab.policy.sizing.objective.explain import spent_share
 from trimtab.ports import Snapshot, Store
 
 GAUGES = {
@@ -34,6 +35,8 @@ GAUGES = {
     "held_at_max": "1 while a maximum or the cost cap holds the fleet below what it wants.",
     "launches_failing": "1 while launches are paused or retried after failures, or a group cannot launch.",
     "drain_overdue": "Draining replicas that should have been stopped by now.",
+    "allowance_used": "The share of an objective's allowance that late or queued requests have lately used.",
+    "out_of_reach": "1 while more replicas cannot keep a limit on latency.",
     "failing": "1 while ticks keep failing, and back off.",
     "second_writer": "1 while something else keeps setting the group's count.",
 }
@@ -82,7 +85,11 @@ def vitals(snapshot: Snapshot, record: Record | None) -> list[Sample]:
     """Return the fleet's metrics as of its last completed tick. An unknown value is left out, never given as zero."""
     samples = list(_troubles(snapshot, record))
     if state := snapshot.state:
-        samples += [*_sizes(snapshot.spec.fleet, state), *_cluster(state)]
+        samples += [
+            *_sizes(snapshot.spec.fleet, state),
+            *_cluster(state),
+            *_objectives(snapshot.spec.fleet, state),
+        ]
         samples += [Sample(name, value) for name, value in totals(snapshot).items()]
         if state.ticked_at is not None:
             samples.append(Sample("last_tick_timestamp_seconds", state.ticked_at))
@@ -123,6 +130,19 @@ def _cluster(state: State) -> Iterator[Sample]:
         for why, blocked in (("too_large", False), ("blocked", True)):
             count = sum(unmet.count for unmet in cluster.unmet if bool(unmet.limit) == blocked)
             yield Sample("demand_unmet", count, (("why", why),))
+
+
+def _objectives(fleet: Fleet, state: State) -> Iterator[Sample]:
+    """If a fleet has several objectives, the one that is doing worst gives each figure."""
+    found = [
+        (signal.objective, learned)
+        for signal in fleet.signals
+        if signal.objective and (learned := state.sizing.learned.get(signal.source.key))
+    ]
+    if used := [spent_share(each) / objective.allowance for objective, each in found if each.spent[1]]:
+        yield Sample("allowance_used", max(used))
+    if limits := [limit.out_of_reach for _, each in found for limit in each.lateness.values()]:
+        yield Sample("out_of_reach", int(any(limits)))
 
 
 def _troubles(snapshot: Snapshot, record: Record | None) -> Iterator[Sample]:

@@ -14,6 +14,7 @@ class Code(StrEnum):
 
     ACTION_FAILED = "action_failed"
     ADOPTED = "adopted"
+    ALLOWANCE = "allowance"
     BACKING_OFF = "backing_off"
     BOOTED = "booted"
     CAPACITY = "learned_capacity"
@@ -47,6 +48,8 @@ class Code(StrEnum):
     START_FAILED = "start_failed"
     SWAP = "swap"
     TICKS_FAILED = "ticks_failed"
+    TPOT = "tpot"
+    TTFT = "ttft"
     WOKEN = "woken"
 
 
@@ -70,10 +73,10 @@ class Trail:
             self.note(stage, code, f"{text}: {some(ids)}", count=len(ids))
 
 
-def some(names: Sequence[str]) -> str:
+def some(names: Sequence[str], separator: str = ", ") -> str:
     """Join the first few names and count the rest, so that the text stays small however large the fleet is."""
     rest = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    return separator.join(names[:MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def figure(value: float) -> str:

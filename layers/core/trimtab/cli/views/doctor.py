@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 from trimtab.aws.admin.doctor import Verdict
 from trimtab.cli.times import moment
+from trimtab.cli.views.objective_data import objective_reports
+from trimtab.cli.views.objectives import out_of_reach, youth
 from trimtab.cli.views.ownership import foreign_machines, obstructed_group
 from trimtab.cli.views.shortfall import extent, is_routine, shortfall_report
 from trimtab.cli.views.status_data import is_late
 from trimtab.files.advice import signal_advice
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.spec import Spec
+from trimtab.model.state import State
 from trimtab.ports import PortError, Ports, Snapshot
 
 
@@ -17,6 +20,27 @@ def findings(ports: Ports, snapshot: Snapshot, now: float) -> Iterator[tuple[str
     yield "ownership", _ownership(ports, snapshot.spec)
     yield "shortfall", _shortfall(snapshot, now)
     yield "settings", _settings(snapshot.spec.fleet)
+    if any(signal.objective for signal in snapshot.spec.fleet.signals):
+        yield "objective", _objective(snapshot, now)
+
+
+def _objective(snapshot: Snapshot, now: float) -> Verdict:
+    fleet = snapshot.spec.fleet
+    objectives = objective_reports(fleet, snapshot.state or State())
+    if limits := out_of_reach(objectives):
+        return Verdict("warn", *("; ".join(each[key] for each in limits) for key in ("problem", "next_step")))
+    worst = max(objectives, key=lambda each: each["allowance_used"] or 0)
+    if is_late(snapshot, now):
+        return _no_tick(fleet)
+    if worst["allowance_used"] is None:
+        return Verdict("unchecked", "no request has been measured yet", "send the fleet some traffic")
+    # A fleet that starts too small overspends at first, and that says nothing about its settings.
+    if worst["learning"]:
+        return Verdict("ok", f"{worst['text']}; it {youth(worst)}")
+    if worst["allowance_used"] > 1:
+        fix = f"look for shortfalls in `trimtab history {fleet.name}`; if surges outrun a boot, raise `replicas.buffer`"
+        return Verdict("warn", worst["text"], fix)
+    return Verdict("ok", worst["text"])
 
 
 def _settings(fleet: Fleet) -> Verdict:
@@ -58,7 +82,11 @@ def _shortfall(snapshot: Snapshot, now: float) -> Verdict:
         )
     # An old tick's good news may no longer be true.
     if state is None or state.ticked_at is None or is_late(snapshot, now):
-        return Verdict("unchecked", "no tick has completed lately", f"run `trimtab tick {fleet.name}`")
+        return _no_tick(fleet)
     if short:
         return Verdict("ok", f"short {extent(short, now, moment(short['since'], now))}, and on time")
     return Verdict("ok", "the replicas that carry cover the need")
+
+
+def _no_tick(fleet: Fleet) -> Verdict:
+    return Verdict("unchecked", "no tick has completed lately", f"run `trimtab tick {fleet.name}`")

@@ -9,6 +9,7 @@ from rich.text import Text
 from trimtab.cli.output import printable
 from trimtab.cli.overrides import describe
 from trimtab.cli.times import moment, span
+from trimtab.cli.views.objectives import capacity_unit, objective_notes, objective_troubles
 from trimtab.cli.views.ownership import foreign_machines, obstructed_group
 from trimtab.cli.views.rollout import summary
 from trimtab.cli.views.shortfall import extent, is_routine
@@ -34,6 +35,7 @@ def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
     notes = (
         _overrides(fleet, now),
         _basics(fleet),
+        objective_notes(fleet["objectives"]),
         cluster_notes(fleet),
         launches(fleet, now),
         _notes(fleet, now),
@@ -71,7 +73,7 @@ def _notes(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
     if (short := fleet["shortfall"]) and is_routine(short):
         yield "Short", extent(short, now, moment(short["since"], now))
     if capacity := fleet["capacity"]:
-        yield "Capacity", f"target {capacity['target']:,.10g}, in the first signal's unit"
+        yield "Capacity", f"target {capacity['target']:,.10g}, {capacity_unit(fleet)}"
     if fleet["rollout"]["stage"] not in ("settled", "unknown", "halted"):
         yield "Rollout", summary(fleet["rollout"])
     if (group := fleet["group"]) and group["desired"] is not None:
@@ -122,6 +124,7 @@ def _troubles(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
         yield "Probe", fleet["probe_problem"]
     if fleet["blind"]:
         yield "Blind", f"readings have been missing for {span(now - fleet['blind_since'])}"
+    yield from objective_troubles(fleet["objectives"])
     if (short := fleet["shortfall"]) and not is_routine(short):
         yield "Short", extent(short, now, moment(short["since"], now))
         if short["next_step"]:

@@ -7,6 +7,7 @@ from typing import Any
 from trimtab.cli.fleet_argument import group_name
 from trimtab.cli.views.carrying import why_not_carrying
 from trimtab.cli.views.cuts import left_running, requests_cut
+from trimtab.cli.views.objective_data import OBJECTIVE_CODES, objective_reports
 from trimtab.cli.views.rollout import rollout_report
 from trimtab.cli.views.shortfall import shortfall_report
 from trimtab.control.failing import failing
@@ -27,7 +28,9 @@ Report = dict[str, Any]
 # A new fleet waits up to a minute for the schedule, and then for its slot.
 LATE_AFTER_S = 180
 # The parts of a decision's summary that have a line of their own in `status`.
-TOLD_APART = frozenset({Code.SHORT, Code.BACKING_OFF, Code.HALTED, Code.ROUTING_FAILED, "obstacle"})
+TOLD_APART = frozenset(
+    {Code.SHORT, Code.BACKING_OFF, Code.HALTED, Code.ROUTING_FAILED, "obstacle", *OBJECTIVE_CODES}
+)
 
 
 def report(store: Store, snapshot: Snapshot, now: float) -> Report:
@@ -46,6 +49,8 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
         "target": state.sizing.target if state.count is None else state.count,
         "wanted": None if state.sizing.mixed else state.sizing.wanted,
         "capacity": _capacity(state.sizing),
+        "capacity_is_learned": spec.fleet.learns_capacity,
+        "objectives": objective_reports(spec.fleet, state),
         "pools": list(spec.fleet.pools),
         "rollout": rollout_report(snapshot),
         "min": spec.fleet.replicas.min,

@@ -7,6 +7,8 @@ from itertools import groupby
 from trimtab.cli.past_ticks import movement, worth_telling
 from trimtab.cli.times import Zone, span, stamp
 from trimtab.cli.views.cuts import in_all
+from trimtab.cli.views.objective_data import OBJECTIVE_CODES
+from trimtab.cli.views.objectives import objective_notes, objective_troubles
 from trimtab.cli.views.shortfall import extent, without_repeat
 from trimtab.cli.views.status_data import Report
 from trimtab.cli.views.status_events import capped
@@ -24,8 +26,11 @@ def lines(record: Record, report: Report, zone: Zone) -> Iterator[tuple[str, str
     yield "Target", movement(record) + wanted
     yield "Tick", f"{record.trigger}, revision {record.revision}"
     yield from capped("Read", [*map(_reading, report["readings"]), *_other_inputs(record)] or ["nothing"])
-    short = report["shortfall"]
-    told = (reason for reason in worth_telling(record) if not (short and reason.code == Code.SHORT))
+    short, objectives = report["shortfall"], report["objectives"]
+    yield from objective_notes(objectives)
+    yield from objective_troubles(objectives)
+    told_apart = {*([Code.SHORT] if short else ()), *(OBJECTIVE_CODES if objectives else ())}
+    told = (reason for reason in worth_telling(record) if reason.code not in told_apart)
     for stage, reasons in groupby(told, key=lambda reason: reason.stage):
         ranked = sorted(reasons, key=lambda reason: reason.code in ROUTINE)
         yield from capped(stage.capitalize(), [without_repeat(effect(each), short) for each in ranked])

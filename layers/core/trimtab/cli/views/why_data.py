@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from trimtab.cli.past_ticks import previous_target
 from trimtab.cli.views.cuts import left_running, requests_cut
+from trimtab.cli.views.objective_data import objective_reports
 from trimtab.cli.views.shortfall import shortfall_report
 from trimtab.cli.views.status_data import Report
 from trimtab.model.decision import Record
@@ -13,7 +14,7 @@ from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Observation, Reading, usable
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.operate.decision_log import fates, states_from
+from trimtab.operate.decision_log import fates, spec_of, states_from
 from trimtab.operate.incident import conclusions
 from trimtab.ports import Store
 
@@ -27,6 +28,7 @@ def explain(store: Store, fleet: str, record: Record) -> Report:
     state = after or record.before or State()
     went = [r for r in state.gone if r.since == at] + [r for r in state.replicas if r.phase is Phase.DRAINING]
     causes, running = {replica.id: replica.cause for replica in went}, left_running(record)
+    spec = spec_of(store, fleet, record)
     return conclusions(record) | {
         "at": at,
         "trigger": record.trigger,
@@ -35,6 +37,7 @@ def explain(store: Store, fleet: str, record: Record) -> Report:
         "wanted": None if state.sizing.mixed else record.wanted,
         "acting": not state.watching,
         "readings": list(_readings(record.observation)),
+        "objectives": objective_reports(spec.fleet, after) if spec and after else [],
         "phases": dict(Counter(replica.phase.value for replica in state.replicas)),
         "carrying": sum(replica.carries for replica in state.replicas),
         "shortfall": shortfall_report(fleet, after.shortfall if after else None),
