@@ -4,11 +4,12 @@ import argparse
 import random
 from typing import NamedTuple
 
-from tests.benchmarks.sizing_study import SERVICE_S, wave
+from tests.benchmarks.traffic import plain_wave
 from tests.sim.traffic import fleet, rates, run
 
 # Slots, and dollars an hour. The prices are made up, with spot at 40% of on-demand.
 POOLS = {"large": (50, 1.90), "small": (20, 1.00), "large-spot": (50, 0.76), "small-spot": (20, 0.40)}
+SERVICE_S = 10
 LOWEST_USE, HIGHEST_USE = 62, 94  # percent
 
 
@@ -64,7 +65,7 @@ def main():
     parser.add_argument("--queued", type=float, default=0.01)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    levels = wave(given.hours * 60, random.Random(given.seed))
+    levels = plain_wave(given.hours * 60, random.Random(given.seed))
     trace, baseline = rates([level * given.load / SERVICE_S for level in levels]), None
     print("| Fleet | Use | Queued | Failed | Dollars | Saving | Launches | Interruptions | Replica-hours |")
     for name in given.cases:

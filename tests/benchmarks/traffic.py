@@ -21,6 +21,14 @@ def _times(*series):
     return [math.prod(factors) for factors in zip(*series, strict=True)]
 
 
+def plain_wave(minutes, noise):
+    """A daily wave of half the mean either way, with 10% of drift."""
+    return _times(
+        (1 + math.sin(math.tau * minute / DAY) / 2 for minute in range(minutes)),
+        _drift(minutes, noise, 0.1, 30),
+    )
+
+
 def wave(minutes, noise):
     """A daily wave with a second harmonic, slow drift and quick jitter."""
     depth, phase, second = noise.uniform(0.3, 0.7), noise.uniform(0, math.tau), noise.uniform(0, 0.2)

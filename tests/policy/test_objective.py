@@ -15,9 +15,10 @@ SERVICE_S, TICK_S, BOOT_S, HOUR, DAY = 10, 30, 300, 3600, 86400
 
 
 class Pond:
-    def __init__(self, serving=12, most=400):
-        self.sizer = Recommender(fleet(signals=SIGNALS, replicas={"max": most}, interval=TICK_S))
+    def __init__(self, serving=12, most=400, signals=SIGNALS):
+        self.sizer = Recommender(fleet(signals=signals, replicas={"max": most}, interval=TICK_S))
         self.now, self.ready_at, self.load = 0, [0] * serving, 0.0
+        self.waiting = 0.0
 
     def run(self, seconds, demand, blind=False):
         """`demand` is in replicas, or a function of time. Callers wait 20 s, then give up."""
@@ -26,7 +27,8 @@ class Pond:
             self.now += TICK_S
             serving = sum(at <= self.now for at in self.ready_at)
             wanted = 32 * (demand(self.now) if callable(demand) else demand)
-            waiting = 2 * wanted if wanted > 32 * serving else 0
+            excess = (wanted - 32 * serving) * TICK_S / SERVICE_S
+            self.waiting = waiting = min(2 * wanted, max(0, self.waiting + excess))
             load = min(wanted, 32 * serving) + waiting
             finished = max(0, wanted / SERVICE_S * TICK_S - (load - self.load))
             readings = [None if blind else load / serving] * serving
@@ -164,3 +166,35 @@ def test_callers_with_a_fixed_concurrency_are_served():
         running = min(2000, 32 * count)
         count = observe(sizer, step, 2000, count, waiting=2000 - running, finished=running * 1.5)
     assert 63 <= count <= 110
+
+
+def test_a_surge_is_followed_while_it_is_still_rising():
+    pond = Pond()
+    pond.run(8 * HOUR, 10)
+    began = pond.now
+
+    def surge(now):
+        return 10 + (now - began) / 120
+
+    targets = pond.run(40 * 60, surge)
+    # From the seventh minute on, what is asked for covers the demand at the time when it will have booted.
+    ahead = [surge(began + (n + 1) * TICK_S + BOOT_S) for n in range(len(targets))]
+    assert all(target >= demand for target, demand in zip(targets[12:], ahead[12:], strict=True))
+    assert targets[-1] <= 1.5 * surge(pond.now)
+
+
+def test_without_slots_it_settles_where_the_right_slots_would():
+    given, learning = (
+        Pond(serving=4),
+        Pond(serving=4, signals=[{"scrape": "vllm", "objective": {"max_queued": "1%"}}]),
+    )
+    assert learning.run(2 * HOUR, 10)[-1] == given.run(2 * HOUR, 10)[-1]
+    assert learning.learned.sustained.throughput == 32
+
+
+def test_without_slots_a_fleet_that_is_too_large_shrinks_in_steps_until_it_finds_them():
+    pond = Pond(serving=40, signals=[{"scrape": "vllm", "objective": {"max_queued": "1%"}}])
+    targets = pond.run(4 * HOUR, 10)
+    assert max(targets) == 40
+    assert min(targets) >= 7
+    assert 11 <= targets[-1] <= 13

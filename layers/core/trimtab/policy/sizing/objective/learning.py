@@ -77,7 +77,7 @@ def learn(
         each = view.serving / max(1, len(moved)) / max(1e-9, requests)
         in_reach = {name: record for name, record in records.items() if not record.out_of_reach}
         missed, late = (each * lateness.late_requests(limits, counts) for limits in (records, in_reach))
-    sustained = with_load(sustained, seen.demand / replicas, late, is_long(gauge), elapsed_s)
+    sustained = with_load(sustained, seen.demand / replicas, late, gauge, elapsed_s)
     sustained = with_outcome(sustained, unit, objective.allowance * requests, late * requests, span_s)
     if records:
         use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, sustained)

@@ -23,6 +23,7 @@ from trimtab.policy.sizing.objective.forecast import LEAST_SPREAD, Forecast, fir
 from trimtab.policy.sizing.objective.learning import Lesson, learn
 from trimtab.policy.sizing.objective.margin import DAY_S, caution, first_margin, headroom, steered
 from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, Measure, is_long, read_gauge
+from trimtab.policy.sizing.objective.sustained import LEAST_USABLE
 
 # After the fleet is created, loses its state or has been blind, it does not shrink until traffic has been observed for
 # this long.
@@ -116,7 +117,10 @@ def need_from_objective(
     explain(
         signal, objective, view, learned, seen, Plan(ahead.level**2, buy, bought, horizon_s, watching), trail
     )
-    return Need(learned.wanted, learned.wanted, active=_is_active(lesson, gauge, view, signal)), learned
+    failed = _lacks_latencies(signal, objective, view, trail)
+    return Need(
+        learned.wanted, learned.wanted, failed, active=_is_active(lesson, gauge, view, signal)
+    ), learned
 
 
 def _gauge(signal: Signal, objective: Objective, view: View, trail: Trail) -> Gauge | None:
@@ -126,6 +130,26 @@ def _gauge(signal: Signal, objective: Objective, view: View, trail: Trail) -> Ga
     if len(readings) > (len(gauge.queues) if gauge else 0):
         note_silent(signal, readings, trail)
     return gauge
+
+
+def _lacks_latencies(signal: Signal, objective: Objective, view: View, trail: Trail) -> bool:
+    """Whether requests are being answered, and yet no replica publishes what a limit is judged by."""
+    flow = view.flows.get(signal.source.key)
+    if not (objective.is_latency and flow and flow.finished):
+        return False
+    found = [reading.work for reading in view.readings[signal.source.key].values() if reading.work]
+    lacking = [
+        name
+        for name, unseen in (
+            ("ttft", objective.ttft and not any(work.ttft for work in found)),
+            ("tpot", objective.tpot and all(work.tpot is None and work.paced_s is None for work in found)),
+        )
+        if unseen
+    ]
+    if lacking:
+        text = f"no replica publishes the histogram for {' or '.join(lacking)}; run trimtab probe on one"
+        trail.note("demand", "latency_unseen", text)
+    return bool(lacking)
 
 
 def _readings(signal: Signal, view: View) -> Mapping[str, Reading]:
@@ -155,7 +179,8 @@ def _margin(objective: Objective, old: Learned, lesson: Lesson, steered_s: float
     )
     if aside - was_aside or (aside and len(aside) == len(lesson.lateness)):
         return first_margin(objective.allowance)
-    if not steered_s:
+    # Requests that are late on replicas with so little load are not late for lack of headroom.
+    if not steered_s or (lesson.late and lesson.lateness and lesson.sustained.use < LEAST_USABLE):
         return old.margin
     return steered(objective.allowance, old.margin, steered_s, lesson.seen.demand, lesson.late)
 

@@ -9,6 +9,8 @@ import math
 from dataclasses import replace
 
 from trimtab.model.learned import Sustained, Unit
+from trimtab.policy.sizing.backlog import LONG_SHARE
+from trimtab.policy.sizing.objective.measure import Gauge, is_long
 
 STEEPNESS = 8  # the late share grows as this power of the utilisation
 MEMORY_S = 4 * 3600
@@ -26,14 +28,14 @@ FIRST_WORTH_S, FIRST_LATE = 300, 10
 USE_S, CARRIED_S, MOST_CARRIED_FADES_S = 30, 180, 7 * 86400
 # Callers who wait for each answer cannot raise the utilisation above 1. A long queue at this one shows overload too.
 FULL = 0.9
-CLEARED = 0.25  # a backlog has cleared once fewer than this share of requests are late
+CLEARED = 0.25  # a backlog has cleared once the queue is short, or fewer than this share of requests are late
 
 
 def first_sustained(unit: Unit) -> Sustained:
     return Sustained(usable=FIRST_USABLE[unit])
 
 
-def with_load(old: Sustained, carried: float, late: float, long_queue: bool, elapsed_s: float) -> Sustained:
+def with_load(old: Sustained, carried: float, late: float, gauge: Gauge, elapsed_s: float) -> Sustained:
     """Follow the utilisation. `carried` is this tick's demand for each replica of weight 1."""
     use = carried / old.throughput if old.throughput else 0.0
     use = old.use + min(1.0, elapsed_s / USE_S) * (use - old.use)
@@ -43,7 +45,8 @@ def with_load(old: Sustained, carried: float, late: float, long_queue: bool, ela
         else carried
     )
     most = max(mean, old.most_carried * math.exp(-elapsed_s / MOST_CARRIED_FADES_S))
-    overloaded = use > (FULL if long_queue else 1) or (old.overloaded and late >= CLEARED)
+    backlogged = late >= CLEARED and gauge.waiting > LONG_SHARE * gauge.running
+    overloaded = use > (FULL if is_long(gauge) else 1) or (old.overloaded and backlogged)
     return replace(old, use=use, overloaded=overloaded, carried=mean, most_carried=most)
 
 
