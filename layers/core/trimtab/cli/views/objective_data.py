@@ -10,7 +10,7 @@ from trimtab.model.state import State
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.objective import explain
 from trimtab.policy.sizing.objective.lateness import late_share
-from trimtab.policy.sizing.objective.need import YOUNG_S
+from trimtab.policy.sizing.objective.plan import YOUNG_S
 
 Report = dict[str, Any]
 

@@ -6,7 +6,7 @@ from trimtab.cli.times import span
 from trimtab.cli.views.status_data import Report
 from trimtab.cli.views.status_events import capped
 from trimtab.policy.sizing.objective.explain import amount
-from trimtab.policy.sizing.objective.need import YOUNG_S
+from trimtab.policy.sizing.objective.plan import YOUNG_S
 
 
 def objective_notes(objectives: list[Report]) -> Iterator[tuple[str, str]]:

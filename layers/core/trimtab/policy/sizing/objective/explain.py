@@ -11,6 +11,7 @@ from trimtab.policy.reasons import Code, Trail, figure, some
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.objective.lateness import late_share
 from trimtab.policy.sizing.objective.measure import COUNTED_S, Measure
+from trimtab.policy.sizing.objective.plan import Plan
 from trimtab.policy.sizing.objective.profiles import limits_of
 from trimtab.policy.sizing.objective.sustained import USABLE_OUT_OF_REACH
 
@@ -22,14 +23,6 @@ REMEDIES = {
 UNITS = {"requests": "requests/s", "slots": "requests at once"}
 # Less traffic than this is not worth a reason when it is forgotten.
 WORTH_MENTIONING_S = 600
-
-
-class Plan(NamedTuple):
-    expected: float
-    buy: float
-    bought: int
-    horizon_s: float
-    watching: bool
 
 
 class Capacity(NamedTuple):

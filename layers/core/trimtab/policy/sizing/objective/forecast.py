@@ -45,10 +45,11 @@ LEAST_SPREAD = 0.3
 
 class Forecast(NamedTuple):
     level: float
-    spread: float  # the typical size of a miss, which is at least LEAST_SPREAD unless the caller gave less
+    spread: float  # the typical size of a miss
     present: float
     usual: float  # the average level over the last several hours
-    surge: float = 0.0  # the part of `level` that extrapolates a surge
+    surge: float  # the part of `level` that extrapolates a surge
+    horizon_s: float
 
 
 def first_forecaster(level: float, least_spread: float = LEAST_SPREAD) -> Forecaster:
@@ -102,7 +103,7 @@ def forecast(
     if not guesses or now + horizon_s - guesses[-1].due >= every_s:
         rounded = tuple(round(clue, 3) for clue in clues)
         guesses = (*guesses, Guess(now + horizon_s, averages[0], expected, rounded, round(surge, 3)))
-    ahead = Forecast(expected, _spread(fit, least_spread), averages[0], averages[-1], rise)
+    ahead = Forecast(expected, _spread(fit, least_spread), averages[0], averages[-1], rise, horizon_s)
     return ahead, Forecaster(averages, fit, day, week, guesses, seen_s, usual_gaps, latest)
 
 

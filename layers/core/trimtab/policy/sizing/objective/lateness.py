@@ -1,7 +1,7 @@
 """Count the requests that missed each limit on latency."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.model.config.objective import Objective
@@ -10,6 +10,7 @@ from trimtab.model.observation import Tail
 from trimtab.policy.sizing.objective.progress import Progress
 
 RECENT_S, CHARGED_S = 3600, 6 * 3600
+FEWEST_REQUESTS = 1e-6  # a smaller number is only the remainder of an average
 UNSEEN = 0.25  # stands in for a count of zero, which has no logarithm
 
 
@@ -40,10 +41,22 @@ def counted(
     return records, counts
 
 
-def late_requests(records: Mapping[str, Lateness], counts: Mapping[str, Counts]) -> float:
-    """This tick's charge against the allowance. Each limit has all of it, so only the one missed more often counts."""
-    kept = [(each.charged, counts[name].late) for name, each in records.items()]
-    return max(total for total, _ in kept) - max(total - new for total, new in kept) if kept else 0.0
+def late_shares(
+    records: Mapping[str, Lateness], counts: Mapping[str, Counts], requests: float
+) -> tuple[float, float]:
+    """This tick's late requests over its `requests`: for all limits, and for those that more replicas can keep.
+
+    Either can exceed 1 while a backlog is being served.
+    """
+    in_reach = [name for name, record in records.items() if not record.out_of_reach]
+
+    def share(names: Collection[str]) -> float:
+        # Each limit has the whole allowance, so only the one that is missed more often is charged.
+        before = max((records[name].charged - counts[name].late for name in names), default=0.0)
+        after = max((records[name].charged for name in names), default=0.0)
+        return (after - before) / requests if requests > FEWEST_REQUESTS else 0.0
+
+    return share(records), share(in_reach)
 
 
 def late_share(counts: Counts) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trimtab.model.config.objective import Objective
 from trimtab.model.config.signals import Signal
-from trimtab.model.learned import Counts, Lateness, Learned, Profile, Sustained, Unit
+from trimtab.model.learned import Counts, Lateness, Learned, Profile, Service, Sustained, Unit
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.objective import lateness, reach
 from trimtab.policy.sizing.objective.engine import Limit
@@ -31,6 +31,8 @@ from trimtab.policy.sizing.throughput import LONGEST_SPAN_S, Flow
 
 
 class Lesson(NamedTuple):
+    gauge: Gauge
+    elapsed_s: float
     seen: Measure
     missed: float  # the share of requests that were late, or queued
     late: float  # the same, leaving out limits that more replicas cannot keep
@@ -56,34 +58,39 @@ def learn(
 
     replicas = max(1, view.capacity) * float(view.scale.share)
     gave_up = _gave_up(gauge, flow, list(moved.values()))
-    service = old.service if unit == old.unit else replace(old.service, demand=0.0)
     if unit == "requests":
-        flow = _completed(flow, view, gave_up, service.demand, span_s)
-        if unit != old.unit:
-            service = replace(service, demand=flow.arrived / flow.elapsed_s * COUNTED_S)
+        last = old.service.demand if old.unit == unit else None
+        flow = _completed(flow, view, gave_up, last or 0, span_s)
+        service = replace(
+            old.service, demand=flow.arrived / flow.elapsed_s * COUNTED_S if last is None else last
+        )
         seen = measure_rate(objective, gauge, flow, service, (sustained.throughput or 0) * replicas)
     else:
+        service = old.service if old.unit == unit else Service()
         seen = measure(objective, _with_slots(gauge, profiles, view), flow, service)
 
     records, counts = lateness.counted(objective, old.lateness, list(moved.values()), gave_up, span_s)
-    requests = (
-        seen.demand / (COUNTED_S if unit == "requests" else seen.service_s or GUESSED_SERVICE_S) * span_s
-    )
+    requests = _requests(seen, unit, counts, span_s)
     missed = late = seen.queued
-    if objective.is_latency:
-        if unit == "slots":
-            requests = max(requests, *[each.requests for each in counts.values()])
+    if records:
         # Replicas that were left out of this tick's counts are taken to be average.
-        each = view.serving / max(1, len(moved)) / max(1e-9, requests)
-        in_reach = {name: record for name, record in records.items() if not record.out_of_reach}
-        missed, late = (each * lateness.late_requests(limits, counts) for limits in (records, in_reach))
+        missed, late = lateness.late_shares(records, counts, requests * max(1, len(moved)) / view.serving)
     sustained = with_load(sustained, seen.demand / replicas, late, gauge, elapsed_s)
     sustained = with_outcome(sustained, unit, objective.allowance * requests, late * requests, span_s)
     if records:
         use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, sustained)
         records = _judged(objective, records, counts, profiles, view, use, span_s)
         sustained = _within_reach(sustained, old.lateness, records)
-    return Lesson(seen, missed, late, unit, reweighed(profiles, limits, unit, view), records, sustained)
+    profiles = reweighed(profiles, limits, unit, view)
+    return Lesson(gauge, elapsed_s, seen, missed, late, unit, profiles, records, sustained)
+
+
+def _requests(seen: Measure, unit: Unit, counts: Mapping[str, Counts], span_s: float) -> float:
+    """The requests that arrived in this tick."""
+    if unit == "requests":
+        return seen.demand / COUNTED_S * span_s
+    by_demand = seen.demand / (seen.service_s or GUESSED_SERVICE_S) * span_s
+    return max([by_demand, *[each.requests for each in counts.values()]])
 
 
 def _with_throughput(
