@@ -12,7 +12,7 @@ from tests.scenarios.story import TARGET_GROUP, Story
 from trimtab.model.config.objective import Objective
 from trimtab.policy.reasons import Trail
 from trimtab.policy.sizing.objective import explain
-from trimtab.policy.sizing.objective.need import YOUNG_S
+from trimtab.policy.sizing.objective.plan import YOUNG_S
 
 both = pytest.mark.parametrize("command", ["status", "why"])
 
