@@ -61,6 +61,8 @@ def test_a_latency_fleet_shows_its_capacity_its_latency_and_its_allowance_once(s
 def test_figures_that_change_at_every_tick_add_nothing_to_the_history(steady):
     assert len({each.summary for each in steady.decisions}) > 30
     assert sum(each.eventful for each in steady.store.digests("chat", 0, math.inf)) == 1
+    (told,) = shown(steady, "history", "chat").splitlines()
+    assert "allowed" not in told
 
 
 def test_why_shows_what_was_known_at_its_tick_and_that_a_new_fleet_is_still_learning(steady):
@@ -69,6 +71,13 @@ def test_why_shows_what_was_known_at_its_tick_and_that_a_new_fleet_is_still_lear
     found = objective(steady, "why", *first)
     assert (found["learning"], found["capacity"]["pools"], found["allowance_used"]) == (True, [], None)
     assert found["latency"]["ttft"]["mean_s"] is None
+
+
+def test_a_low_rate_of_requests_is_not_rounded_to_nothing():
+    story = Served(0.03, serving=1)
+    story.run(3600)
+    assert 0 < float(line(shown(story, "status", "chat"), "Reason").split("; ")[1].split()[0]) < 0.1
+    assert not any("0.0 " in text for text in story.said("objective")[-100:])
 
 
 def test_a_fleet_that_has_never_ticked_claims_nothing():

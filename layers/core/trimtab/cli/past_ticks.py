@@ -1,7 +1,7 @@
 """What the commands that read the decision log share."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from trimtab.cli.connection import Connection
 from trimtab.cli.output import Failure
@@ -50,6 +50,14 @@ def movement(record: Record) -> str:
 def worth_telling(record: Record) -> Iterator[Reason]:
     """Leave out `booted`, which is there for the metrics: another reason has already named those replicas."""
     return (reason for reason in record.reasons if reason.code != Code.BOOTED)
+
+
+def summary_without(record: Record, codes: Collection[str]) -> str:
+    summary = f"; {record.summary}"
+    for reason in record.reasons:
+        if reason.code in codes:
+            summary = summary.replace(f"; {reason.text}", "", 1)
+    return summary.removeprefix("; ")
 
 
 def happenings(record: Record) -> Iterator[str]:

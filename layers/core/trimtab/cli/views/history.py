@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
-from trimtab.cli.past_ticks import happenings, previous_target
+from trimtab.cli.past_ticks import happenings, previous_target, summary_without
 from trimtab.cli.times import Zone, span, stamp
 from trimtab.cli.views.shortfall import shortfall_report, without_repeat
 from trimtab.cli.views.status_data import Report
@@ -22,6 +22,8 @@ ENDINGS = frozenset({Code.LOST, "gone"})
 CUTS = frozenset({Code.CUT, Code.DRAIN_DEADLINE})
 # Every tick repeats these for as long as they hold, so they are told only when they change.
 STANDING = frozenset({"foreign", "standby"})
+# These running averages are in every summary of an objective, and would bury what happened.
+AVERAGES = frozenset({Code.ALLOWANCE, Code.TTFT, Code.TPOT})
 
 Tick = tuple[Record, State | None]  # with the state that it left, if that was needed and is known
 
@@ -73,6 +75,7 @@ def changes(fleet: str, ticks: list[Tick], zone: Zone) -> Iterator[Report]:
             "previous_target": previous_target(record),
             "target": record.target,
             "summary": record.summary,
+            "brief_summary": summary_without(record, AVERAGES),
             "events": [*(text for text in happenings(record) if text not in told), *_duration(record, zone)],
             "shortfall": shortfall_report(fleet, after.shortfall if after else None),
         }
@@ -81,7 +84,7 @@ def changes(fleet: str, ticks: list[Tick], zone: Zone) -> Iterator[Report]:
 
 def story(change: Report) -> str:
     events = (without_repeat(text, change["shortfall"]) for text in change["events"])
-    return "; ".join(filter(None, (change["summary"], *events)))
+    return "; ".join(filter(None, (change["brief_summary"], *events)))
 
 
 def _duration(record: Record, zone: Zone) -> Iterator[str]:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from trimtab.cli.fleet_argument import group_name
+from trimtab.cli.past_ticks import summary_without
 from trimtab.cli.views.carrying import why_not_carrying
 from trimtab.cli.views.cuts import left_running, requests_cut
 from trimtab.cli.views.objective_data import OBJECTIVE_CODES, objective_reports
@@ -56,7 +57,7 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
         "min": spec.fleet.replicas.min,
         "max": spec.fleet.replicas.max,
         "reason": record.summary if record else None,
-        "brief_reason": _brief_reason(record) if record else None,
+        "brief_reason": summary_without(record, TOLD_APART) if record else None,
         "carrying": sum(replica.carries for replica in state.replicas),
         "shortfall": shortfall_report(spec.fleet.name, state.shortfall),
         "foreign": list(record.observation.listing.foreign) if record else [],
@@ -96,14 +97,6 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
 def is_late(snapshot: Snapshot, now: float) -> bool:
     at = snapshot.state.ticked_at if snapshot.state else None
     return now - (snapshot.spec.applied_at if at is None else at) > LATE_AFTER_S
-
-
-def _brief_reason(record: Record) -> str:
-    summary = f"; {record.summary}"
-    for reason in record.reasons:
-        if reason.code in TOLD_APART:
-            summary = summary.replace(f"; {reason.text}", "", 1)
-    return summary.removeprefix("; ")
 
 
 def _recent_cuts(state: State, record: Record | None) -> list[Report]:

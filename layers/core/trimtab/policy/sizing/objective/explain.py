@@ -64,24 +64,25 @@ def _note_demand(
     plan: Plan,
     trail: Trail,
 ) -> None:
-    per, digits = (COUNTED_S, 1) if learned.unit == "requests" else (1, 0)
-    digits += learned.unit == "requests" and plan.buy < per
+    per, say = (COUNTED_S, _rate) if learned.unit == "requests" else (1, "{:.0f}".format)
     load, expected, room = seen.demand / per, plan.expected / per, (plan.buy - plan.expected) / per
     if learned.unit == "requests":
-        now = f"{load:.{digits}f} requests/s"
+        now = f"{_rate(load)} requests/s"
     elif seen.service_s is None:
         now = f"{signal.key} reads {figure(load)} (from the gauge alone, with no rate of requests to go by)"
     else:
-        now = f"{load / seen.service_s:.1f} requests/s of {seen.service_s:.1f}s need {load:.0f} slots"
+        now = f"{_rate(load / seen.service_s)} requests/s of {seen.service_s:.1f}s need {load:.0f} slots"
     bought, wanted, scale = max(1, plan.bought), learned.wanted, view.scale
     wants = f"wants {scale.say(bought)}" if objective.learns else scale.wants(signal, bought)
     why = "until traffic has been watched for 5m" if plan.watching else "in case demand returns"
+    wants += f", keeping {scale.say(wanted)} {why}" if wanted > bought else ""
+    if objective.learns and not learned.sustained.throughput:
+        wants = f"runs {scale.say(wanted)} while it learns"
     spent = spent_share(learned)
     trail.note(
         "demand",
         "objective_gauge" if seen.service_s is None else "objective",
-        f"{now}; {expected:.{digits}f} expected in {plan.horizon_s / 60:.1f} min, plus {room:.{digits}f} of headroom,"
-        f" {wants}{f', keeping {scale.say(wanted)} {why}' if wanted > bought else ''}",
+        f"{now}; {say(expected)} expected in {plan.horizon_s / 60:.1f} min, plus {say(room)} of headroom, {wants}",
         load=load,
         expected=expected,
         headroom=room,
@@ -189,6 +190,11 @@ def _note_latency(name: str, record: Lateness, objective: Objective, trail: Trai
     if record.out_of_reach:
         text = f"{out_of_reach_text(name, record)}; {REMEDIES[name]}"
         trail.note("demand", Code.OUT_OF_REACH, text, late=late, allowed=objective.allowance)
+
+
+def _rate(per_s: float) -> str:
+    """Two significant figures or more, down to one request in a few hours."""
+    return f"{per_s:.1f}" if per_s >= 1 else f"{round(per_s, 4):.2g}"
 
 
 def amount(value: float) -> str:
