@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.scenarios.fleets import GROUP_KINDS, OFFICE, interrupt, one_task, spot_fleet, started
+from tests.scenarios.served import Served
 from tests.scenarios.story import Story
 from trimtab.model.codec import FORMAT, encode
 from trimtab.model.config.demand import Posted
@@ -61,7 +62,9 @@ def stories():
     resizing = one_task()
     resizing.ask((1, {"CPU": 2}), (1, {"GPU": 1}))
     resizing.run(30)
-    return [rolling, spot, service, objective, resizing]
+    learning = Served(3, serving=2)
+    learning.run(600)
+    return [rolling, spot, service, objective, resizing, learning]
 
 
 def items():

@@ -2,12 +2,16 @@
 
 import json
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.formats.capture import KINDS, plain
+from tests.scenarios.served import LATENCY, Served, promising
 from trimtab.model.codec import FORMAT, decode
+from trimtab.model.observation import Reading
+from trimtab.model.overrides import Overrides
 from trimtab.policy.decide import decide
 
 every_format = pytest.mark.parametrize("version", range(1, FORMAT + 1))
@@ -47,3 +51,33 @@ def test_a_tick_goes_on_from_a_stored_state_and_replaces_nothing(version):
         assert [(r.id, r.phase, r.offer) for r in again.replicas] == [
             (r.id, r.phase, r.offer) for r in state.replicas
         ]
+
+
+def resumed():
+    """The first release's fleet with an objective, 15 s after its last tick. It had watched 15 minutes of traffic."""
+    items = list(opened(1))
+    specs, states = ([value for kind, _, value in items if kind == each] for each in ("spec", "state"))
+    ((spec, state),) = (pair for pair in zip(specs, states, strict=True) if pair[1].sizing.learned)
+    story = Served(8, serving=2, start=state.ticked_at + 15)
+    story.entry.spec, story.entry.state = replace(spec, overrides=Overrides()), state
+    return story, state.sizing.learned["vllm"]
+
+
+def test_an_objective_goes_on_with_what_the_first_release_had_learned():
+    story, old = resumed()
+    story.world.metrics.read = lambda server, scrape: Reading(20.0)
+    assert story.run(60) == [old.wanted] * 4
+    new = story.state.sizing.learned["vllm"]
+    assert (new.watched_since, new.forecaster.seen_s) == (old.watched_since, old.forecaster.seen_s + 60)
+    assert new.margin.seen_s == old.margin.seen_s + 60
+    assert new.forecaster.fit.checked_s > old.forecaster.fit.checked_s > 0
+    assert not story.said("objective_restarted")
+
+
+def test_an_edit_to_a_latency_objective_says_once_that_it_starts_again_and_removes_nothing_meanwhile():
+    story, old = resumed()
+    story.edit(signals=promising(**LATENCY))
+    assert min(story.run(120)) >= old.wanted
+    (text,) = story.said("objective_restarted")
+    assert "learned again" in text
+    assert story.state.sizing.learned["vllm"].forecaster.seen_s <= 120
