@@ -74,7 +74,7 @@ def test_a_trickle_of_requests_needs_one_replica():
     assert set(play(LIMITS, [0.02] * 240).targets) == {1}
 
 
-def test_pools_of_different_speed_need_no_capacity():
+def on_two_pools(objective, per_minute, weak, strong):
     pools = {
         name: {
             "price": price,
@@ -82,17 +82,32 @@ def test_pools_of_different_speed_need_no_capacity():
             "instance_type": f"{name}.xlarge",
             "target_group": f"{ARN}:targetgroup/{name}/0",
         }
-        for name, price in (("slow", 1.0), ("fast", 1.2))
+        for name, price in (("weak", 1.0), ("strong", 1.2))
     }
     run = play(
-        LIMITS,
-        [5] * 120,
-        options={"pool_engines": {"slow": parse_profile("8b-l4"), "fast": parse_profile("8b-l4,speed=2")}},
+        objective,
+        per_minute,
+        options={"pool_engines": {"weak": parse_profile(weak), "strong": parse_profile(strong)}},
         pools=pools,
         compute={"ec2": {"launch_template": "lt-0abc1234def567890", "subnets": ["subnet-0a1"]}},
         traffic={"listener_rule": f"{ARN}:listener/app/chat/0/0"},
     )
-    weights = {key.partition("/")[0]: each.weight for key, each in run.learned().profiles.items()}
+    return run, {key.partition("/")[0]: each for key, each in run.learned().profiles.items()}
+
+
+def test_pools_of_different_speed_need_no_capacity():
+    run, profiles = on_two_pools(LIMITS, [5] * 90, "8b-l4", "8b-l4,speed=2")
     # At half the step time, the faster engine also has more of the tpot left for work.
-    assert 1.8 <= weights["fast"] / weights["slow"] <= 2.8
-    assert [replica.offer[:4] for replica in run.decisions[-1].state.replicas].count("slow") == 1
+    assert 1.8 <= profiles["strong"].weight / profiles["weak"].weight <= 3.4
+    assert [replica.offer[:4] for replica in run.decisions[-1].state.replicas].count("weak") == 1
+
+
+def test_a_pool_that_is_late_at_a_lower_utilisation_counts_for_less():
+    _, profiles = on_two_pools({"ttft": "1.5s"}, [6] * 150, "8b-l4", "8b-l4,speed=2.5")
+    assert profiles["strong"].merit == 1
+    assert profiles["weak"].merit < 0.9
+
+
+def test_a_buffer_does_not_stop_an_oversized_fleet_from_shrinking():
+    run = play(LIMITS, [4] * 10 + [0.2] * 140, replicas={"max": 50, "buffer": 2})
+    assert run.targets[-1] <= 4

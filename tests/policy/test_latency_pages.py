@@ -107,3 +107,18 @@ def test_pages_without_histograms_hold_a_busy_fleet_and_say_what_is_missing():
         answer = sizer.observe_pages(15 * tick, dict.fromkeys("abcd", page))
     assert answer.target == 4
     assert any("ttft" in reason.text for reason in answer.reasons if reason.code == "latency_unseen")
+
+
+def test_one_load_is_no_evidence_that_an_idle_engine_is_too_slow():
+    answer = Watched(tpot="50ms").run(20, step_s=0.1)
+    assert "out_of_reach" not in [reason.code for reason in answer.reasons]
+    assert answer.target > 4
+
+
+def test_an_edited_limit_starts_with_its_whole_allowance():
+    watched = Watched(ttft="500ms")
+    watched.run(20, {0.8: 100})
+    assert watched.numbers("objective")["allowance_used"] > 10
+    watched.sizer.fleet = Watched(ttft="2.5s").sizer.fleet
+    watched.run(3, {0.8: 100})
+    assert watched.numbers("objective")["allowance_used"] == 0

@@ -1,6 +1,7 @@
 """The objective's rules, on a fleet that is a single fluid queue."""
 
 import math
+from itertools import pairwise
 
 import pytest
 
@@ -198,3 +199,12 @@ def test_without_slots_a_fleet_that_is_too_large_shrinks_in_steps_until_it_finds
     assert max(targets) == 40
     assert min(targets) >= 7
     assert 11 <= targets[-1] <= 13
+
+
+def test_a_scale_in_that_raises_the_gauge_and_is_undone_is_not_repeated():
+    sizer, counts = Recommender(fleet(signals=SIGNALS, interval=TICK_S)), [8]
+    for step in range(2 * HOUR // TICK_S):
+        # Requests take longer on fewer replicas, so more of them are in flight.
+        load = 196 * (8 / counts[-1]) ** 1.2
+        counts.append(sizer.observe(TICK_S * step, [load / counts[-1]] * counts[-1]).target)
+    assert sum(after > before for before, after in pairwise(counts)) == 1

@@ -113,6 +113,10 @@ class Profile:
     )
     slots: float = 0.0  # the requests that a replica runs while others wait; 0 until one has been seen full
     most_running: float = 0.0  # the most that one replica has lately run at once
+    # While offers serve side by side: a factor on its throughput, which is below 1 if it has more late requests than
+    # the others at the same utilisation, and that utilisation over the last few minutes.
+    merit: float = 1.0
+    use: float = 0.0
     weight: float = 1.0  # its capacity, relative to the fleet's other offers
 
 
@@ -167,6 +171,15 @@ class Sustained:
     most_carried: float = 0.0
 
 
+class Removal(NamedTuple):
+    """The latest scale-in of a fleet that is sized on its gauge alone."""
+
+    at: float
+    capacity: int  # before it
+    demand: float  # before it
+    undone: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Learned:
     at: float
@@ -179,6 +192,7 @@ class Learned:
     margin: Margin
     # When a queue that is not draining was first seen, and its length at that time.
     backlog: tuple[float, float] | None = None
+    removal: Removal | None = None
     unit: Unit = "slots"
     profiles: Mapping[str, Profile] = field(default_factory=dict)  # by offer key
     lateness: Mapping[str, Lateness] = field(default_factory=dict)  # by "ttft" or "tpot"

@@ -19,6 +19,11 @@ SWEEPS = 8
 # Until load has varied, the parts of a step cannot be told apart. The first guess is that each running request
 # lengthens a step by this share.
 FIRST_SLOWDOWN = 0.03
+# The fit is trusted once the running requests have varied by this share, or have been fewer than NEARLY_IDLE. Until
+# then, a replica is taken to have at least LEAST_GUESSED_ROOM of its time for work.
+VARIED, NEARLY_IDLE, LEAST_GUESSED_ROOM = 0.15, 2, 0.25
+# A limit on the time per token cannot be kept if an idle engine's step takes this share of it.
+SLOWEST_IDLE_STEP = 0.9
 
 # What a request costs is averaged over at least this many seconds and this many requests.
 RECENT_S, RECENT_REQUESTS = 120, 100
@@ -142,6 +147,20 @@ def _cost_s(profile: Profile, effort: Effort, tpot_s: float | None = None) -> fl
     return max(compute_s / _room(profile, tpot_s), compute_s + max(cache_s, slots_s))
 
 
+def is_too_slow(profile: Profile, tpot_s: float) -> bool:
+    """Whether even an idle engine's step takes about as long as `tpot_s`."""
+    return bool(profile.step) and profile.step[0] > SLOWEST_IDLE_STEP * tpot_s and _knows_idle_step(profile)
+
+
+def _knows_idle_step(profile: Profile) -> bool:
+    """The fixed part of a step shows only if the engine has been nearly idle, or its load has varied."""
+    weight, streams, squares = profile.moments[0][0], profile.moments[0][2], profile.moments[2][2]
+    mean = streams / weight if weight else math.inf
+    return mean < NEARLY_IDLE or squares > weight * mean**2 * (1 + VARIED**2)
+
+
 def _room(profile: Profile, tpot_s: float | None) -> float:
     """The share of its time that an engine can spend on work, if no step may take longer than `tpot_s`."""
-    return max(0.1, 1 - profile.step[0] / tpot_s) if tpot_s else 1.0
+    if not tpot_s or is_too_slow(profile, tpot_s):
+        return 1.0
+    return max(1 - profile.step[0] / tpot_s, 0.0 if _knows_idle_step(profile) else LEAST_GUESSED_ROOM)

@@ -14,6 +14,12 @@ FEWEST_REQUESTS = 1e-6  # a smaller number is only the remainder of an average
 UNSEEN = 0.25  # stands in for a count of zero, which has no logarithm
 
 
+def limits_in(objective: Objective) -> dict[str, float]:
+    return {
+        name: limit_s for name, limit_s in (("ttft", objective.ttft), ("tpot", objective.tpot)) if limit_s
+    }
+
+
 def counted(
     objective: Objective,
     old: Mapping[str, Lateness],
@@ -24,9 +30,7 @@ def counted(
     """Each limit's record with this tick added, and this tick's counts. Callers who `gave_up` missed ttft."""
     records, counts = {}, {}
     kept, charge_kept = math.exp(-elapsed_s / RECENT_S), math.exp(-elapsed_s / CHARGED_S)
-    for name, limit_s in (("ttft", objective.ttft), ("tpot", objective.tpot)):
-        if limit_s is None:
-            continue
+    for name, limit_s in limits_in(objective).items():
         record = old[name] if name in old and old[name].limit_s == limit_s else Lateness(limit_s)
         tails = [tail for each in seen if (tail := each.ttft if name == "ttft" else each.tpot)]
         if tails:

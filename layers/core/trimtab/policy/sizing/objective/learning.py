@@ -9,7 +9,7 @@ from trimtab.model.config.signals import Signal
 from trimtab.model.learned import Counts, Lateness, Learned, Profile, Service, Sustained, Unit
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.objective import lateness, reach
-from trimtab.policy.sizing.objective.engine import Limit
+from trimtab.policy.sizing.objective.engine import Limit, is_too_slow
 from trimtab.policy.sizing.objective.measure import (
     COUNTED_S,
     GUESSED_SERVICE_S,
@@ -19,7 +19,8 @@ from trimtab.policy.sizing.objective.measure import (
     measure,
     measure_rate,
 )
-from trimtab.policy.sizing.objective.profiles import limits_of, per_unit, profiled, reweighed
+from trimtab.policy.sizing.objective.merit import with_merits
+from trimtab.policy.sizing.objective.profiles import limits_of, per_unit, profiled, reweighed, serving_offers
 from trimtab.policy.sizing.objective.progress import Progress, progress_in
 from trimtab.policy.sizing.objective.sustained import (
     USABLE_OUT_OF_REACH,
@@ -50,8 +51,7 @@ def learn(
     span_s, flow = view.elapsed_s if moved else elapsed_s, view.flows.get(key)
     profiles = profiled(old.profiles, view, key, moved, span_s) if learns else {}
     unit = _unit(old, profiles, flow) if learns else "slots"
-    tpot = old.lateness.get("tpot")
-    limits = limits_of(profiles, unit, None if tpot and tpot.out_of_reach else objective.tpot)
+    limits = limits_of(profiles, unit, objective.tpot)
     sustained = _with_throughput(
         old.sustained if unit == old.unit else first_sustained(unit), objective, unit, limits, view
     )
@@ -79,10 +79,15 @@ def learn(
     sustained = with_outcome(sustained, unit, objective.allowance * requests, late * requests, span_s)
     if records:
         use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, sustained)
-        records = _judged(objective, records, counts, profiles, view, use, span_s)
+        records = _judged(objective, records, counts, profiles, view, use, sustained.usable, span_s)
         sustained = _within_reach(sustained, old.lateness, records)
-    profiles = reweighed(profiles, limits, unit, view)
-    return Lesson(gauge, elapsed_s, seen, missed, late, unit, profiles, records, sustained)
+    if records and unit == "requests" and not sustained.overloaded:
+        profiles = with_merits(objective, profiles, limits, records, moved, view, span_s)
+    weighed = reweighed(profiles, limits, unit, view)
+    if any(each.weight < profiles[key].weight for key, each in weighed.items()):
+        # An offer was being given too much, so the late requests until now say little about the usable share.
+        sustained = replace(sustained, evidence=0.0)
+    return Lesson(gauge, elapsed_s, seen, missed, late, unit, weighed, records, sustained)
 
 
 def _requests(seen: Measure, unit: Unit, counts: Mapping[str, Counts], span_s: float) -> float:
@@ -148,21 +153,24 @@ def _use(profiles: Mapping[str, Profile], unit: Unit, view: View, sustained: Sus
 
 def _judged(
     objective: Objective,
-    records: dict[str, Lateness],
+    records: Mapping[str, Lateness],
     counts: Mapping[str, Counts],
     profiles: Mapping[str, Profile],
     view: View,
     use: float | None,
+    usable: float,
     span_s: float,
 ) -> dict[str, Lateness]:
-    if "ttft" in records:
-        records["ttft"] = reach.judged_on_light_load(
-            records["ttft"], counts["ttft"], use, objective.allowance, span_s
+    judged, allowance = {}, objective.allowance
+    if objective.ttft:
+        judged["ttft"] = reach.judged_on_light_load(
+            records["ttft"], counts["ttft"], use, usable, allowance, span_s
         )
-    serving = (profiles.get(key) for key in set(view.offers.values()) or {""})
-    if "tpot" in records and (idle_s := [each.step[0] for each in serving if each and each.step]):
-        records["tpot"] = reach.judged_on_idle_step(records["tpot"], max(idle_s), objective.allowance)
-    return records
+    if objective.tpot:
+        serving = (profiles[key] for key in serving_offers(view) if key in profiles)
+        too_slow = any(is_too_slow(each, objective.tpot) for each in serving)
+        judged["tpot"] = reach.judged_on_idle_step(records["tpot"], too_slow, allowance)
+    return judged
 
 
 def _within_reach(

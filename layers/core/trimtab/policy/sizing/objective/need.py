@@ -17,11 +17,12 @@ from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.need import Need, note_silent
 from trimtab.policy.sizing.objective.explain import explain, note_fresh_start
 from trimtab.policy.sizing.objective.forecast import LEAST_SPREAD, Forecast, first_forecaster, forecast
+from trimtab.policy.sizing.objective.lateness import limits_in
 from trimtab.policy.sizing.objective.learning import Lesson, learn
 from trimtab.policy.sizing.objective.margin import DAY_S, first_margin, steered
 from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, Measure, read_gauge
 from trimtab.policy.sizing.objective.plan import plan_for
-from trimtab.policy.sizing.objective.sustained import LEAST_USABLE
+from trimtab.policy.sizing.objective.sustained import FIRST_USABLE, LEAST_USABLE
 
 PEAK_FADES_S = 3600
 
@@ -43,7 +44,7 @@ def need_from_objective(
     if old and abs(view.now - old.at) < fleet.interval / 3:
         return Need(old.wanted, old.wanted, active=active), old
 
-    old = old or _unlearned(objective, view.now, held)
+    old = _after_edit(objective, old) if old else _unlearned(objective, view.now, held)
     unbroken = 0 < view.now - old.at <= LONGEST_GAP_INTERVALS * fleet.interval
     lesson = learn(signal, objective, view, gauge, old, view.now - old.at if unbroken else fleet.interval)
     if lesson.unit != old.unit or not old.forecaster.seen_s:
@@ -52,7 +53,7 @@ def need_from_objective(
         old = replace(_unlearned(objective, view.now, held), forecaster=first)
     ahead, learned = _updated(objective, view, held, old, lesson, unbroken, view.boot_s + fleet.interval)
     plan = plan_for(objective, view, held, learned, lesson, ahead)
-    learned = replace(learned, wanted=plan.wanted, keep=plan.keep)
+    learned = replace(learned, wanted=plan.wanted, keep=plan.keep, removal=plan.removal)
     explain(signal, objective, view, learned, lesson.seen, plan, trail)
     failed = _lacks_latencies(signal, objective, view, trail)
     return Need(plan.wanted, plan.wanted, failed, active=active), learned
@@ -94,6 +95,7 @@ def _updated(
         forecaster=forecaster,
         margin=_margin(objective, old, lesson, sized_as_asked),
         backlog=_standing_queue(old.backlog, view, lesson.gauge, seen),
+        removal=old.removal,
         unit=lesson.unit,
         profiles=lesson.profiles,
         lateness=lesson.lateness,
@@ -143,6 +145,14 @@ def _readings(signal: Signal, view: View) -> Mapping[str, Reading]:
 def _unlearned(objective: Objective, now: float, held: int) -> Learned:
     margin = first_margin(objective.allowance)
     return Learned(-math.inf, now, held, 0.0, 0.0, Service(), first_forecaster(0), margin)
+
+
+def _after_edit(objective: Objective, old: Learned) -> Learned:
+    """Late requests say nothing about another limit. What is known of the traffic and the engine still holds."""
+    if {name: each.limit_s for name, each in old.lateness.items()} == limits_in(objective):
+        return old
+    sustained = replace(old.sustained, usable=FIRST_USABLE[old.unit], evidence=0.0)
+    return replace(old, margin=first_margin(objective.allowance), sustained=sustained, spent=(0.0, 0.0))
 
 
 def _least_spread(lesson: Lesson) -> float:

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from trimtab.model.config.objective import Objective
-from trimtab.model.learned import Learned
+from trimtab.model.learned import Learned, Removal
 from trimtab.policy.sizing.backlog import stands, with_queue
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.objective.forecast import Forecast
@@ -35,9 +35,14 @@ YOUNG_S = 6 * 3600
 # Demand seldom takes up all of its headroom, so it may then load a replica this far beyond what it sustains. The factor
 # shrinks as this power of the caution, since headroom alone has little effect when the traffic is easy to forecast.
 STRETCH, STRETCH_POWER = 1.14, 0.1
+# A long queue adds the rate that would work it off in this long, up to this share of the demand.
+WORK_OFF_S, WORK_OFF_SHARE = 100, 0.25
 # A learned throughput may be wrong at loads that have never been seen. So a fleet shrinks only until its replicas carry
 # this many times the most that they have carried.
 BOLDEST = 1.3
+# Requests take longer on fewer replicas, so a scale-in can raise the gauge enough to be undone at once. If that happens
+# within UNDONE_WITHIN boots, it is not tried again until the gauge has fallen to RETRY_BELOW, or hours have passed.
+UNDONE_WITHIN, RETRY_BELOW, REMOVAL_REMEMBERED_S = 1, 0.85, 6 * 3600
 
 
 class Plan(NamedTuple):
@@ -48,21 +53,43 @@ class Plan(NamedTuple):
     wanted: int
     horizon_s: float
     watching: bool
+    removal: Removal | None
 
 
 def plan_for(
     objective: Objective, view: View, held: int, learned: Learned, lesson: Lesson, ahead: Forecast
 ) -> Plan:
-    """`learned` is this tick's, except for its `keep` and `wanted`."""
+    """`learned` is this tick's, except for its `keep`, `wanted` and `removal`."""
     gauge, horizon_s = lesson.gauge, ahead.horizon_s
     buy, keep = _demands(objective, learned, ahead, gauge, lesson.seen)
     keep = max(keep, learned.keep + (keep - learned.keep) * min(1.0, lesson.elapsed_s / horizon_s))
     bought, kept = _counts(objective, view, learned, ahead, gauge, buy, keep)
+    if objective.learns:
+        kept = max(kept, _boldest(view, learned, ahead) - max(0, view.current - held))
+    removal = learned.removal
+    if removal and removal.undone and ahead.present**2 > RETRY_BELOW * removal.demand:
+        kept = max(kept, removal.capacity)
     watching = view.now - learned.watched_since <= WATCH_S
     # Late requests stop a scale-in, unless the replicas are so lightly loaded that their number cannot be the cause.
     strained = lesson.late > 0.5 and learned.sustained.use > learned.sustained.usable / 2
     kept = held if watching or strained or lesson.seen.queued > 0.5 else min(held, kept)
-    return Plan(ahead.level**2, buy, keep, bought, max(1, kept, bought), horizon_s, watching)
+    wanted = max(1, kept, bought)
+    removal = _removal(removal, view.now, held, wanted, ahead) if lesson.seen.service_s is None else None
+    return Plan(ahead.level**2, buy, keep, bought, wanted, horizon_s, watching, removal)
+
+
+def _boldest(view: View, learned: Learned, ahead: Forecast) -> int:
+    """The least capacity, with the buffer, that may be left serving."""
+    most = BOLDEST * learned.sustained.most_carried * float(view.scale.share)
+    return math.floor(ahead.present**2 / most) if most else 0
+
+
+def _removal(old: Removal | None, now: float, held: int, wanted: int, ahead: Forecast) -> Removal | None:
+    if wanted < held:
+        return Removal(now, held, ahead.present**2)
+    if old and wanted > held and not old.undone and 0 <= now - old.at <= UNDONE_WITHIN * ahead.horizon_s:
+        return old._replace(undone=True)
+    return old if old and 0 <= now - old.at <= REMOVAL_REMEMBERED_S else None
 
 
 def _demands(
@@ -75,7 +102,7 @@ def _demands(
     level = ahead.level + room + ahead.surge
     buy = max(level**2, learned.peak * (1 - (learned.forecaster.seen_s / YOUNG_S) ** 2))
     if learned.unit == "requests" and is_long(gauge):
-        buy += min(gauge.waiting * COUNTED_S / ahead.horizon_s, seen.demand / 4)  # to work the queue off
+        buy += min(gauge.waiting * COUNTED_S / WORK_OFF_S, WORK_OFF_SHARE * seen.demand)
     if stands(learned.backlog, learned.at) and gauge.running:
         buy = max(buy, seen.served * with_queue(gauge.running, gauge.waiting) / gauge.running)
     return buy, max(level + BAND * ahead.spread, ahead.present + PRESENT_SHARE * room) ** 2
@@ -93,12 +120,12 @@ def _counts(
     """The capacity to buy and to keep, in the fleet's units."""
     share, sustained = float(view.scale.share), learned.sustained
     full = (sustained.throughput or math.inf) * share
-    each = full * min(
-        1.0, sustained.usable * STRETCH / caution(objective.allowance, learned.margin) ** STRETCH_POWER
-    )
-    least = gauge.running / full if learned.unit == "slots" else 0.0
-    if objective.learns and sustained.most_carried:
-        least = max(least, math.floor(ahead.present**2 / (BOLDEST * sustained.most_carried * share)))
-    spare = 0.0 if stands(learned.backlog, learned.at) else max(0.0, buy - ahead.level**2) / each
+    usable = sustained.usable / caution(objective.allowance, learned.margin) ** STRETCH_POWER
+    each = full * min(1.0, usable * STRETCH)
+    # However small the headroom is, the expected demand itself must not stretch a replica.
+    least = ahead.level**2 / (full * min(1.0, usable))
+    bought, kept = max(least, buy / each), max(least, keep / each)
+    spare = 0.0 if stands(learned.backlog, learned.at) else bought - ahead.level**2 / each
     rounding = ROUNDING * min(view.scale.smallest, spare)
-    return math.ceil(buy / each - rounding), math.ceil(max(least, keep / each - rounding))
+    running = gauge.running / full if learned.unit == "slots" else 0.0
+    return math.ceil(bought - rounding), math.ceil(max(running, kept - rounding))

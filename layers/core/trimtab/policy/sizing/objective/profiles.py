@@ -88,12 +88,16 @@ def limits_of(profiles: Mapping[str, Profile], unit: Unit, tpot_s: float | None 
     if unit == "slots":
         return {key: Limit(each.slots, "slots") for key, each in profiles.items() if each.slots}
     found = ((key, limit_of(each, tpot_s)) for key, each in profiles.items())
-    return {key: Limit(limit.throughput * COUNTED_S, limit.name) for key, limit in found if limit}
+    return {
+        key: Limit(limit.throughput * COUNTED_S * profiles[key].merit, limit.name)
+        for key, limit in found
+        if limit
+    }
 
 
 def per_unit(limits: Mapping[str, Limit], view: View) -> Limit | None:
     """The throughput of one unit of capacity among the serving replicas, and what limits most of them."""
-    counts = {key: count for key, count in _serving(view).items() if key in limits}
+    counts = {key: count for key, count in serving_offers(view).items() if key in limits}
     if not counts:
         return None
     units = sum(count * view.offer_sizes.get(key, 1) for key, count in counts.items())
@@ -111,7 +115,7 @@ def reweighed(
     weights = {each.weight for each in profiles.values()}
     if len(weights) == 1 and weights != {1} and not view.scale.mixed:
         profiles = {key: replace(each, weight=1.0) for key, each in profiles.items()}
-    counts = {key: count for key, count in _serving(view).items() if key in limits}
+    counts = {key: count for key, count in serving_offers(view).items() if key in limits}
     if len(counts) < 2:
         return profiles
     main = max(counts, key=lambda key: counts[key] * limits[key].throughput)
@@ -120,16 +124,12 @@ def reweighed(
         requests = (
             min(profiles[each].usual.requests for each in (key, main)) if unit == "requests" else math.inf
         )
-        if (
-            abs(math.log(ratio * weight / profiles[key].weight))
-            > WEIGHT_TOLERANCE + REQUESTS_NOISE / requests**0.5
-        ):
-            alike = abs(math.log(ratio)) < WEIGHT_TOLERANCE
-            profiles[key] = replace(
-                profiles[key], weight=weight if alike else max(0.1, round(ratio * weight, 1))
-            )
+        rounded = weight if abs(math.log(ratio)) < WEIGHT_TOLERANCE else max(0.1, round(ratio * weight, 1))
+        now_off, then_off = (abs(math.log(ratio * weight / each)) for each in (profiles[key].weight, rounded))
+        if now_off > WEIGHT_TOLERANCE + REQUESTS_NOISE / math.sqrt(requests) and then_off < now_off / 2:
+            profiles = profiles | {key: replace(profiles[key], weight=rounded)}
     return profiles
 
 
-def _serving(view: View) -> Mapping[str, int]:
+def serving_offers(view: View) -> Mapping[str, int]:
     return Counter(view.offers.values()) if view.offers else {"": view.serving}

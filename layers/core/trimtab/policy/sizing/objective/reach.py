@@ -14,23 +14,21 @@ BAND_EDGES, LIGHT = (0.18, 0.25, 0.35, 0.5), 3
 BAND_MEMORY_S, BAND_ALLOWS = 12 * 3600, 50
 LEAST_APART = 1.25  # two bands give a slope only if their utilisations differ by this factor
 CLUSTER = 3  # late requests come in groups of about this many, which makes their count less certain
-# A limit on the time per token is out of reach if an idle engine's step takes this share of it.
-SLOWEST_IDLE_STEP = 0.9
 
 
-def judged_on_idle_step(record: Lateness, idle_step_s: float, allowance: float) -> Lateness:
-    """A limit on the time per token cannot be kept if requests miss it and an idle engine is nearly that slow."""
+def judged_on_idle_step(record: Lateness, too_slow: bool, allowance: float) -> Lateness:
+    """A limit on the time per token cannot be kept if requests miss it and even an idle engine is `too_slow`."""
     missed = record.out_of_reach or _exceeds(record.recent.late, record.recent.requests, allowance)
-    slow = missed and idle_step_s > SLOWEST_IDLE_STEP * record.limit_s
-    return replace(record, unavoidable=late_share(record.recent) if slow else 0.0)
+    return replace(record, unavoidable=late_share(record.recent) if missed and too_slow else 0.0)
 
 
 def judged_on_light_load(
-    record: Lateness, new: Counts, use: float | None, allowance: float, elapsed_s: float
+    record: Lateness, new: Counts, use: float | None, usable: float, allowance: float, elapsed_s: float
 ) -> Lateness:
     """A limit on the first token cannot be kept if too many requests would miss it with no load at all.
 
-    `use` is the utilisation at which the `new` requests were served, or None if a backlog delayed them.
+    `use` is the utilisation at which the `new` requests were served, or None if a backlog delayed them. `usable` is
+    the utilisation at which the objective is expected to be met.
     """
     kept = math.exp(-elapsed_s / BAND_MEMORY_S)
     bands = [_scaled(band, kept) for band in record.bands or [Band()] * (len(BAND_EDGES) + 1)]
@@ -39,14 +37,15 @@ def judged_on_light_load(
         old = bands[place]
         band = Band(old.requests + new.requests, old.late + new.late, old.use + new.requests * use)
         bands[place] = _scaled(band, min(1.0, BAND_ALLOWS / allowance / band.requests))
-    return replace(record, bands=tuple(bands), unavoidable=_unavoidable(record, bands, allowance))
+    hopeless = record.out_of_reach or usable < BAND_EDGES[0]
+    return replace(record, bands=tuple(bands), unavoidable=_unavoidable(record, bands, hopeless, allowance))
 
 
 def _scaled(band: Band, factor: float) -> Band:
     return Band(factor * band.requests, factor * band.late, factor * band.use)
 
 
-def _unavoidable(record: Lateness, bands: Sequence[Band], allowance: float) -> float:
+def _unavoidable(record: Lateness, bands: Sequence[Band], hopeless: bool, allowance: float) -> float:
     """The late share in the lightest band that says anything, if no fleet could bring it within the allowance."""
     for place, band in enumerate(bands[:LIGHT]):
         if not _exceeds(band.late, band.requests, allowance):
@@ -58,28 +57,29 @@ def _unavoidable(record: Lateness, bands: Sequence[Band], allowance: float) -> f
         if late_share(record.recent) <= max(allowance, share / 2):
             break
         heavier = bands[place + 1 :]
-        if (
-            record.out_of_reach
-            or not place
-            or any(_missed_when_idle(band, each, allowance) for each in heavier)
-        ):
+        if hopeless or not place or any(_missed_when_idle(band, each, allowance) for each in heavier):
             return share
     return 0.0
 
 
 def _missed_when_idle(light: Band, heavy: Band, allowance: float) -> bool:
     """The late share curves upwards with load, so the line through two bands cannot overstate it at no load."""
-    if heavy.late < BAND_ALLOWS:
+    if heavy.late < CLUSTER:
         return False
     light_use, heavy_use = light.use / light.requests, heavy.use / heavy.requests
     light_share, heavy_share = light.late / light.requests, heavy.late / heavy.requests
+    highest_share = min(1.0, (heavy.late + _chance(heavy.late)) / heavy.requests)
     # If the heavier load had far fewer late requests, then it was seen with other prompts.
     if heavy_use < LEAST_APART * light_use or heavy_share < 0.8 * light_share:
         return False
-    slope = max(0.0, heavy_share - light_share) / (heavy_use - light_use)
+    slope = max(0.0, highest_share - light_share) / (heavy_use - light_use)
     return _exceeds(light.late, light.requests, allowance + slope * light_use)
 
 
 def _exceeds(late: float, requests: float, share: float) -> bool:
     """Whether more than `share` of requests are late, by more than chance would explain."""
-    return requests > 0 and late - 2 * math.sqrt(CLUSTER * late) > share * requests
+    return requests > 0 and late - _chance(late) > share * requests
+
+
+def _chance(late: float) -> float:
+    return 2 * math.sqrt(CLUSTER * late)
