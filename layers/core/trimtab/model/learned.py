@@ -164,7 +164,7 @@ class Sustained:
     )
     limited_by: str = ""
     usable: float = 1.0  # the share of its throughput at which a replica just meets the objective
-    evidence: float = 0.0  # a decaying sum of the late requests that were allowed while `usable` was learned
+    evidence: float = 0.0  # a decaying sum of late requests, seen and expected, that `usable` rests on
     use: float = 0.0  # demand over throughput, in about the last minute
     overloaded: bool = False  # demand has exceeded the throughput, and the backlog has not cleared
     carried: float = 0.0  # demand for each replica of weight 1, over the last few minutes

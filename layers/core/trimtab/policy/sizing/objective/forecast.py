@@ -28,7 +28,7 @@ LEVERAGE = 0.25  # keeps a few wild hours from deciding the weights
 LARGEST_MISS = 8  # in spreads; larger misses are clipped to this
 
 # A gap is ordinary up to this multiple of its mean size over about the last 12 hours.
-ORDINARY, GAPS_MEMORY_S, LEAST_GAP = 3.5, 12 * 3600, 0.1
+ORDINARY, GAPS_MEMORY_S, LEAST_GAP = 3.75, 12 * 3600, 0.1
 # To the averages, a step looks like a very steep surge. So a surge counts only if the level rose at RISES of the last
 # LATEST ticks, and then for at most LARGEST_SURGE of the level.
 RISES, LATEST, LARGEST_SURGE = 2, 4, 0.1

@@ -19,8 +19,8 @@ from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, Measure, i
 # this long.
 WATCH_S = 300
 # Getting a removed replica back takes a whole boot. So a replica is removed only when the forecast is this many spreads
-# below the level at which it would be launched, and the capacity to keep falls gradually, over one boot time.
-BAND = 0.4
+# below the level at which it would be launched, and the capacity to keep falls gradually, over HOLD boot times.
+BAND, HOLD = 0.4, 0.6
 # A removal takes effect at once, so the remaining replicas must also carry the present load, plus this share of the
 # headroom.
 PRESENT_SHARE = 0.6
@@ -62,7 +62,7 @@ def plan_for(
     """`learned` is this tick's, except for its `keep`, `wanted` and `removal`."""
     gauge, horizon_s = lesson.gauge, ahead.horizon_s
     buy, keep = _demands(objective, learned, ahead, gauge, lesson.seen)
-    keep = max(keep, learned.keep + (keep - learned.keep) * min(1.0, lesson.elapsed_s / horizon_s))
+    keep = max(keep, learned.keep + (keep - learned.keep) * min(1.0, lesson.elapsed_s / (HOLD * horizon_s)))
     bought, kept = _counts(objective, view, learned, ahead, gauge, buy, keep)
     if objective.learns:
         kept = max(kept, _boldest(view, learned, ahead) - max(0, view.current - held))

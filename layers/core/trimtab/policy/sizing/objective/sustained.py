@@ -56,12 +56,9 @@ def with_outcome(old: Sustained, unit: Unit, allowed: float, late: float, elapse
         return old
     most = max(WORST_TICK * allowed, HANDFUL)
     expected = min(most, allowed * (old.use / old.usable) ** STEEPNESS)
-    evidence = old.evidence * math.exp(-elapsed_s / MEMORY_S) + allowed
-    step = (
-        (expected - min(most, late))
-        / (evidence + allowed * FIRST_WORTH_S / elapsed_s + FIRST_LATE)
-        / STEEPNESS
-    )
+    late = min(most, late)
+    evidence = old.evidence * math.exp(-elapsed_s / MEMORY_S) + (expected + late) / 2
+    step = (expected - late) / (evidence + allowed * FIRST_WORTH_S / elapsed_s + FIRST_LATE) / STEEPNESS
     return replace(
         old, usable=min(MOST_USABLE[unit], max(LEAST_USABLE, old.usable * math.exp(step))), evidence=evidence
     )
