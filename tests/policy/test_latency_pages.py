@@ -16,14 +16,14 @@ class Engine:
     def __init__(self):
         self.first, self.decoding_s, self.steps = Counter(), 0.0, 0
 
-    def page(self, first_tokens=None, step_s=0.03):
+    def page(self, first_tokens=None, step_s=0.03, waiting=0):
         self.first.update(first_tokens or {0.2: 100})
         count = self.first.total()
         self.steps, self.decoding_s = self.steps + 9900, self.decoding_s + 9900 * step_s
         name = "time_to_first_token_seconds"
         series = {
             "num_requests_running": 20,
-            "num_requests_waiting": 0,
+            "num_requests_waiting": waiting,
             "kv_cache_usage_perc": 0.1,
             "request_success_total": count,
             "prompt_tokens_total": 500 * count,
@@ -100,10 +100,11 @@ def test_a_fleet_that_has_only_seen_one_load_shrinks_by_a_quarter_at_most():
     assert 15 <= watched.run(200).target < 20
 
 
-def test_pages_without_histograms_hold_a_busy_fleet_and_say_what_is_missing():
+@pytest.mark.parametrize("counter", ["vllm:request_success_total", "other"])
+def test_pages_without_histograms_hold_a_busy_fleet_and_say_what_is_missing(counter):
     sizer = Recommender(fleet(signals=[{"scrape": "vllm", "objective": {"ttft": "1s"}}]))
     for tick in range(60):
-        page = f"vllm:num_requests_running 9\nvllm:num_requests_waiting 0\nvllm:request_success_total {20 * tick}\n"
+        page = f"vllm:num_requests_running 9\nvllm:num_requests_waiting 0\n{counter} {20 * tick}\n"
         answer = sizer.observe_pages(15 * tick, dict.fromkeys("abcd", page))
     assert answer.target == 4
     assert any("ttft" in reason.text for reason in answer.reasons if reason.code == "latency_unseen")
@@ -122,3 +123,37 @@ def test_an_edited_limit_starts_with_its_whole_allowance():
     watched.sizer.fleet = Watched(ttft="2.5s").sizer.fleet
     watched.run(3, {0.8: 100})
     assert watched.numbers("objective")["allowance_used"] == 0
+
+
+def capacity_after(change, ticks=4):
+    """The learned capacity after the change, as a share of what it was before."""
+    watched = Watched(ttft="1s")
+    watched.run(60)
+    before = watched.numbers("learned_capacity")["capacity"]
+    watched.run(ticks, **change(watched) or {})
+    return watched.numbers("learned_capacity")["capacity"] / before
+
+
+def test_a_token_counter_that_jumps_hardly_changes_the_capacity():
+    def jump(watched):
+        watched.engines["i-0"].steps += 10**8
+
+    assert capacity_after(jump) == pytest.approx(1, abs=0.05)
+
+
+def test_pages_that_stand_still_teach_nothing():
+    def freeze(watched):
+        for engine in watched.engines.values():
+            engine.page = lambda page=engine.page(): page  # noqa: B008
+
+    assert capacity_after(freeze, ticks=100) == pytest.approx(1, abs=0.05)
+
+
+def test_an_engine_that_halves_its_speed_is_followed_within_two_minutes():
+    assert capacity_after(lambda _: {"step_s": 0.06}, ticks=8) < 0.75
+
+
+def test_a_long_queue_gets_more_replicas_although_the_time_per_token_is_fine():
+    watched = Watched(tpot="100ms")
+    assert watched.run(30).target <= 4
+    assert watched.run(8, waiting=300).target >= 8

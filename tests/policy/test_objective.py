@@ -1,6 +1,7 @@
 """The objective's rules, on a fleet that is a single fluid queue."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -208,3 +209,13 @@ def test_a_scale_in_that_raises_the_gauge_and_is_undone_is_not_repeated():
         load = 196 * (8 / counts[-1]) ** 1.2
         counts.append(sizer.observe(TICK_S * step, [load / counts[-1]] * counts[-1]).target)
     assert sum(after > before for before, after in pairwise(counts)) == 1
+
+
+def test_a_fleet_that_its_own_headroom_has_taken_to_max_comes_down_again():
+    pond = Pond(most=20)
+    pond.run(HOUR, 10)
+    learned = pond.learned
+    wide = replace(learned, margin=replace(learned.margin, lean=2.5))
+    pond.sizer._memory = replace(pond.sizer._memory, learned={"vllm": wide})
+    assert pond.run(2 * HOUR, 10)[-1] == 20
+    assert pond.learned.margin.lean < 2.5

@@ -106,6 +106,10 @@ class Profile:
     # cache. It is empty until the engine has been seen to generate tokens.
     step: Vector = ()
     moments: tuple[Vector, ...] = ()  # the normal equations of the regression that gives `step`
+    misfit: tuple[float, float] = (
+        0.0,
+        0.0,
+    )  # its relative error over the last minute, and the usual size of that
     recent: Effort = field(default_factory=Effort)
     usual: Effort = field(default_factory=Effort)
     jitter: float = (

@@ -23,7 +23,7 @@ WEEK = Period(1800, 336)
 def with_level(cycle: Cycle, period: Period, now: float, level: float, elapsed_s: float) -> Cycle:
     """Add this tick's level to the current part. When a part ends, blend its mean into that part's usual level."""
     part = int(now // period.part_s)
-    if part == cycle.part:
+    if part == cycle.part and cycle.levels:
         return Cycle(cycle.levels, part, cycle.total + level * elapsed_s, cycle.seen_s + elapsed_s)
     levels = list(cycle.levels or [None] * period.parts)
     if cycle.seen_s >= period.part_s / 2:

@@ -1,8 +1,7 @@
-"""Learn how long a continuous-batching engine's step takes, and from that the requests a second that it can serve.
+"""From an engine's step times and the lengths of its requests to the requests a second that it can serve.
 
-A step takes a fixed time, plus some for each prompt token, each output token and the KV cache that it reads. Only the
-fixed part shrinks as a share of the whole when load rises, so the rest is the *work* that the requests bring. Work does
-not depend on the size of the fleet, unlike latency and the number of requests in flight.
+Only the fixed part of a step shrinks as a share of the whole when load rises, so the rest is the *work* that the
+requests bring. Work does not depend on the size of the fleet, unlike latency and the number of requests in flight.
 """
 
 import math
@@ -10,20 +9,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from trimtab.model.learned import Effort, Profile, Vector
+from trimtab.model.learned import Effort, Profile
 from trimtab.policy.sizing.objective.progress import Progress
-from trimtab.policy.sizing.objective.regression import no_moments, refined, with_samples
-
-STEP_MEMORY_S = 7200  # of time spent generating, so that a quiet night forgets nothing
-SWEEPS = 8
-# Until load has varied, the parts of a step cannot be told apart. The first guess is that each running request
-# lengthens a step by this share.
-FIRST_SLOWDOWN = 0.03
-# The fit is trusted once the running requests have varied by this share, or have been fewer than NEARLY_IDLE. Until
-# then, a replica is taken to have at least LEAST_GUESSED_ROOM of its time for work.
-VARIED, NEARLY_IDLE, LEAST_GUESSED_ROOM = 0.15, 2, 0.25
-# A limit on the time per token cannot be kept if an idle engine's step takes this share of it.
-SLOWEST_IDLE_STEP = 0.9
+from trimtab.policy.sizing.objective.steps import is_too_slow, knows_idle_step, with_steps
 
 # What a request costs is averaged over at least this many seconds and this many requests.
 RECENT_S, RECENT_REQUESTS = 120, 100
@@ -32,6 +20,10 @@ FEWEST_REQUESTS = 5
 # The usual cost is the one that is used. It is pulled along if the recent cost is this many jitters away from it, as
 # when prompts suddenly lengthen.
 SHIFT_JITTERS, JITTER_S, FIRST_JITTER = 3, 7200, 0.05
+# Until its idle step is known, a replica is taken to have at least this share of its time for work.
+LEAST_GUESSED_ROOM = 0.25
+# Tokens that would take this many times as long as the tick come from a counter that has jumped.
+MOST_WORK = 3
 # What limits a replica is the resource that is fullest at this share of its throughput, where fleets usually run.
 USUAL_USE = 0.75
 
@@ -43,9 +35,10 @@ class Limit(NamedTuple):
 
 def with_progress(profile: Profile, seen: Sequence[Progress], elapsed_s: float) -> Profile:
     """Update an offer's profile with what its replicas did in one tick."""
-    profile = _with_steps(profile, [each for each in seen if each.step_s], elapsed_s)
+    profile = with_steps(profile, [each for each in seen if each.step_s], elapsed_s)
     if not profile.step:
         return profile
+    seen = [_possible(profile, each, elapsed_s) for each in seen]
     steps = [elapsed_s / (each.step_s or profile.step[0] or elapsed_s) for each in seen]
     effort = Effort(
         requests=sum([each.admitted for each in seen]),
@@ -84,25 +77,14 @@ def limit_of(profile: Profile, tpot_s: float | None = None) -> Limit | None:
     return Limit(1 / cost_s, max(shares, key=shares.__getitem__))
 
 
-def _with_steps(profile: Profile, seen: Sequence[Progress], elapsed_s: float) -> Profile:
-    if not seen:
-        return profile
-    streams = [each.output_tokens * each.step_s / elapsed_s for each in seen]
-    samples = [
-        (1.0, each.prompt_tokens * each.step_s / elapsed_s, n, each.kv_use, each.step_s)
-        for each, n in zip(seen, streams, strict=True)
-    ]
-    # Errors are relative, and a replica that generated for only a part of the tick counts for that part.
-    trusts = [min(1.0, n) / each.step_s**2 for each, n in zip(seen, streams, strict=True)]
-    kept = math.exp(-min(1.0, max(streams)) * elapsed_s / STEP_MEMORY_S)
-    moments = with_samples(profile.moments or no_moments(4), kept, samples, trusts)
-    step = profile.step or _first_step(seen[0].step_s, streams[0])
-    return replace(profile, moments=moments, step=refined(step, moments, least=0, sweeps=SWEEPS))
-
-
-def _first_step(step_s: float, streams: float) -> Vector:
-    alone_s = step_s / (1 + FIRST_SLOWDOWN * streams)
-    return alone_s, 0.0, FIRST_SLOWDOWN * alone_s, 0.0
+def _possible(profile: Profile, seen: Progress, elapsed_s: float) -> Progress:
+    work_s = profile.step[1] * abs(seen.prompt_tokens) + profile.step[2] * seen.output_tokens
+    if work_s <= MOST_WORK * elapsed_s:
+        return seen
+    share = elapsed_s / work_s
+    return seen._replace(
+        prompt_tokens=share * seen.prompt_tokens, output_tokens=share * seen.output_tokens, step_s=0
+    )
 
 
 def _added(old: Effort, new: Effort, forgotten: float) -> Effort:
@@ -147,20 +129,8 @@ def _cost_s(profile: Profile, effort: Effort, tpot_s: float | None = None) -> fl
     return max(compute_s / _room(profile, tpot_s), compute_s + max(cache_s, slots_s))
 
 
-def is_too_slow(profile: Profile, tpot_s: float) -> bool:
-    """Whether even an idle engine's step takes about as long as `tpot_s`."""
-    return bool(profile.step) and profile.step[0] > SLOWEST_IDLE_STEP * tpot_s and _knows_idle_step(profile)
-
-
-def _knows_idle_step(profile: Profile) -> bool:
-    """The fixed part of a step shows only if the engine has been nearly idle, or its load has varied."""
-    weight, streams, squares = profile.moments[0][0], profile.moments[0][2], profile.moments[2][2]
-    mean = streams / weight if weight else math.inf
-    return mean < NEARLY_IDLE or squares > weight * mean**2 * (1 + VARIED**2)
-
-
 def _room(profile: Profile, tpot_s: float | None) -> float:
     """The share of its time that an engine can spend on work, if no step may take longer than `tpot_s`."""
     if not tpot_s or is_too_slow(profile, tpot_s):
         return 1.0
-    return max(1 - profile.step[0] / tpot_s, 0.0 if _knows_idle_step(profile) else LEAST_GUESSED_ROOM)
+    return max(1 - profile.step[0] / tpot_s, 0.0 if knows_idle_step(profile) else LEAST_GUESSED_ROOM)

@@ -9,7 +9,7 @@ from trimtab.model.config.signals import Signal
 from trimtab.model.learned import Counts, Lateness, Learned, Profile, Service, Sustained, Unit
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.objective import lateness, reach
-from trimtab.policy.sizing.objective.engine import Limit, is_too_slow
+from trimtab.policy.sizing.objective.engine import Limit
 from trimtab.policy.sizing.objective.measure import (
     COUNTED_S,
     GUESSED_SERVICE_S,
@@ -22,6 +22,8 @@ from trimtab.policy.sizing.objective.measure import (
 from trimtab.policy.sizing.objective.merit import with_merits
 from trimtab.policy.sizing.objective.profiles import limits_of, per_unit, profiled, reweighed, serving_offers
 from trimtab.policy.sizing.objective.progress import Progress, progress_in
+from trimtab.policy.sizing.objective.reach import set_aside
+from trimtab.policy.sizing.objective.steps import is_too_slow
 from trimtab.policy.sizing.objective.sustained import (
     USABLE_OUT_OF_REACH,
     first_sustained,
@@ -29,6 +31,8 @@ from trimtab.policy.sizing.objective.sustained import (
     with_outcome,
 )
 from trimtab.policy.sizing.throughput import LONGEST_SPAN_S, Flow
+
+JITTER = 0.98  # from one tick to the next, a throughput can fall to this share by chance
 
 
 class Lesson(NamedTuple):
@@ -42,6 +46,14 @@ class Lesson(NamedTuple):
     lateness: Mapping[str, Lateness]
     sustained: Sustained
 
+    @property
+    def throttled(self) -> bool:
+        """Whether requests queue, and yet arrive only as fast as they are served.
+
+        Callers who wait for one answer before they send again do that. Their unmet demand shows only as a queue.
+        """
+        return self.seen.queued > 0.5 and self.seen.demand <= 1.1 * self.seen.served
+
 
 def learn(
     signal: Signal, objective: Objective, view: View, gauge: Gauge, old: Learned, elapsed_s: float
@@ -51,7 +63,7 @@ def learn(
     span_s, flow = view.elapsed_s if moved else elapsed_s, view.flows.get(key)
     profiles = profiled(old.profiles, view, key, moved, span_s) if learns else {}
     unit = _unit(old, profiles, flow) if learns else "slots"
-    limits = limits_of(profiles, unit, objective.tpot)
+    limits = limits_of(profiles, unit, None if "tpot" in set_aside(old.lateness) else objective.tpot)
     sustained = _with_throughput(
         old.sustained if unit == old.unit else first_sustained(unit), objective, unit, limits, view
     )
@@ -75,6 +87,9 @@ def learn(
     if records:
         # Replicas that were left out of this tick's counts are taken to be average.
         missed, late = lateness.late_shares(records, counts, requests * max(1, len(moved)) / view.serving)
+    if is_long(gauge):
+        # Replicas that leave a long queue are not keeping up, even if no limit that is being kept shows it.
+        late = max(late, seen.queued)
     sustained = with_load(sustained, seen.demand / replicas, late, gauge, elapsed_s)
     sustained = with_outcome(sustained, unit, objective.allowance * requests, late * requests, span_s)
     if records:
@@ -105,7 +120,10 @@ def _with_throughput(
     if objective.slots:
         return replace(old, throughput=objective.slots, limited_by="slots")
     if limit := per_unit(limits, view):
-        return replace(old, throughput=limit.throughput / float(view.scale.share), limited_by=limit.name)
+        throughput = limit.throughput / float(view.scale.share)
+        # What replicas once carried is no evidence after they, or the requests, have become slower.
+        most = old.most_carried * min(1.0, throughput / (old.throughput or throughput) / JITTER)
+        return replace(old, throughput=throughput, limited_by=limit.name, most_carried=most)
     return old if unit == "requests" else replace(old, throughput=None, limited_by="")
 
 
@@ -168,7 +186,8 @@ def _judged(
         )
     if objective.tpot:
         serving = (profiles[key] for key in serving_offers(view) if key in profiles)
-        too_slow = any(is_too_slow(each, objective.tpot) for each in serving)
+        limit_s = objective.tpot * (reach.BACK_IN_REACH if records["tpot"].out_of_reach else 1)
+        too_slow = any(is_too_slow(each, limit_s) for each in serving)
         judged["tpot"] = reach.judged_on_idle_step(records["tpot"], too_slow, allowance)
     return judged
 
@@ -177,9 +196,7 @@ def _within_reach(
     sustained: Sustained, before: Mapping[str, Lateness], after: Mapping[str, Lateness]
 ) -> Sustained:
     """Undo what a limit did to the usable share before it was found to be out of reach."""
-    aside = [name for name, each in after.items() if each.out_of_reach]
-    if not aside:
-        return sustained
-    if len(aside) == len(after) or any(name not in before or not before[name].out_of_reach for name in aside):
-        return replace(sustained, usable=USABLE_OUT_OF_REACH, evidence=0.0)
-    return replace(sustained, usable=min(sustained.usable, USABLE_OUT_OF_REACH))
+    aside = set_aside(after)
+    if aside - set_aside(before):
+        return replace(sustained, usable=USABLE_OUT_OF_REACH, evidence=0.0, most_carried=sustained.carried)
+    return replace(sustained, usable=min(sustained.usable, USABLE_OUT_OF_REACH)) if aside else sustained

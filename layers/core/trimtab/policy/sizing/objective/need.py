@@ -9,7 +9,6 @@ from trimtab.model.config.objective import Objective
 from trimtab.model.config.signals import Signal
 from trimtab.model.learned import Learned, Margin, Service
 from trimtab.model.observation import UNREAD, Reading
-from trimtab.model.state import Backlog
 from trimtab.policy.context import LONGEST_GAP_INTERVALS
 from trimtab.policy.reasons import Trail
 from trimtab.policy.sizing.backlog import follow_backlog
@@ -20,8 +19,9 @@ from trimtab.policy.sizing.objective.forecast import LEAST_SPREAD, Forecast, fir
 from trimtab.policy.sizing.objective.lateness import limits_in
 from trimtab.policy.sizing.objective.learning import Lesson, learn
 from trimtab.policy.sizing.objective.margin import DAY_S, first_margin, steered
-from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, Measure, read_gauge
+from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, read_gauge
 from trimtab.policy.sizing.objective.plan import plan_for
+from trimtab.policy.sizing.objective.reach import set_aside
 from trimtab.policy.sizing.objective.sustained import FIRST_USABLE, LEAST_USABLE
 
 PEAK_FADES_S = 3600
@@ -55,7 +55,8 @@ def need_from_objective(
     plan = plan_for(objective, view, held, learned, lesson, ahead)
     learned = replace(learned, wanted=plan.wanted, keep=plan.keep, removal=plan.removal)
     explain(signal, objective, view, learned, lesson.seen, plan, trail)
-    failed = _lacks_latencies(signal, objective, view, trail)
+    # Some engines publish no histogram until they have had a request.
+    failed = active and objective.is_latency and _lacks_latencies(signal, objective, view, trail)
     return Need(plan.wanted, plan.wanted, failed, active=active), learned
 
 
@@ -69,19 +70,23 @@ def _updated(
     horizon_s: float,
 ) -> tuple[Forecast, Learned]:
     """The forecast, and all that has been learned, with this tick added."""
-    seen, elapsed_s = lesson.seen, lesson.elapsed_s
+    seen, gauge, elapsed_s = lesson.seen, lesson.gauge, lesson.elapsed_s
     # Late requests say whether the margin is right only while the fleet has the size that the objective asked for. If
     # `max` or failed launches keep it smaller, they are not the margin's fault. If a minimum or a pin keeps it larger,
     # a lack of them does not show that the margin is too wide.
-    short = held < old.wanted or view.capacity + view.coming < view.current
-    sized_as_asked = unbroken and not short and (held == old.wanted or lesson.late > 0)
+    smaller = held < old.wanted or view.capacity + view.coming < view.current
+    # A smaller fleet that still has room does show that the margin is too wide. Otherwise one bad hour could keep a
+    # fleet at its `max` for good.
+    short = smaller and (seen.queued > 0 or lesson.sustained.use >= lesson.sustained.usable)
+    sized_as_asked = unbroken and not short and (held <= old.wanted or lesson.late > 0)
+    is_true = not short and not (lesson.throttled and lesson.unit == "requests")
     ahead, forecaster = forecast(
         old.forecaster,
         view.now,
         elapsed_s,
         math.sqrt(seen.demand),
         horizon_s,
-        not short,
+        is_true,
         _least_spread(lesson),
     )
     faded, served = math.exp(-elapsed_s / DAY_S), seen.demand * elapsed_s
@@ -94,7 +99,7 @@ def _updated(
         service=seen.service,
         forecaster=forecaster,
         margin=_margin(objective, old, lesson, sized_as_asked),
-        backlog=_standing_queue(old.backlog, view, lesson.gauge, seen),
+        backlog=follow_backlog(old.backlog, view, gauge.running, gauge.waiting) if lesson.throttled else None,
         removal=old.removal,
         unit=lesson.unit,
         profiles=lesson.profiles,
@@ -114,10 +119,7 @@ def _gauge(signal: Signal, objective: Objective, view: View, trail: Trail) -> Ga
 
 
 def _lacks_latencies(signal: Signal, objective: Objective, view: View, trail: Trail) -> bool:
-    """Whether requests are being answered, and yet no replica publishes what a limit is judged by."""
-    flow = view.flows.get(signal.source.key)
-    if not (objective.is_latency and flow and flow.finished):
-        return False
+    """Whether no replica publishes what a limit is judged by."""
     found = [reading.work for reading in view.readings[signal.source.key].values() if reading.work]
     lacking = [
         name
@@ -163,23 +165,10 @@ def _least_spread(lesson: Lesson) -> float:
 
 def _margin(objective: Objective, old: Learned, lesson: Lesson, sized_as_asked: bool) -> Margin:
     """A limit that turns out to be out of reach has widened the margin for nothing, so the margin then starts again."""
-    aside, was_aside = (
-        {n for n, each in r.items() if each.out_of_reach} for r in (lesson.lateness, old.lateness)
-    )
+    aside, was_aside = set_aside(lesson.lateness), set_aside(old.lateness)
     if aside - was_aside or (aside and len(aside) == len(lesson.lateness)):
         return first_margin(objective.allowance)
     # Requests that are late on replicas with so little load are not late for lack of headroom.
     if not sized_as_asked or (lesson.late and lesson.lateness and lesson.sustained.use < LEAST_USABLE):
         return old.margin
     return steered(objective.allowance, old.margin, lesson.elapsed_s, lesson.seen.demand, lesson.late)
-
-
-def _standing_queue(old: Backlog | None, view: View, gauge: Gauge, seen: Measure) -> Backlog | None:
-    """When the current standing queue began and how long it was then, or None if there is no such queue.
-
-    Callers that wait for one answer before they send again arrive only as fast as they are served. Their unmet demand
-    shows only as a queue that neither grows nor drains, while no new replica is on its way.
-    """
-    if seen.queued <= 0.5 or seen.demand > 1.1 * seen.served:
-        return None
-    return follow_backlog(old, view, gauge.running, gauge.waiting)

@@ -64,6 +64,11 @@ def plan_for(
     buy, keep = _demands(objective, learned, ahead, gauge, lesson.seen)
     keep = max(keep, learned.keep + (keep - learned.keep) * min(1.0, lesson.elapsed_s / (HOLD * horizon_s)))
     bought, kept = _counts(objective, view, learned, ahead, gauge, buy, keep)
+    if stands(learned.backlog, view.now) and gauge.running:
+        bought = max(
+            bought,
+            math.ceil(round(view.capacity * with_queue(gauge.running, gauge.waiting) / gauge.running, 6)),
+        )
     if objective.learns:
         kept = max(kept, _boldest(view, learned, ahead) - max(0, view.current - held))
     removal = learned.removal
@@ -103,8 +108,6 @@ def _demands(
     buy = max(level**2, learned.peak * (1 - (learned.forecaster.seen_s / YOUNG_S) ** 2))
     if learned.unit == "requests" and is_long(gauge):
         buy += min(gauge.waiting * COUNTED_S / WORK_OFF_S, WORK_OFF_SHARE * seen.demand)
-    if stands(learned.backlog, learned.at) and gauge.running:
-        buy = max(buy, seen.served * with_queue(gauge.running, gauge.waiting) / gauge.running)
     return buy, max(level + BAND * ahead.spread, ahead.present + PRESENT_SHARE * room) ** 2
 
 
@@ -125,7 +128,7 @@ def _counts(
     # However small the headroom is, the expected demand itself must not stretch a replica.
     least = ahead.level**2 / (full * min(1.0, usable))
     bought, kept = max(least, buy / each), max(least, keep / each)
-    spare = 0.0 if stands(learned.backlog, learned.at) else bought - ahead.level**2 / each
+    spare = bought - ahead.level**2 / each
     rounding = ROUNDING * min(view.scale.smallest, spare)
     running = gauge.running / full if learned.unit == "slots" else 0.0
     return math.ceil(bought - rounding), math.ceil(max(running, kept - rounding))

@@ -35,7 +35,7 @@ def profiled(
     for offer, names in by_offer.items():
         gauges = [(before.get(name, UNREAD), view.readings[key][name]) for name in names]
         profile = _with_slots(old.get(offer) or _inherited(nearest_profile(old, offer)), gauges, elapsed_s)
-        moved = [seen[name] for name in names if name in seen]
+        moved = [seen[name] for name in names if name in seen and seen[name].counts_tokens]
         profiles[offer] = with_progress(profile, moved, elapsed_s) if moved else profile
     return _of_known_offers(profiles, view)
 

@@ -18,6 +18,7 @@ class Progress(NamedTuple):
     step_s: float  # the mean time per output token; 0 if there was none
     ttft: Tail | None
     tpot: Tail | None
+    counts_tokens: bool  # the page has the counters from which work is learned
 
 
 def progress_in(view: View, key: str) -> dict[str, Progress]:
@@ -34,6 +35,8 @@ def _between(before: Reading, after: Reading) -> Progress | None:
     old, new = before.work, after.work
     if old is None or new is None or not (usable(before.value) and usable(after.value)):
         return None
+    if after.value and after.progress is not None and after.progress == before.progress:
+        return None
     output, paced_s = _change(old.output_tokens, new.output_tokens), _change(old.paced_s, new.paced_s)
     ttft, tpot = _tail_between(old.ttft, new.ttft), _tail_between(old.tpot, new.tpot)
     if min(output, paced_s, ttft.count if ttft else 0, tpot.count if tpot else 0) < 0:
@@ -42,10 +45,12 @@ def _between(before: Reading, after: Reading) -> Progress | None:
     admitted = max(0.0, _change(before.finished, after.finished) + running - was)
     prompts = _change(old.prompt_tokens, new.prompt_tokens)
     # Every request has a token, so more requests than that mean that a counter has jumped.
-    if admitted > abs(prompts) + output + running:
+    if admitted > abs(prompts) + output + running and new.output_tokens is not None:
         return None
     kv_use = ((old.kv_use or 0) + (new.kv_use or 0)) / 2
-    return Progress(admitted, (was + running) / 2, kv_use, prompts, output, _step_s(old, new), ttft, tpot)
+    counts_tokens = None not in (old.output_tokens, new.output_tokens, after.finished)
+    running = (was + running) / 2
+    return Progress(admitted, running, kv_use, prompts, output, _step_s(old, new), ttft, tpot, counts_tokens)
 
 
 def running_in(reading: Reading) -> float:

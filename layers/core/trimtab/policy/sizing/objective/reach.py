@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.model.learned import Band, Counts, Lateness
@@ -14,6 +14,12 @@ BAND_EDGES, LIGHT = (0.18, 0.25, 0.35, 0.5), 3
 BAND_MEMORY_S, BAND_ALLOWS = 12 * 3600, 50
 LEAST_APART = 1.25  # two bands give a slope only if their utilisations differ by this factor
 CLUSTER = 3  # late requests come in groups of about this many, which makes their count less certain
+# A limit on the time per token is taken up again once an idle engine would keep this share of it.
+BACK_IN_REACH = 0.8
+
+
+def set_aside(records: Mapping[str, Lateness]) -> set[str]:
+    return {name for name, each in records.items() if each.out_of_reach}
 
 
 def judged_on_idle_step(record: Lateness, too_slow: bool, allowance: float) -> Lateness:

@@ -44,7 +44,8 @@ def with_load(old: Sustained, carried: float, late: float, gauge: Gauge, elapsed
         if old.most_carried
         else carried
     )
-    most = max(mean, old.most_carried * math.exp(-elapsed_s / MOST_CARRIED_FADES_S))
+    most = old.most_carried * math.exp(-elapsed_s / MOST_CARRIED_FADES_S)
+    most = max(most, mean) if not (most and is_long(gauge)) else most
     backlogged = late >= CLEARED and gauge.waiting > LONG_SHARE * gauge.running
     overloaded = use > (FULL if is_long(gauge) else 1) or (old.overloaded and backlogged)
     return replace(old, use=use, overloaded=overloaded, carried=mean, most_carried=most)
