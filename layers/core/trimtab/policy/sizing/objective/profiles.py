@@ -86,7 +86,10 @@ def _with_slots(profile: Profile, gauges: list[tuple[Reading, Reading]], elapsed
 def limits_of(profiles: Mapping[str, Profile], unit: Unit, tpot_s: float | None = None) -> dict[str, Limit]:
     """The throughput of one replica, in `unit`, for each offer for which that is known."""
     if unit == "slots":
-        return {key: Limit(each.slots, "slots") for key, each in profiles.items() if each.slots}
+        # An offer that has never been full has at least as many slots as it has run requests.
+        fewest = min((each.slots for each in profiles.values() if each.slots), default=math.inf)
+        known = {key: each for key, each in profiles.items() if each.slots or each.most_running > fewest}
+        return {key: Limit(each.slots or each.most_running, "slots") for key, each in known.items()}
     found = ((key, limit_of(each, tpot_s)) for key, each in profiles.items())
     return {
         key: Limit(limit.throughput * COUNTED_S * profiles[key].merit, limit.name)
@@ -108,7 +111,7 @@ def per_unit(limits: Mapping[str, Limit], view: View) -> Limit | None:
 def reweighed(
     profiles: dict[str, Profile], limits: Mapping[str, Limit], unit: Unit, view: View
 ) -> dict[str, Profile]:
-    """Bring the serving offers' weights into line with their throughputs.
+    """Bring the offers' weights into line with their throughputs.
 
     The offer that carries the most keeps its weight, so that the fleet's present target keeps its meaning.
     """
@@ -116,10 +119,12 @@ def reweighed(
     if len(weights) == 1 and weights != {1} and not view.scale.mixed:
         profiles = {key: replace(each, weight=1.0) for key, each in profiles.items()}
     counts = {key: count for key, count in serving_offers(view).items() if key in limits}
-    if len(counts) < 2:
+    if not counts or len(limits) < 2:
         return profiles
     main = max(counts, key=lambda key: counts[key] * limits[key].throughput)
-    for key in counts:
+    for key in limits:
+        if key not in counts and unit == "requests" and not _alike(profiles[key].usual, profiles[main].usual):
+            continue
         ratio, weight = limits[key].throughput / limits[main].throughput, profiles[main].weight
         requests = (
             min(profiles[each].usual.requests for each in (key, main)) if unit == "requests" else math.inf
@@ -129,6 +134,14 @@ def reweighed(
         if now_off > WEIGHT_TOLERANCE + REQUESTS_NOISE / math.sqrt(requests) and then_off < now_off / 2:
             profiles = profiles | {key: replace(profiles[key], weight=rounded)}
     return profiles
+
+
+def _alike(one: Effort, other: Effort) -> bool:
+    """Whether the requests were of about the same lengths, so that throughputs from different times can be compared."""
+    return all(
+        math.isclose(a / one.requests, b / other.requests, rel_tol=WEIGHT_TOLERANCE)
+        for a, b in ((one.prompt_tokens, other.prompt_tokens), (one.output_tokens, other.output_tokens))
+    )
 
 
 def serving_offers(view: View) -> Mapping[str, int]:
