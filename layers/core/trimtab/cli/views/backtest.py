@@ -12,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from trimtab.cli.output import console, printable
-from trimtab.model.config.units import format_duration
-from trimtab.sim.backtest.results import Latency, Results, late_in_words, latency_in_words, pools_in_words
+from trimtab.model.config.units import format_duration, format_latency
+from trimtab.sim.backtest.results import Latency, Results, late_in_words, pools_in_words
 
 QUIET_S = 2
 _SERIES = {"times", "demand", "capacity", "billed", "lateness", "curve"}
@@ -112,12 +112,12 @@ def _table(results: Results) -> Table:
 
 def _latency_table(results: Results) -> Table:
     def titles(name: str, limit_s: float | None) -> list[str]:
-        over = [f"Over\n{latency_in_words(limit_s)}"] if limit_s else []
+        over = [f"Over\n{format_latency(limit_s)}"] if limit_s else []
         return [f"{name}\np50", f"{name}\np95", f"{name}\np99", *over]
 
     def cells(latency: Latency) -> list[Text | str]:
         over = [] if latency.late is None else [_share(latency.late, results.allowance)]
-        return [*map(latency_in_words, (latency.p50_s, latency.p95_s, latency.p99_s)), *over]
+        return [*map(format_latency, (latency.p50_s, latency.p95_s, latency.p99_s)), *over]
 
     table = _policy_table(*titles("TTFT", results.ttft_s), *titles("TPOT", results.tpot_s))
     for row in results.policies.values():

@@ -98,3 +98,11 @@ def parse_memory(value: object) -> float:
 
 Cpu = Annotated[float, BeforeValidator(parse_cpu), Field(gt=0)]
 Memory = Annotated[float, BeforeValidator(parse_memory), Field(gt=0)]
+
+
+def format_latency(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g}ms"
+    return f"{seconds:.3g}s" if seconds < 999 else f"{seconds:,.0f}s"

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from trimtab.model.config.units import format_latency
+
 OURS = "trimtab"
 
 # `variant` is our policy with other settings; `reference` is the fixed fleet or the limit; `actual` really ran.
@@ -94,20 +96,12 @@ class Results:
 def late_in_words(results: Results) -> str:
     """What `Outcome.late` counts under a latency objective."""
     limits = [
-        f"{words} over {latency_in_words(limit_s)}"
+        f"{words} over {format_latency(limit_s)}"
         for words, limit_s in (("a first token", results.ttft_s), ("a time per token", results.tpot_s))
         if limit_s
     ]
     which = "the larger of the shares" if len(limits) > 1 else "the share"
     return f"Late is {which} of requests with {' and with '.join(limits)}. A request that fails is late."
-
-
-def latency_in_words(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.3g}ms"
-    return f"{seconds:.3g}s" if seconds < 999 else f"{seconds:,.0f}s"
 
 
 def pools_in_words(outcome: Outcome) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from trimtab.model.config.objective import Objective
 from trimtab.model.config.offer import pool_of, version_of
 from trimtab.model.config.signals import Signal
+from trimtab.model.config.units import format_latency
 from trimtab.model.learned import Lateness, Learned
 from trimtab.policy.reasons import Code, Trail, figure, some
 from trimtab.policy.sizing.inputs import View
@@ -154,11 +155,11 @@ def mean_latency_s(record: Lateness) -> float | None:
 
 
 def latency_text(name: str, record: Lateness) -> str:
-    limit = f"{name} of {duration(record.limit_s)}"
+    limit = f"{name} of {format_latency(record.limit_s)}"
     if (mean_s := mean_latency_s(record)) is None:
         return f"no recent request has been measured against the {limit}"
     late = late_share(record.recent)
-    return f"{LIMITS[name]} take {duration(mean_s)} on average, and {late:.2%} of requests miss the {limit}"
+    return f"{LIMITS[name]} take {format_latency(mean_s)} on average, and {late:.2%} of requests miss the {limit}"
 
 
 def out_of_reach_text(name: str, record: Lateness) -> str:
@@ -166,7 +167,7 @@ def out_of_reach_text(name: str, record: Lateness) -> str:
     if name == "ttft":
         cause = f"{record.unavoidable:.1%} of requests miss it even on a lightly loaded replica"
     return (
-        f"more replicas cannot help with the {name} of {duration(record.limit_s)}, as {cause},"
+        f"more replicas cannot help with the {name} of {format_latency(record.limit_s)}, as {cause},"
         f" so replicas are filled to at most {USABLE_OUT_OF_REACH:.0%} instead"
     )
 
@@ -199,7 +200,3 @@ def _rate(per_s: float) -> str:
 
 def amount(value: float) -> str:
     return figure(value) if value >= 100 else f"{value:.3g}"
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.3g}s" if seconds >= 1 else f"{seconds * 1000:.3g}ms"

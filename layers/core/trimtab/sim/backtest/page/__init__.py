@@ -5,7 +5,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from trimtab.model.config.units import format_duration
+from trimtab.model.config.units import format_duration, format_latency
 from trimtab.sim.backtest.page.svg import literal
 from trimtab.sim.backtest.page.timeline import capacity, timeline_svg
 from trimtab.sim.backtest.page.tradeoff import tradeoff_svg
@@ -14,7 +14,6 @@ from trimtab.sim.backtest.results import (
     Outcome,
     Results,
     late_in_words,
-    latency_in_words,
     pools_in_words,
 )
 
@@ -116,13 +115,13 @@ def _cell(value: float | None, written: Callable[[Any], str], most: float | None
 
 def _latency_table(results: Results) -> str:
     def headings(name: str, limit_s: float | None) -> list[str]:
-        over = [f"Over {latency_in_words(limit_s)}"] if limit_s else []
+        over = [f"Over {format_latency(limit_s)}"] if limit_s else []
         return [f"{name} p50", "p95", "p99", *over]
 
     def cells(latency: Latency) -> str:
         over = "" if latency.late is None else _cell(latency.late, "{:.2%}".format, results.allowance)
         return (
-            "".join(_cell(each, latency_in_words) for each in (latency.p50_s, latency.p95_s, latency.p99_s))
+            "".join(_cell(each, format_latency) for each in (latency.p50_s, latency.p95_s, latency.p99_s))
             + over
         )
 

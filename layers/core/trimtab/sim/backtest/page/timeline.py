@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from trimtab.model.config.objective import DEFAULT_ALLOWANCE
-from trimtab.model.config.units import format_duration
+from trimtab.model.config.units import format_duration, format_latency
 from trimtab.sim.backtest.page import svg
 from trimtab.sim.backtest.page.svg import Box
-from trimtab.sim.backtest.results import OURS, Latency, Outcome, Results, latency_in_words
+from trimtab.sim.backtest.results import OURS, Latency, Outcome, Results
 
 MAX_COLUMNS = 800
 
@@ -62,13 +62,13 @@ def _latency(
     for n in range(0, decades + 1, math.ceil(decades / 5)):
         y = strip.y(n / decades)
         yield svg.line(strip.left, y, strip.right, y, extra=f'opacity="{0.2 if n else 0.7}"')
-        yield svg.text(strip.left - 8, y + 4, latency_in_words(10.0 ** (low + n)), "end")
+        yield svg.text(strip.left - 8, y + 4, format_latency(10.0 ** (low + n)), "end")
     heights = thinned([value and math.log10(value) - low for value in own.curve])
     yield _steps(strip, heights, decades, svg.PURPLE)
     if limit_s:
         y = strip.y((math.log10(limit_s) - low) / decades)
         yield svg.line(strip.left, y, strip.right, y, svg.GREEN, 'stroke-dasharray="5 4"')
-        yield svg.text(strip.right, strip.top - 9, f"Limit: {latency_in_words(limit_s)}", "end", svg.GREEN)
+        yield svg.text(strip.right, strip.top - 9, f"Limit: {format_latency(limit_s)}", "end", svg.GREEN)
 
 
 def capacity(results: Results, outcome: Outcome) -> Values:
