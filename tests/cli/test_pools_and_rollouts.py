@@ -10,8 +10,10 @@ from tests.cli.driving import rewrite_state, run
 from trimtab.aws.adapters import compute_for, traffic_for
 from trimtab.aws.admin.preflight import pools as preflight_pools
 from trimtab.aws.clients import Clients
+from trimtab.model.learned import Learned, Margin, Profile, Service
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
+from trimtab.policy.sizing.objective.forecast import first_forecaster
 
 POOLS = {
     "large": {"instance_type": "p4d.24xlarge", "price": 30, "min": 1},
@@ -138,6 +140,21 @@ def test_undo_goes_back_to_the_version_that_worked_and_keeps_todays_thresholds(s
     assert [offer.key for offer in fleet.offers] == [offer.key for offer in first.offers]
     assert (fleet.replicas.max, fleet.pools["large"].max, fleet.pools["large"].price) == (7, 3, 30)
     assert "no earlier version" in run("rollout", "undo", "chat", exits=2).output
+
+
+def test_replicas_have_the_weights_that_an_objective_has_learned(store, write):
+    run("apply", write(capacities={}, signals=[{"scrape": "vllm", "objective": {"ttft": "2s"}}]))
+    snapshot = store.load("chat")
+    large, cheap = (offer.key for offer in snapshot.spec.fleet.offers)
+    replicas = tuple(
+        Replica(name, Phase.SERVING, 0, address="127.0.0.1", offer=offer)
+        for name, offer in (("i-1", large), ("i-2", cheap))
+    )
+    profiles = {large: Profile(weight=2.5), cheap: Profile()}
+    learned = Learned(0, 0, 1, 0, 0, Service(), first_forecaster(0), Margin(), profiles=profiles)
+    rewrite_state(store, replicas=replicas, sizing=replace(snapshot.state.sizing, learned={"vllm": learned}))
+    listed = json.loads(run("replicas", "chat", "--json").stdout)["replicas"]
+    assert [(each["pool"], each["weight"]) for each in listed] == [("large", 2.5), ("cheap", 1)]
 
 
 def test_replicas_have_weights_and_status_counts_both_replicas_and_capacity(store, write):

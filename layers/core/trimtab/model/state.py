@@ -60,6 +60,7 @@ class Sizing:
     learned: Mapping[str, Learned] = field(default_factory=dict)  # by source key, for objectives
     unit: float = 0.0  # the capacity that a count of 1 stands for, in the first signal's unit
     mixed: bool = False  # replicas differ in size, so the counts here are units of capacity, not replicas
+    relative: bool = False  # capacities are learned weights, and not amounts of the first signal
     saturation: Saturation = Saturation()
     served: Points = ()  # the capacities that have served lately, if a signal is an average or a latency
 

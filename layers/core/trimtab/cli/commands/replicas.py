@@ -14,6 +14,7 @@ from trimtab.model.config.offer import Offer
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
 from trimtab.policy.capacity.catalog import capacity_of
+from trimtab.policy.capacity.weights import with_learned_capacities
 
 _COLUMNS = {
     "id": "Replica",
@@ -49,7 +50,10 @@ def command(fleet: str, choice: StackChoice, as_json: bool) -> None:
             f"the replica records of {name} are lost; keep your last list until a tick rebuilds them"
         )
     serving = [r for r in snapshot.state.replicas if r.phase is Phase.SERVING and not r.held_back]
-    offers = {offer.key: offer for offer in snapshot.state.rollout.offers}
+    offers = {
+        offer.key: offer
+        for offer in with_learned_capacities(snapshot.spec.fleet, snapshot.state).rollout.offers
+    }
     endpoints = [_endpoint(snapshot.spec.fleet, r, offers) for r in sorted(serving, key=lambda r: r.id)]
     late = is_late(snapshot, now)
     if as_json:

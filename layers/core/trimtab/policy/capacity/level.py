@@ -16,8 +16,7 @@ from trimtab.policy.context import Turn
 
 
 def build_catalog(turn: Turn, state: State) -> Catalog:
-    if turn.fleet.learns_capacity:
-        state = with_learned_capacities(turn.fleet, state)
+    state = with_learned_capacities(turn.fleet, state)
     rollout = state.rollout
     usable = rollout.usable
     level = (

@@ -37,14 +37,10 @@ class Scale:
 PLAIN = Scale()
 
 
-def rescaled(memory: Sizing, scale: Scale, plain_unit: float) -> Sizing:
-    """Convert the stored sizing counts to the new unit, after an edit or a rollout changed it.
-
-    If replicas are all one size both before and after, the counts are numbers of replicas and stay as they are.
-    """
-    if not (memory.mixed or scale.mixed) or memory.unit == (scale.unit or plain_unit):
+def rescaled(memory: Sizing, ratio: Fraction) -> Sizing:
+    """Convert the stored sizing counts to a new unit, of which `ratio` make one of the old."""
+    if ratio == 1:
         return memory
-    ratio = exact(memory.unit or plain_unit) / exact(scale.unit or plain_unit)
 
     def units(count: int) -> int:
         return math.ceil(count * ratio)

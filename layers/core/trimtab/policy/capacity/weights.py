@@ -16,7 +16,7 @@ def nearest_profile(profiles: Mapping[str, Profile], key: str) -> Profile | None
 
 
 def with_learned_capacities(fleet: Fleet, state: State) -> State:
-    learned = state.sizing.learned.get(fleet.signals[0].source.key)
+    learned = state.sizing.learned.get(fleet.signals[0].source.key) if fleet.learns_capacity else None
     if learned is None or all(profile.weight == 1 for profile in learned.profiles.values()):
         return state
 

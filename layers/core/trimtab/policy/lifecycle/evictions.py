@@ -14,6 +14,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.capacity.timing import any_steady
+from trimtab.policy.capacity.weights import with_learned_capacities
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.diagnosis import (
     RETEST_S,
@@ -136,7 +137,8 @@ def _outside_signal_shows_overload(turn: Turn, state: State, established: Sequen
     at_limit = lacks_room(state) or (state.sizing.wanted or 0) > (state.sizing.target or 0)
     if at_limit and not any(replica.phase is Phase.STARTING for replica in state.replicas):
         return False
-    capacities = {offer.key: capacity_of(turn.fleet, offer) for offer in state.rollout.offers}
+    offers = with_learned_capacities(turn.fleet, state).rollout.offers
+    capacities = {offer.key: capacity_of(turn.fleet, offer) for offer in offers}
     each = turn.fleet.signals[0].per_replica
     worth = sum(capacities.get(replica.offer, each) for replica in established) / each
     for signal in turn.fleet.signals:

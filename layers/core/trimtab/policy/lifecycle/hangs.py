@@ -108,7 +108,14 @@ def was_calm(turn: Turn, state: State, replica: Replica) -> bool:
     if signal.target_rate or signal.source not in turn.fleet.in_flight[:1] or not old.value or old.waiting:
         return False
     carried_s = (state.ticked_at or 0) - (replica.joined_at or 0)
-    return replica.carries and carried_s >= STEADY_S and old.value <= CALM_SHARE * signal.per_replica
+    if not replica.carries or carried_s < STEADY_S:
+        return False
+    if not turn.fleet.learns_capacity:
+        return old.value <= CALM_SHARE * signal.per_replica
+    # There is no target load, so compare with the learned throughput. The use is 0 while none is known, since no
+    # replica has been seen full.
+    learned = state.sizing.learned.get(signal.source.key)
+    return learned is not None and learned.sustained.use <= CALM_SHARE
 
 
 def had_arrivals(turn: Turn, state: State, replica: Replica) -> bool:

@@ -24,6 +24,8 @@ WATCHED_S = 1800
 
 def follow_versions(turn: Turn, state: State) -> State:
     rollout = _after_edit(turn, state)
+    if state.sizing.relative != turn.fleet.learns_capacity:
+        rollout = _sized_as_today(rollout)
     replicas, keys = state.replicas, {offer.key for offer in rollout.offers}
     if not keys.issuperset([replica.offer for replica in replicas]):
         replicas = tuple(
@@ -80,6 +82,21 @@ def _after_edit(turn: Turn, state: State) -> Rollout:
         proven=settled,
         switched=settled,
         moved_at=turn.now,
+    )
+
+
+def _sized_as_today(rollout: Rollout) -> Rollout:
+    """Give earlier versions their pools' current capacities, after an edit between stated and learned ones."""
+    today = {offer.pool: offer.capacity for offer in rollout.current}
+
+    def sized(offers: Sequence[Offer]) -> tuple[Offer, ...]:
+        return tuple(replace(offer, capacity=today.get(offer.pool)) for offer in offers)
+
+    return replace(
+        rollout,
+        previous=sized(rollout.previous),
+        older=sized(rollout.older),
+        fallback=sized(rollout.fallback),
     )
 
 

@@ -1,6 +1,7 @@
 """Turn readings into a target: each signal's need, then windows, rate limits, scale to zero, buffer and bounds."""
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from trimtab.model.config.fleet import MOST_REPLICAS, Fleet
 from trimtab.model.config.units import format_duration
@@ -10,6 +11,7 @@ from trimtab.model.observation import UNREAD
 from trimtab.model.replica import OUTDATED
 from trimtab.model.state import Arrivals, History, Sizing, State
 from trimtab.policy.capacity.catalog import Catalog
+from trimtab.policy.capacity.exact import exact
 from trimtab.policy.capacity.unit import rescaled
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code, Trail
@@ -46,13 +48,28 @@ def size_fleet(turn: Turn, state: State, catalog: Catalog) -> Sized:
         turn.trail.note("bounds", "retiring", "the fleet is being deleted")
         least = turn.group.min if turn.group else 0
         return Sized(wanted=0, target=least, memory=state.sizing)  # in case it is called off
-    memory = rescaled(state.sizing, catalog.scale, turn.fleet.signals[0].per_replica)
+    memory = rescaled(state.sizing, _new_units_per_old(turn, state, catalog))
     if not turn.group and any(reason.code == Code.ADOPTED for reason in turn.trail.reasons):
         members = turn.members(state)
         memory = _hold_adopted(turn, memory, catalog.capacity(members))
     if state.revision != turn.spec.revision:
         state, memory = _without_drains(turn, state, memory, catalog)
     return size(turn.fleet, memory, view_of(turn, state, memory, catalog), turn.trail)
+
+
+def _new_units_per_old(turn: Turn, state: State, catalog: Catalog) -> Fraction:
+    """The factor by which an edit, a rollout or a learned weight has changed the counts of capacity.
+
+    If replicas are all one size both before and after, the counts are numbers of replicas and stay as they are.
+    """
+    memory, scale, plain_unit = state.sizing, catalog.scale, turn.fleet.signals[0].per_replica
+    if not (memory.mixed or scale.mixed):
+        return Fraction(1)
+    if memory.relative != turn.fleet.learns_capacity and memory.target:
+        # Learned weights and stated capacities have no common measure, so the target becomes what the fleet has.
+        carrying = catalog.capacity(replica for replica in state.replicas if replica.carries)
+        return Fraction(catalog.capacity(turn.members(state)) or carrying or scale.spare, memory.target)
+    return exact(memory.unit or plain_unit) / exact(scale.unit or plain_unit)
 
 
 def _hold_adopted(turn: Turn, memory: Sizing, members: int) -> Sizing:
@@ -141,6 +158,7 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
         buffer=buffer,
         unit=view.scale.unit,
         mixed=view.scale.mixed,
+        relative=fleet.learns_capacity,
         learned=learned,
         saturation=saturation,
         served=served,

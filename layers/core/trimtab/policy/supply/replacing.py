@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
+from trimtab.model.config.offer import pool_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Route
 from trimtab.model.replica import OUTDATED, Replica, Superseded
@@ -127,9 +128,11 @@ def release(
         # One that gets no requests may yet come to, so keep it for a while if the fleet is short.
         return gate.covered or _is_useless(turn, state, replica)
 
-    going = {
-        r.id: r.superseded for r in sorted(waiting, key=lambda r: r.carries) if r.superseded and may_go(r)
-    }
+    # A pool that is above its own `max` can launch no more replacements until one of its replicas has gone.
+    running = Counter(pool_of(r.offer) for r in state.replicas if r.drain is None)
+    over = {name for name, pool in turn.fleet.pools.items() if pool.max and running[name] > pool.max}
+    waiting.sort(key=lambda r: (r.carries, pool_of(r.offer) not in over))
+    going = {r.id: r.superseded for r in waiting if r.superseded and may_go(r)}
     for why, total in Counter(going.values()).items():
         ids = [name for name in going if going[name] == why]
         turn.trail.note_replicas("victims", "drain", f"draining {total}, as {CAUSES[why]}", ids)
