@@ -23,6 +23,7 @@ KINDS = {
     "spot": {"pools": SPOT_POOLS, "spot": {"on_demand_base": 1}},
     "demand": {"pools": DEMAND_POOLS, "traffic": {}, "signals": [{"demand": {}}], "idle_timeout": "1m"},
     "rate": {"signals": [{"scrape": "vllm", "target_rate": 25}], "scale_down": {"window": 0}},
+    "latency": {"signals": [{"scrape": "vllm", "objective": {"ttft": "1s"}}]},
     "zero": {"replicas": {"min": 0, "max": 8}, "zero": {"idle": "2m", "wake_on": ["alb_503"]}},
 }
 FLEETS = {name: fleet(**BRISK | settings) for name, settings in KINDS.items()}

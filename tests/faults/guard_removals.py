@@ -11,6 +11,7 @@ from trimtab.policy.lifecycle import facts, notices, reconcile, routing
 from trimtab.policy.lifecycle import stage as lifecycle
 from trimtab.policy.sizing import need as demand
 from trimtab.policy.sizing import stage as sizing
+from trimtab.policy.sizing.objective import learning
 from trimtab.sim.fakes.cloud import SimCompute
 
 
@@ -79,6 +80,10 @@ def pause_pools_for_ever(patch):
 
 def never_shrink(patch):
     patch.setattr(sizing, "_wait_out_windows", lambda fleet, view, past, count, held, trail: max(count, held))
+
+
+def fill_replicas_to_their_throughput(patch):
+    patch.setattr(learning, "with_outcome", lambda old, *outcome: replace(old, usable=1.0))
 
 
 def claim_another_stacks_machines(patch):

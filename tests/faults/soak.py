@@ -25,7 +25,7 @@ def show(seed):
     fleet, events = fleet_for(seed), tuple(events_for(seed))
     finding = shortened(fleet, Finding(seed, play(fleet, events), events))
     print(f"\nSEED={seed} HISTORIES=1: {finding.error}")
-    print(f"  fleet: {fleet.model_dump_json(exclude_defaults=True)}")
+    print(f"  fleet: {fleet.model_dump_json(exclude_unset=True)}")
     print(f"  events: {', '.join(map(str, finding.events)) or 'none'}", flush=True)
 
 

@@ -6,6 +6,7 @@ from tests.faults.fleets import FLEETS
 from tests.faults.guard_removals import (
     believe_the_serving_phase,
     claim_another_stacks_machines,
+    fill_replicas_to_their_throughput,
     forget_failed_starts,
     forget_tokens,
     ignore_max,
@@ -36,6 +37,8 @@ GUARDS = [
     (take_silence_for_zero, "ec2", Guarantee.BLIND),
     (pause_pools_for_ever, "ec2", Guarantee.CONVERGES),
     (never_shrink, "ec2", Guarantee.CONVERGES),
+    (never_shrink, "latency", Guarantee.CONVERGES),
+    (fill_replicas_to_their_throughput, "latency", Guarantee.CONVERGES),
     (claim_another_stacks_machines, "ec2", Guarantee.UNTAGGED),
     (believe_the_serving_phase, "ec2", Guarantee.ROUTED),
     (open_the_gate, "ec2", Guarantee.ROUTED),
@@ -46,7 +49,10 @@ GUARDS = [
 ]
 # The kinds of fault to use, where the check needs several at once and the search would otherwise be slow.
 NEEDS = {
-    launch_while_listings_lag: ("lose_state", "set_listing_lag", "tick"),
+    launch_while_listings_lag: ("lose_state", "set_listing_lag", "botch_tick"),
+    forget_failed_starts: ("spoil_starts",),
+    keep_shortfalls_quiet: ("refuse",),
+    fill_replicas_to_their_throughput: ("run",),
     never_adopt: ("lose_state", "botch_tick"),
 }
 

@@ -1,6 +1,7 @@
 """A quick, seeded sample of the drill. Hypothesis plays events in any order, and `soak.py` plays many more."""
 
 import math
+from itertools import product
 
 import pytest
 from hypothesis import Phase, settings
@@ -55,6 +56,15 @@ def test_the_guarantees_hold_through_any_history(kind):
 @pytest.mark.parametrize("first", range(0, 90, 30))
 def test_the_guarantees_hold_on_generated_fleets(first):
     assert [seed for seed in range(first, first + 30) if broken_by(seed)] == []
+
+
+def test_the_generator_has_each_objective_that_learns_on_each_server_that_allows_it():
+    found = {
+        (scrape, bool(objective.ttft), bool(objective.tpot))
+        for seed in range(300)
+        for scrape, objective in fleet_for(seed).learning.items()
+    }
+    assert found == {*product(("vllm", "sglang"), (False, True), (False, True)), ("llamacpp", False, False)}
 
 
 def test_the_generator_uses_every_section_of_a_fleet_file():

@@ -13,19 +13,29 @@ RUNNING_ONLY = "vllm:num_requests_running"  # a signal that does not see the que
 MODEL_ROUTER = {"urls": ["http://router.internal:30000"]}
 CPU = {"namespace": "AWS/ECS", "metric": "CPUUtilization"}
 LATENCY = {"namespace": "AWS/ApplicationELB", "metric": "TargetResponseTime", "stat": "p95"}
+BACKLOG = {"cloudwatch": {"sqs_backlog": "jobs"}, "target": 40}
+# The drill's engine meets these at 60 to 100% of its throughput, except the last, which it misses even when idle.
+OBJECTIVES: dict[str, dict[str, Any]] = {
+    "queueing": {"max_queued": "1%"},
+    "both": {"ttft": "2s", "tpot": "50ms"},
+    "ttft": {"ttft": "1s"},
+    "tpot": {"tpot": "45ms", "max_late": "5%"},
+    "out_of_reach": {"ttft": "250ms"},
+}
 SIGNALS: tuple[list[dict[str, Any]], ...] = (
     *[[{"scrape": "vllm", "target": 25}]] * 5,
     [{"scrape": "vllm", "target_rate": 25}],
     [{"scrape": "vllm", "objective": {"slots": 25}}],
     [{"scrape": "jobs_running", "target": 25}],
     [{"cloudwatch": {"sqs_backlog": "jobs"}, "target": 25}],
-    [{"scrape": "vllm", "target": 25}, {"cloudwatch": {"sqs_backlog": "jobs"}, "target": 40}],
+    [{"scrape": "vllm", "target": 25}, BACKLOG],
     [{"scrape": "llamacpp", "target": 25}],
     [{"scrape": "sglang", "target": 25}],
     [{"scrape": RUNNING_ONLY, "target": 25}],
     [{"cloudwatch": CPU, "target": 25}],
     [{"scrape": "vllm", "target": 25}, {"cloudwatch": LATENCY, "target": 2}],
 )
+LEARNING_SHARE = 0.25
 # For each optional section, the values that it may take. Each is left out of some files.
 SECTIONS: dict[str, tuple[Any, ...]] = {
     "scale_up": (
@@ -85,7 +95,7 @@ def _file(chance: Random) -> dict[str, Any]:
         },
         "compute": {kind: _compute(chance, kind)},
         "traffic": pick(TRAFFIC),
-        "signals": pick(SIGNALS),
+        "signals": _learning_signals(chance) if chance.random() < LEARNING_SHARE else pick(SIGNALS),
         "interval": pick([15, 30, 30, 60]),
         "boot_time": boot_s,
         "startup_timeout": boot_s * pick([4, 6]),
@@ -106,6 +116,14 @@ def _file(chance: Random) -> dict[str, Any]:
     return file
 
 
+def _learning_signals(chance: Random) -> list[dict[str, Any]]:
+    engine = chance.choice(["vllm", "vllm", "sglang", "llamacpp"])
+    name = "queueing" if engine == "llamacpp" else chance.choice(["both", *OBJECTIVES])
+    signal = {"scrape": engine, "objective": OBJECTIVES[name]}
+    latency = {"cloudwatch": LATENCY, "target": 2}
+    return chance.choice([*[[signal]] * 4, [signal, BACKLOG], [signal, latency], [BACKLOG, signal]])
+
+
 def _compute(chance: Random, kind: str) -> dict[str, Any]:
     subnets = [f"subnet-{zone}" for zone in chance.choice(["ab", "ab", "abc", "a"])]
     kinds: dict[str, dict[str, Any]] = {
@@ -119,6 +137,7 @@ def _compute(chance: Random, kind: str) -> dict[str, Any]:
 
 def _add_pools(chance: Random, file: dict[str, Any], kind: str) -> None:
     pick, unequal, on_demand_signal = chance.choice, chance.random() < 0.5, chance.random() < 0.15
+    is_learned = file["signals"][0].get("objective") in OBJECTIVES.values()
     pools: dict[str, dict[str, Any]] = {}
     for number in range(pick([1, 2, 2, 3])):
         pool: dict[str, Any] = {
@@ -134,7 +153,7 @@ def _add_pools(chance: Random, file: dict[str, Any], kind: str) -> None:
         pool |= {"market": "spot"} if chance.random() < 0.35 else {}
         if on_demand_signal:
             pool["resources"] = {"CPU": pick([4, 8])} if kind == "ec2" else {}
-        elif unequal:
+        elif unequal and not is_learned:
             pool["capacity"] = pick([16, 25, 40, 50])
         pools[f"pool{number}"] = pool
     file["pools"] = pools

@@ -6,10 +6,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pydantic import ValidationError
+
 from trimtab.control.tick import tick
 from trimtab.model.codec import NewerFormatError
 from trimtab.model.config.compute import Ec2
 from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.signals import Signal
 from trimtab.model.decision import Decision, Record
 from trimtab.model.facts import Fact, Notice, Woken
 from trimtab.model.machine import Launch, Machine, Refusal
@@ -19,6 +22,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import subnets_of
 from trimtab.ports import LaunchRefusedError, PortError, Ports
 from trimtab.sim.drill.auditor import Auditor
+from trimtab.sim.drill.fleets import OBJECTIVES
 from trimtab.sim.drill.rest import CALM_TICKS, planned_worth, wait_for_rest
 from trimtab.sim.drill.sabotage import Crash, Mishap, sabotaged
 from trimtab.sim.drill.service import ServiceAuditor
@@ -218,11 +222,19 @@ class History:
         """`which` is "one", "zone" or "all"."""
         if fault is Fault.HANGS and not (self.fleet.health.hung_after and self.workload.shows_hangs):
             return
+        self.troubles.faults |= {server.id: fault for server in self._running(which)}
+
+    def restart_engines(self, which: str) -> None:
+        """Their counters go back to zero, too quickly for a health check to notice."""
+        self.workload.advance()
+        for server in self._running(which):
+            self.workload.reset_counters(server)
+
+    def _running(self, which: str) -> list[Server]:
         up = [
             server for server in self.world.cloud.alive(self.fleet.name) if server.ready_at <= self.world.now
         ]
-        chosen = {"one": up[:1], "zone": filter(in_bad_zone, up), "all": up}[which]
-        self.troubles.faults |= {server.id: fault for server in chosen}
+        return {"one": up[:1], "zone": list(filter(in_bad_zone, up)), "all": up}[which]
 
     def advise(self, standing: bool) -> None:
         self.troubles.advice = standing
@@ -289,13 +301,33 @@ class History:
                 update={"max": max(least, round(old.replicas.max * max_share))}
             )
         }
+        changes["compute"] = old.compute
         if old.compute and (owned := old.compute.owned) and version:
             key = "version" if isinstance(owned, Ec2) else "task_definition"
             changes["compute"] = old.compute.model_copy(
                 update={old.compute.kind: owned.model_copy(update={key: str(1000 + version)})}
             )
-        spec = self.world.store.entries[old.name].spec
-        self.workload.fleet = self._fleets[spec.revision + 1] = old.model_copy(update=changes)
+        self._apply(changes)
+        self.workload.add_version(version)
+
+    def set_objective(self, name: str | None) -> None:
+        """Give the first signal one of the objectives that learn, if its server allows that. None undoes the edit."""
+        old = self.original
+        signals, pools, capacities = old.signals, old.pools, old.capacities
+        if name:
+            try:
+                first = Signal.model_validate({"scrape": signals[0].scrape, "objective": OBJECTIVES[name]})
+            except ValidationError:
+                return
+            signals, capacities = (first, *signals[1:]), {}
+            pools = {key: pool.model_copy(update={"capacity": None}) for key, pool in pools.items()}
+        if signals != self.fleet.signals:
+            self._apply({"signals": signals, "pools": pools, "capacities": capacities})
+
+    def _apply(self, changes: Mapping[str, Any]) -> None:
+        spec = self.world.store.entries[self.fleet.name].spec
+        self._fleets[spec.revision + 1] = fleet = self.fleet.model_copy(update=changes)
+        self.workload.follow(fleet)
         self.world.store.put_spec(
             replace(spec, fleet=self.fleet, revision=spec.revision + 1, applied_at=self.world.now)
         )
@@ -313,7 +345,9 @@ class History:
         self.cut_router(0)
         self._drain_ports = world.ports
         planned = planned_worth(fleet, workload.worth)
-        if workload.worth > planned or fleet.max_hourly_cost:  # its limits may keep it overloaded
+        # Its limits may keep it overloaded. A plan takes a replica of unknown speed to be an ordinary one.
+        needed = workload.worth / (workload.slowest if fleet.learns_capacity else 1)
+        if needed > planned_worth(fleet, needed) or fleet.max_hourly_cost:
             workload.overload = None
         if not workload.worth:  # a hang shows only under load
             self.troubles.faults = {

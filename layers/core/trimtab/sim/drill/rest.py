@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.objective import Objective
+from trimtab.model.config.offer import DEFAULT_POOL, Offer, pool_of
+from trimtab.model.config.pools import Pool
 from trimtab.model.decision import Decision
 from trimtab.model.lifecycle import Phase
+from trimtab.model.state import State
 from trimtab.planning.for_load import plan_for_load
-from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
+from trimtab.sim.drill.engine import late_shares
 from trimtab.sim.drill.guarantees import BrokenGuaranteeError, Guarantee, require
-from trimtab.sim.drill.workload import LONGEST_UNSEEN_DELAY_S, MOST_WORTH, Workload
+from trimtab.sim.drill.workload import LONGEST_UNSEEN_DELAY_S, MOST_WORTH, QUEUES_AT, Workload
 from trimtab.sim.fakes.world import World
 
 if TYPE_CHECKING:
@@ -22,6 +27,11 @@ if TYPE_CHECKING:
 RECOVERY_S = 1800
 CALM_TICKS = 8
 REST_S = 600
+# A learned capacity may be too high by this factor. A limit counts only if a replica keeps it at this share of its
+# throughput.
+LEARNED_WITHIN, WITHIN_REACH = 1.1, 0.35
+# An objective may keep this many times the capacity that its load needs.
+MOST_HEADROOM = 2
 
 
 def wait_for_rest(history: "History", planned: float) -> None:
@@ -116,7 +126,11 @@ def check_converged(workload: Workload, last: Decision, planned: float) -> None:
     possible = sum(offer.most(fleet.replicas.max) for offer in fleet.offers)
     holds(len(alive) >= min(possible, fleet.replicas.min) or limited, f"only {len(alive)} run")
     worth = min(sizes, default=0) * len(sizes) if fleet.traffic.shares_evenly else sum(sizes)
-    enough = worth * (1 + fleet.scale_up.tolerance) >= min(workload.worth, planned) - 1e-9
+    most = worth * (1 + fleet.scale_up.tolerance) + 1e-9
+    if not workload.objective:
+        enough = most >= min(workload.worth, planned)
+    elif not (enough := _meets(workload, workload.objective)) and limited:
+        enough = most * LEARNED_WITHIN >= (planned := _planned_as_known(workload, last.state))
     # Under a cost cap there may be no room to start a better replica before a worse one stops.
     enough = enough or (Code.COST_CAP in codes and len(fleet.offers) > 1)
     holds(
@@ -124,9 +138,57 @@ def check_converged(workload: Workload, last: Decision, planned: float) -> None:
         f"{worth:g} replicas' worth run, and the plan is {planned:g}",
     )
     holds(
-        Code.DOWN_WINDOW not in codes and not _oversized(fleet, workload.worth, sizes),
+        Code.DOWN_WINDOW not in codes and not _oversized(workload, sizes),
         "it is still too large",
     )
+
+
+def _worst_late(objective: Objective, loads: Sequence[tuple[float, float]]) -> float:
+    """The late share of the limit that is missed most, given each replica's part of the requests and its load."""
+    shares = [[part * late for late in late_shares(objective, load / QUEUES_AT)] for part, load in loads]
+    in_reach = [late <= objective.allowance for late in late_shares(objective, WITHIN_REACH)]
+    return max(compress(map(sum, zip(*shares, strict=True)), in_reach), default=0.0)
+
+
+def _meets(workload: Workload, objective: Objective) -> bool:
+    """Whether the replicas' true capacity keeps the objective."""
+    if not workload.worth or not workload.working:
+        return not workload.worth
+    loads = [(workload.size(server), workload.load_on(server)) for server in workload.working]
+    eased = [(size * load / workload.worth, load / LEARNED_WITHIN) for size, load in loads]
+    queues = any(load > QUEUES_AT + 1e-9 for _, load in loads)
+    return not queues and _worst_late(objective, eased) <= objective.allowance
+
+
+def _planned_as_known(workload: Workload, state: State) -> float:
+    """The plan, with each pool at the true speed of what trimtab has seen of it.
+
+    trimtab takes a version that it has not run to be like the last. A pool that it has never run counts as the slowest.
+    """
+    fleet, rollout = workload.fleet, state.rollout
+    if not fleet.learns_capacity:
+        return planned_worth(fleet, workload.worth)
+    # With no rate of requests to go by, only a replica that has been full has shown its speed.
+    profiles = [
+        key
+        for learned in state.sizing.learned.values()
+        for key, profile in learned.profiles.items()
+        if profile.slots or learned.unit == "requests"
+    ]
+    launched = rollout.usable if rollout.switched else (*rollout.previous, *rollout.usable)
+    slowest = min(map(workload.size_of, (*profiles, *(offer.key for offer in launched))))
+
+    def speed(offer: Offer) -> float:
+        seen = (
+            [offer.key] if offer.key in profiles else [key for key in profiles if pool_of(key) == offer.pool]
+        )
+        return min(workload.size_of(offer.key), *([workload.size_of(key) for key in seen] or [slowest]))
+
+    pools = {
+        name: pool.model_copy(update={"capacity": min(speed(o) for o in launched if o.pool == name)})
+        for name, pool in (fleet.pools or {DEFAULT_POOL: Pool()}).items()
+    }
+    return planned_worth(fleet.model_copy(update={"pools": pools}), workload.worth)
 
 
 def planned_worth(fleet: Fleet, worth: float) -> float:
@@ -150,17 +212,26 @@ def changes(decision: Decision) -> list[str]:
     ]
 
 
-def _oversized(fleet: Fleet, load: float, sizes: Sequence[float]) -> bool:
+def _with_headroom(workload: Workload) -> float:
+    """The most capacity that a fleet with an objective may keep for its load."""
+    each, objective = 1.0, workload.objective
+    while objective and _worst_late(objective, [(1, each)]) > objective.allowance:
+        each -= 0.01
+    return MOST_HEADROOM * workload.worth / each
+
+
+def _oversized(workload: Workload, sizes: Sequence[float]) -> bool:
     """Whether the load would fit without the buffer, what the pools must keep, and one replica more."""
+    fleet, load = workload.fleet, workload.worth
     kept = fleet.replicas.buffer + fleet.spot.on_demand_base + sum(pool.min for pool in fleet.pools.values())
     if any(signal.objective for signal in fleet.signals):
-        return False  # after a shock an objective keeps its headroom for days, which is longer than a drill
+        load = _with_headroom(workload)
     if len(sizes) <= kept + max(fleet.replicas.min, 1, *(each.min for each in fleet.schedules)):
         return False
     if fleet.demand:  # a node for each bundle
         return len(sizes) - kept > round(load)
     rest = sorted(sizes)[: -kept - 1]
-    each = [(capacity_of(fleet, offer) / fleet.signals[0].per_replica, offer.min) for offer in fleet.offers]
+    each = [(workload.size_of(offer.key), offer.min) for offer in fleet.offers]
     if fleet.traffic.shares_evenly:
         worth = min([rest[0], *(size for size, least in each if least)]) * len(rest)
     else:  # the buffer is a capacity, which may be made up of smaller replicas

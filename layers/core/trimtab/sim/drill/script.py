@@ -10,6 +10,7 @@ from trimtab.model.config.compute import Compute, Ec2
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.section import Section
 from trimtab.model.machine import Refusal
+from trimtab.sim.drill.fleets import OBJECTIVES
 from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, BrokenGuaranteeError
 from trimtab.sim.drill.history import History
 from trimtab.sim.drill.sabotage import Mishap
@@ -45,6 +46,8 @@ EVENTS: dict[str, tuple[Sequence[Any], ...]] = {
     "stop_ticking": ((1200, 7200), (False, True)),
     "add_second_stack": (),
     "upgrade_engine": (),
+    "restart_engines": (("one", "zone", "all"),),
+    "set_objective": ((None, None, *OBJECTIVES),),
 }
 # Time has to pass, and load to move, for the other faults to meet anything in progress.
 WEIGHTS = {"run": 5, "botch_tick": 6, "botch_drain": 3, "set_load": 3, "edit": 2, "set_blind": 2}

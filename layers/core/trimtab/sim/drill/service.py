@@ -1,5 +1,7 @@
 """Check that callers are served. What serves them is taken from the simulated router, never from trimtab's state."""
 
+from dataclasses import replace
+
 from trimtab.control.vitals import vitals
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import Deregister, Record
@@ -7,6 +9,8 @@ from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Route
 from trimtab.model.replica import OVER_A_LIMIT
 from trimtab.model.state import State
+from trimtab.policy.capacity.catalog import capacity_of
+from trimtab.policy.capacity.weights import with_learned_capacities
 from trimtab.ports import Snapshot
 from trimtab.sim.drill.guarantees import Guarantee, require
 from trimtab.sim.drill.troubles import Fault
@@ -35,7 +39,7 @@ class ServiceAuditor:
 
     def committed(self, fleet: Fleet, state: State, record: Record) -> None:
         before = record.before or State()
-        need = self._need(fleet, state)
+        need = self._need(fleet, before, state)
         worked = self.workload.working
         if not fleet.traffic.routed:  # the user's own router follows the state that was just committed
             self.workload.advance()
@@ -58,12 +62,17 @@ class ServiceAuditor:
         allowed = (1 + 2 * len(fleet.offers)) * (fleet.replicas.max + fleet.rollout.surge) + 6 + retries
         require(self._wasted <= allowed, Guarantee.BOUNDED, f"{self._wasted} launches in a row never served")
 
-    def _need(self, fleet: Fleet, state: State) -> float:
+    def _need(self, fleet: Fleet, before: State, state: State) -> float:
         """The load, or the target without its buffer if that is less, in replicas at the first signal's figure."""
         sizing = state.sizing
         if fleet.demand:
             return 0.0
         unit = (sizing.unit or fleet.signals[0].per_replica) / fleet.signals[0].per_replica
+        if fleet.learns_capacity:
+            # A learned weight may be wrong, so the target is worth only what it would be on the most overrated offer.
+            offers = with_learned_capacities(fleet, replace(state, sizing=before.sizing)).rollout.offers
+            running = [offer for offer in offers if any(r.offer == offer.key for r in state.replicas)]
+            unit *= min(self.workload.size_of(o.key) / capacity_of(fleet, o) for o in running or offers)
         return min(
             self.workload.worth / (1 + fleet.scale_up.tolerance),
             ((sizing.target or 0) - sizing.buffer) * unit,

@@ -3,16 +3,19 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from random import Random
 from statistics import fmean
 
 from trimtab.model.config.demand import Bundle, Demand, Posted
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.offer import pool_of
+from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.config.presets import find_preset
 from trimtab.model.config.signals import Scrape, Signal
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import CONNECTION_REFUSED, TIMED_OUT, Reading
 from trimtab.policy.capacity.catalog import capacity_of
+from trimtab.policy.capacity.weights import with_learned_capacities
+from trimtab.sim.drill import engine
 from trimtab.sim.drill.fleets import RUNNING_ONLY
 from trimtab.sim.drill.troubles import Fault, Troubles
 from trimtab.sim.fakes.cloud import Server
@@ -28,6 +31,9 @@ LONGEST_UNSEEN_DELAY_S = 45  # for a listener's weight or a DNS record to reach 
 QUEUES_AT, CHOKES_AT, LONGEST_QUEUE = 1.3, 2.2, 3
 CHOKES_AFTER_S, RECOVERS_AFTER_S = 30, 20
 AVERAGES_LAG_S = 45
+REQUESTS = 25.0  # a second, in one replica's worth of load, where no signal gives a figure
+# What replicas can truly carry, where the file leaves that to be learned.
+POOL_SPEEDS, VERSION_SPEEDS = (1, 1, 0.64, 1.6, 2), (1, 0.7, 1.4)
 
 
 class Overload(StrEnum):
@@ -59,18 +65,48 @@ class Workload:
             str, tuple[float, float]
         ] = {}  # by server: load served and time busy, summed over time
         self._at = world.now
-        each = fleet.signals[0].per_replica
-        self._sizes = {offer.pool: capacity_of(fleet, offer) / each for offer in fleet.offers}
+        self._sums: dict[str, engine.Sums] = {}  # by server
+        self._speeds_are_hidden = fleet.learns_capacity
+        self._sizes = {offer.pool: _size_of(fleet, offer) for offer in fleet.offers}
+        self._version_speeds: dict[str, float] = {}  # by offer key
         self._posted: tuple[float, bool, float] | None = None
         # Requests outlast the settling time, and end before the drain's deadline.
         self._request_s = min(2 * fleet.drain.settle + 20, fleet.drain.timeout / 2)
-        self._kinds = {scrape.key: self._kind(scrape) for scrape in fleet.scrapes}
+        self.follow(fleet)
         self.shows_hangs = not fleet.demand and any(self._kinds[each.key][2] for each in fleet.in_flight[:1])
         world.metrics.read, world.metrics.check_engine = self._read, self._check_engine
         world.metrics.refuses = lambda server: self.troubles.faults.get(server.id) is Fault.REFUSES
 
+    def follow(self, fleet: Fleet) -> None:
+        """Take up an edited file. What the replicas can truly carry does not change with it."""
+        self.fleet = fleet
+        self._kinds = {scrape.key: self._kind(scrape) for scrape in fleet.scrapes}
+        self.objective = next(iter(fleet.learning.values()), None)
+
+    def add_version(self, version: int) -> None:
+        """The file's offers are of this version, which has its own speed if the file has never stated capacities."""
+        if self._speeds_are_hidden and self.fleet.compute and self.fleet.compute.owned:
+            self._version_speeds |= {offer.key: VERSION_SPEEDS[version % 3] for offer in self.fleet.offers}
+
     def size(self, server: Server) -> float:
-        return self._sizes.get(pool_of(server.machine.offer)) or min(self._sizes.values())
+        return self.size_of(server.machine.offer)
+
+    def size_of(self, offer: str) -> float:
+        size = self._sizes.get(pool_of(offer)) or min(self._sizes.values())
+        return size * self._version_speeds.get(offer, 1)
+
+    @property
+    def slowest(self) -> float:
+        return min(self._sizes.values()) * min([1, *self._version_speeds.values()])
+
+    def load_on(self, server: Server) -> float:
+        """As a multiple of its target load."""
+        return self._shares.get(server.id, 0) / self.size(server)
+
+    def reset_counters(self, server: Server) -> None:
+        if server.id not in self.troubles.faults:
+            self._done.pop(server.id, None)
+            self._sums.pop(server.id, None)
 
     def busy(self, server: Server, within_s: float = 0) -> bool:
         """Whether it holds requests, or did within so many seconds."""
@@ -90,6 +126,8 @@ class Workload:
                 served, busy_s = self._done.get(server.id, (0, 0))
                 share = min(self._shares.get(server.id, 0), QUEUES_AT * self.size(server))
                 self._done[server.id] = served + share * elapsed_s, busy_s + elapsed_s
+                if self.objective:
+                    self._count(server, share * elapsed_s * REQUESTS)
             if self.overload or self.choked:
                 self._choke_or_recover(server)
             server.healthy = (
@@ -117,11 +155,17 @@ class Workload:
         if fleet.demand:
             self._post(fleet.demand.url)
 
+    def _count(self, server: Server, requests: float) -> None:
+        load = self.load_on(server)
+        wait_s = min(max(0.0, load - QUEUES_AT), LONGEST_QUEUE) / QUEUES_AT
+        old = self._sums.get(server.id, engine.NO_SUMS)
+        self._sums[server.id] = engine.with_requests(old, requests, load / QUEUES_AT, wait_s)
+
     def _outside_figure(self, signal: Signal) -> float | None:
         """What a PromQL or CloudWatch signal reads, as a multiple of its target. Averages and latencies come late."""
         if signal.kind == "total":
             return self.worth
-        loads, now = [self._shares[s.id] / self.size(s) for s in self.working], self.world.now
+        loads, now = [self.load_on(server) for server in self.working], self.world.now
         self._ratios.append((now, fmean(loads) if loads else None))
         while len(self._ratios) > 1 and self._ratios[1][0] <= now - AVERAGES_LAG_S:
             self._ratios.popleft()
@@ -149,13 +193,13 @@ class Workload:
         """The part of the load that is sent to each server."""
         world, traffic = self.world, self.fleet.traffic
         if traffic.listener_rule:
-            weights = {pool: weight for pool, weight in world.listener.in_force().items() if weight}
+            in_force = {pool: weight for pool, weight in world.listener.in_force().items() if weight}
             parts: dict[str, float] = {}
-            for pool, weight in weights.items():
+            for pool, weight in in_force.items():
                 used = world.router.chooses(
                     [server for server in alive if pool_of(server.machine.offer) == pool]
                 )
-                parts |= {server.id: weight / sum(weights.values()) / len(used) for server in used}
+                parts |= {server.id: weight / sum(in_force.values()) / len(used) for server in used}
             return parts
         if traffic.model_router:
             return world.copies.parts(alive)
@@ -168,6 +212,10 @@ class Workload:
             {r.id for r in state.replicas if r.phase is Phase.SERVING and not r.held_back} if state else set()
         )
         sizes = {server.id: self.size(server) for server in alive if server.id in listed}
+        if state and self.fleet.learns_capacity:
+            offers = with_learned_capacities(self.fleet, state).rollout.offers
+            weights = {offer.key: capacity_of(self.fleet, offer) for offer in offers}
+            sizes = {r.id: weights[r.offer] for r in state.replicas if r.id in sizes}
         total = sum(sizes.values())
         return {name: size / total for name, size in sizes.items()}
 
@@ -187,18 +235,20 @@ class Workload:
         """What one replica's worth of load reads as, whether it is read as a rate, and whether the engine is known."""
         signal = next((signal for signal in self.fleet.signals if signal.source.key == scrape.key), None)
         preset = find_preset(scrape.scrape)
+        if scrape.work:
+            return REQUESTS, bool(preset and preset.finished), True
         return (
-            signal.per_replica if signal else 25.0 if preset else 1.0,
+            signal.per_replica if signal else REQUESTS if preset else 1.0,
             bool(signal and signal.target_rate),
             bool(preset and preset.waiting),
         )
 
     def _read(self, server: Server, scrape: Scrape) -> Reading:
         name, fault = server.id, self.troubles.faults.get(server.id)
-        engine = self.fleet.engine
+        known = self.fleet.engine
         if self.blind:
             return NO_ANSWER
-        blocked = fault is Fault.HANGS and engine and engine.scrapes_block
+        blocked = fault is Fault.HANGS and known and known.scrapes_block
         if blocked or fault is Fault.SILENT or (name in self.choked and self.overload is not Overload.HEALTH):
             return TOO_SLOW
         if fault is Fault.REFUSES:
@@ -209,9 +259,22 @@ class Workload:
         share, size = self._shares.get(name, 0), self.size(server)
         running = min(share, QUEUES_AT * size)
         waiting = min(share - running, LONGEST_QUEUE * size) * each
+        if scrape.work:
+            running = engine.fullness(share / size / QUEUES_AT) * QUEUES_AT * size
         value = running * each + waiting if share else float(self.busy(server))
-        if fault is Fault.HANGS and self.has_engine_check and engine and engine.engine_path:
+        if fault is Fault.HANGS and self.has_engine_check and known and known.engine_path:
             value = running = waiting = 0.0
         if not is_engine:
             return Reading(running * each if scrape.scrape == RUNNING_ONLY else value)
-        return Reading(value, "", waiting, served * each if is_rate else None, busy_s)
+        work = None
+        if scrape.work:
+            # llama.cpp, which counts no requests, has no gauge of its KV cache either.
+            kv_use = running / size / QUEUES_AT if is_rate else None
+            work = engine.work_of(self._sums.get(name, engine.NO_SUMS), scrape.work, kv_use)
+        return Reading(value, "", waiting, served * each if is_rate else None, busy_s, work)
+
+
+def _size_of(fleet: Fleet, offer: Offer) -> float:
+    if fleet.learns_capacity and fleet.pools:
+        return Random(f"{offer.pool} {offer.price}").choice(POOL_SPEEDS)
+    return capacity_of(fleet, offer) / fleet.signals[0].per_replica
