@@ -7,6 +7,7 @@ from typing import NamedTuple
 from trimtab.model.config.objective import Objective
 from trimtab.model.config.signals import Signal
 from trimtab.model.learned import Counts, Lateness, Learned, Profile, Service, Sustained, Unit
+from trimtab.policy.sizing.backlog import with_queue
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.objective import lateness, reach
 from trimtab.policy.sizing.objective.engine import Limit
@@ -72,11 +73,16 @@ def learn(
     gave_up = _gave_up(gauge, flow, list(moved.values()))
     if unit == "requests":
         last = old.service.demand if old.unit == unit else None
-        flow = _completed(flow, view, gave_up, last or 0, span_s)
+        throughput = (sustained.throughput or 0) * replicas
+        flow = (
+            _completed(flow, view, gave_up, last or 0)
+            if flow
+            else _guessed(gauge, last or 0, throughput, span_s)
+        )
         service = replace(
             old.service, demand=flow.arrived / flow.elapsed_s * COUNTED_S if last is None else last
         )
-        seen = measure_rate(objective, gauge, flow, service, (sustained.throughput or 0) * replicas)
+        seen = measure_rate(objective, gauge, flow, service, throughput)
     else:
         service = old.service if old.unit == unit else Service()
         seen = measure(objective, _with_slots(gauge, profiles, view), flow, service)
@@ -151,10 +157,19 @@ def _gave_up(gauge: Gauge, flow: Flow | None, moved: Sequence[Progress]) -> floa
     return max(0.0, gauge.waiting / (wait_s + flow.elapsed_s / 2) * flow.elapsed_s - flow.arrived)
 
 
-def _completed(flow: Flow | None, view: View, gave_up: float, last_demand: float, span_s: float) -> Flow:
-    """The flow, with the arrivals that the counters have missed. With no flow, demand is taken to be unchanged."""
-    if flow is None:
-        return Flow(span_s, *[last_demand / COUNTED_S * span_s] * 2)
+def _guessed(gauge: Gauge, last_demand: float, throughput: float, span_s: float) -> Flow:
+    """With no counts, demand is taken to be unchanged, unless a long queue shows that it exceeds the throughput.
+
+    Swamped replicas may answer only in turn, and then none gives the two readings that a count needs.
+    """
+    demand = last_demand
+    if is_long(gauge) and gauge.running:
+        demand = max(demand, throughput * with_queue(gauge.running, gauge.waiting) / gauge.running)
+    return Flow(span_s, *[demand / COUNTED_S * span_s] * 2)
+
+
+def _completed(flow: Flow, view: View, gave_up: float, last_demand: float) -> Flow:
+    """The flow, with the arrivals that the counters have missed."""
     arrived = flow.arrived + gave_up
     if last_demand and 0 < view.unmeasured < view.capacity:
         # Replicas that have just joined have taken up to their share of the requests, uncounted.
