@@ -1,4 +1,4 @@
-"""Objectives against peers tuned in hindsight, on seeded made-up traffic. Tuning the peers takes about an hour."""
+"""Objectives against peers tuned in hindsight, on seeded made-up traffic. Tuning the peers takes 90 CPU minutes."""
 
 import argparse
 import hashlib
