@@ -141,7 +141,7 @@ def test_capacity_by_accelerator_goes_by_type_and_count(accelerator, capacity):
 @pytest.mark.parametrize(
     ("settings", "fix"),
     [
-        ({"pools": {"a": {}, "b": SMALL}}, "has no price"),
+        ({"pools": {"a": {}, "b": SMALL}, "compute": None}, "has no price"),
         ({"pools": {"a": {"cpu": 2}}}, "not a setting of ec2"),
         ({"pools": {"a": {"capacity": 0}}}, "greater than 0"),
         ({"pools": {"a": LARGE}, "traffic": LISTENER}, "target_group of its own"),

@@ -19,6 +19,7 @@ from trimtab.model.digest import digest_of as digest_of  # the first release def
 from trimtab.model.facts import Fact
 from trimtab.model.machine import Launch, Machine, Refusal, Steering, Target
 from trimtab.model.observation import Listing, Reading, Route, Survey
+from trimtab.model.reservation import Reservation
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 
@@ -143,7 +144,25 @@ class OwnedCompute(Compute, Protocol):
     """Compute where trimtab launches and stops each replica: EC2 instances, or standalone ECS tasks."""
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
-        """Launch between one and `launch.count` tagged machines. Repeating a token returns the same machines."""
+        """Launch between one and `launch.count` tagged machines. Repeating a token returns the same machines.
+
+        With `launch.instance`, start that parked instance instead, and only then take off its mark. So a listing that
+        shows it stopped and unmarked means that the start has failed.
+        """
+
+
+@runtime_checkable
+class InstanceCompute(OwnedCompute, Protocol):
+    """EC2 instances, which can be stopped and started, and can run in capacity reservations."""
+
+    def park(self, machine_id: str) -> None:
+        """Mark the instance as parked, and then stop it. This is safe to repeat, and raises as `stop` does.
+
+        An instance that is not running is left as it is, so one that someone else has stopped never gets the mark.
+        """
+
+    def reservations(self, also: Collection[str]) -> Sequence[Reservation]:
+        """Describe the reservations that the fleet's pools name, and those in `also`. Unknown ones are left out."""
 
 
 @runtime_checkable

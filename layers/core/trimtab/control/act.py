@@ -8,6 +8,7 @@ from trimtab.model.decision import (
     CallOff,
     Decision,
     Deregister,
+    Discard,
     Forget,
     Register,
     RunDrain,
@@ -69,6 +70,8 @@ def _perform(ports: Ports, spec: Spec, decision: Decision, action: Action) -> No
             ports.store.add_fact(
                 order.fleet, CallOffSettled(ports.clock(), order.replica, order.started_at, won)
             )
+        case Discard(instance):
+            ports.compute(spec).stop(instance)
         case Steer(steering):
             _steer(ports, spec, steering)
         case Forget():

@@ -13,7 +13,7 @@ from trimtab.model.machine import Power
 from trimtab.model.observation import Route, Survey
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.spec import Spec
-from trimtab.ports import LaggingTraffic, PortError, Ports, Verdict
+from trimtab.ports import InstanceCompute, LaggingTraffic, PortError, Ports, Verdict
 
 # Step Functions fails an execution at 25,000 history events, and a poll takes about ten.
 MOST_POLLS = 1500
@@ -166,7 +166,11 @@ class _Run:
             )
             store.add_fact(order.fleet, DrainEnded(self.ports.clock(), order.replica, progress.cut))
         try:
-            self.ports.compute(self.spec).stop(order.replica)
+            compute = self.ports.compute(self.spec)
+            if self.drain.parks and isinstance(compute, InstanceCompute):
+                compute.park(order.replica)
+            else:
+                compute.stop(order.replica)
         except PortError as error:
             store.add_fact(order.fleet, ActionFailed(self.ports.clock(), "stop", str(error), order.replica))
         return replace(progress, stops=progress.stops + 1).then(Step.CONFIRM, 2**progress.stops)
@@ -175,6 +179,8 @@ class _Run:
         machine = self.ports.compute(self.spec).find(self.replica.id)
         if machine and machine.power is Power.TERMINATED:
             return progress.end("stopped")
+        if machine and machine.power is Power.STOPPED and self.drain.parks:
+            return progress.end("parked")
         return progress.then(Step.STOP) if progress.stops < MOST_STOPS else progress.end("left to the tick")
 
     def _service_is_deploying(self) -> bool:
@@ -250,8 +256,10 @@ class _Run:
         try:
             # Addresses get reused, so scrape only the address that AWS reports for this machine now.
             machine = self.ports.compute(self.spec).find(self.replica.id)
-            if machine is None or machine.power is not Power.RUNNING:
-                return Survey() if machine is None else None
+            if machine is None or self.replica.is_misreported(machine, self.ports.clock()):
+                return Survey()
+            if machine.power is not Power.RUNNING:
+                return None
             return self.ports.metrics.survey(
                 fleet.endpoint, [machine.target(fleet.endpoint)], fleet.in_flight
             )

@@ -8,8 +8,18 @@ from trimtab.model.config.demand import Demand
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.machine import Power, Target
 from trimtab.model.observation import Observation, Reading, Route, Survey
+from trimtab.model.reservation import Reservation
+from trimtab.model.spec import Spec
 from trimtab.model.state import State
-from trimtab.ports import PortError, Ports, ProtectingCompute, ReplicatedTraffic, Snapshot, WeightedTraffic
+from trimtab.ports import (
+    InstanceCompute,
+    PortError,
+    Ports,
+    ProtectingCompute,
+    ReplicatedTraffic,
+    Snapshot,
+    WeightedTraffic,
+)
 
 # No further PromQL or CloudWatch query starts after this long, so that the tick has time to commit and act.
 TOTALS_BUDGET_S = 20
@@ -29,6 +39,7 @@ def observe(ports: Ports, snapshot: Snapshot) -> Observation:
     survey, rechecked = recheck(ports.metrics, fleet, state, running, _survey(ports, fleet, running), now)
     totals, weights = _totals(ports, fleet, state), _weights(ports, fleet)
     demand, demand_problem = _demand(ports, snapshot, now)
+    reservations, reservation_problem = _reservations(ports, snapshot.spec, state)
     return Observation(
         now=now,
         listing=listing,
@@ -42,6 +53,8 @@ def observe(ports: Ports, snapshot: Snapshot) -> Observation:
         demand_problem=demand_problem,
         partly_routed=partly_routed,
         rechecked=rechecked,
+        reservations=reservations,
+        reservation_problem=reservation_problem,
     )
 
 
@@ -59,6 +72,19 @@ def with_protection(ports: Ports, snapshot: Snapshot, observation: Observation) 
         machine._replace(scale_in_protected=machine.id in protected) for machine in listing.machines
     )
     return replace(observation, listing=replace(listing, machines=machines)) if protected else observation
+
+
+def _reservations(ports: Ports, spec: Spec, state: State) -> tuple[tuple[Reservation, ...] | None, str]:
+    # A Capacity Block ends its instances even if it has since been taken out of the fleet's file.
+    occupied = {replica.reservation for replica in state.replicas if replica.reservation}
+    if not (spec.fleet.reserves or occupied) or not isinstance(
+        compute := ports.compute(spec), InstanceCompute
+    ):
+        return (), ""
+    try:
+        return tuple(compute.reservations(occupied)), ""
+    except PortError as error:
+        return None, str(error)
 
 
 def _demand(ports: Ports, snapshot: Snapshot, now: float) -> tuple[Demand | None, str]:

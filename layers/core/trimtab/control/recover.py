@@ -74,6 +74,9 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
         shortfall=old.shortfall,
         weights=old.weights,
         reweighed_at=old.reweighed_at,
+        parked=old.parked,
+        warm_boots_s=old.warm_boots_s,
+        reservations=old.reservations,
         rebuilt=True,
     )
 

@@ -83,6 +83,14 @@ class CallOff:
 
 
 @dataclass(frozen=True, slots=True)
+class Discard:
+    """Terminate an instance of the warm pool."""
+
+    instance: str
+    kind: Literal["discard"] = "discard"
+
+
+@dataclass(frozen=True, slots=True)
 class Steer:
     """Set a group's count, and choose which of its replicas leave."""
 
@@ -98,7 +106,7 @@ class Forget:
 
 
 Action = Annotated[
-    StartMachines | Register | Deregister | Weigh | RunDrain | Stop | CallOff | Steer | Forget,
+    StartMachines | Register | Deregister | Weigh | RunDrain | Stop | CallOff | Discard | Steer | Forget,
     Field(discriminator="kind"),
 ]
 

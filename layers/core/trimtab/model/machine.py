@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from trimtab.model.config.compute import Ec2, EcsTasks
 from trimtab.model.config.endpoint import Endpoint
+from trimtab.model.reservation import Reservation
 
 
 class Power(StrEnum):
     PENDING = "pending"
     RUNNING = "running"
-    STOPPED = "stopped"  # switched off by someone else, but not terminated
+    STOPPED = "stopped"  # stopping or stopped, but not terminated
     TERMINATED = "terminated"  # terminated, or irreversibly shutting down
 
 
@@ -44,10 +45,11 @@ class Machine(NamedTuple):
     offer: str = ""  # its pool/version tag
     protected: bool = False  # it has the tag that forbids trimtab to remove it
     scale_in_protected: bool = False  # its group protects it from scale-in, so others should go first
-    returnable: bool = (
-        True  # False while a withdrawn machine cannot be put back, as when it is entering standby
-    )
+    # False while it cannot be put back in service, because it is still entering standby or still stopping.
+    returnable: bool = True
     reason: str = ""  # AWS's own words on why it stopped or ended
+    parked: bool = False  # it has the tag that trimtab puts on an instance that it stops for the warm pool
+    reservation: str = ""  # the ID of the capacity reservation that it runs in
 
     def target(self, endpoint: Endpoint) -> Target:
         return Target(self.id, self.address, self.port or endpoint.port, self.offer)
@@ -67,6 +69,8 @@ class Launch:
     # When an attempt was first refused. No more are made, and the launch waits for the results of the others.
     refused_at: float | None = None
     offer: str = ""  # the pool/version tag to put on the machines
+    instance: str = ""  # the ID of a parked instance to start, in place of launching a new one
+    reservation: Reservation | None = None  # the reservation to launch into
 
 
 @dataclass(frozen=True, slots=True)

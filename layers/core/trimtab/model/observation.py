@@ -12,6 +12,7 @@ from trimtab.model.config.demand import Demand
 from trimtab.model.config.signals import Scrape
 from trimtab.model.facts import Fact
 from trimtab.model.machine import Machine
+from trimtab.model.reservation import Reservation
 
 
 class Tail(NamedTuple):
@@ -166,3 +167,5 @@ class Observation:
     partly_routed: tuple[str, ...] = ()  # the replicas in `routes` that some copy of the router does not list
     # The results of a second health check, made only where a hang is possible. See `control/recheck.py`.
     rechecked: Mapping[str, bool] = field(default_factory=dict)
+    reservations: tuple[Reservation, ...] | None = ()  # None if they could not be read
+    reservation_problem: str = ""

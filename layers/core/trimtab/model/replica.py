@@ -4,18 +4,23 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.lifecycle import LIFECYCLE, Phase
-from trimtab.model.machine import Target
+from trimtab.model.lifecycle import LIFECYCLE, LISTING_LAG_S, Phase
+from trimtab.model.machine import Machine, Power, Target
 
 # Causes of a drain or an eviction that a later tick reads back. They are stored, so their text must not change.
 UNNEEDED = "no longer needed"
 OVER_A_LIMIT = "over a limit"
 DELETING = "the fleet is being deleted"
 OUTDATED = "a newer version took its place"
+BLOCK_ENDS = "its Capacity Block is ending"
+FILLS_WARM_POOL = "it was launched for the warm pool"
 NO_ANSWER = "gave no answer"
 
 # Why a replica is superseded. Such a replica keeps serving, outside the target, until its replacement takes over.
-Superseded = Literal["rollout", "swap", "upsize", "rebalance", "resize", "health", "unrouted", "late"]
+# One that is launched to fill the warm pool is outside the target from the start, and has no replacement.
+Superseded = Literal[
+    "rollout", "swap", "upsize", "rebalance", "resize", "health", "unrouted", "late", "ending", "fill"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,9 @@ class Drain:
     stop_error: str = ""
     recalled: bool = False  # trimtab is trying to call the drain off
     unwatched_s: float = 0.0  # time in which no tick ran, or the fleet was read-only
+    parks: bool = (
+        False  # the instance is to be stopped and kept in the warm pool, instead of being terminated
+    )
 
     @property
     def deadline(self) -> float:
@@ -74,6 +82,8 @@ class Replica:
     cut_uncounted: bool = False
     last_in_flight: int | None = None
     froze: bool = False  # it stopped answering, although its last reading showed no overload
+    restarted_at: float | None = None  # when it was started from the warm pool; None if it was launched
+    reservation: str = ""  # the ID of the reservation that it runs in, if one of the fleet's pools named that
 
     @property
     def carries(self) -> bool:
@@ -96,6 +106,11 @@ class Replica:
         if drain is None or drain.recalled or drain.stopping_since is not None or self.at_risk:
             return False
         return self.served and self.cause in (UNNEEDED, OVER_A_LIMIT, DELETING, OUTDATED)
+
+    def is_misreported(self, machine: Machine, now: float) -> bool:
+        """Whether AWS's description of the machine may date from before it was started from the warm pool."""
+        recent = self.restarted_at is not None and now - self.restarted_at <= LISTING_LAG_S
+        return recent and machine.parked and machine.power is Power.STOPPED
 
     def to(self, phase: Phase, now: float, **changes: Any) -> Self:
         if phase not in LIFECYCLE[self.phase].leads_to:

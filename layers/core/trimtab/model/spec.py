@@ -17,6 +17,8 @@ class Spec:
     # the fleet before its launch settings last changed, for undoing a rollout
     before_rollout: Fleet | None = None
     overrides: Overrides = field(default_factory=Overrides)
+    # By pool: the instance type, which its file may leave to the launch template.
+    instance_types: Mapping[str, str] = field(default_factory=dict)
 
     def frozen_at(self, now: float) -> bool:
         """Whether the user has forbidden all changes, through shadow mode or a full pause."""

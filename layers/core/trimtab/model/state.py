@@ -3,18 +3,23 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from operator import is_
+from statistics import median_high
 from typing import Literal, Self
 
 from trimtab.model.cluster import Cluster
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import Offer
 from trimtab.model.learned import Learned
 from trimtab.model.machine import Launch, Refusal
 from trimtab.model.observation import Reading
+from trimtab.model.parked import Parked
 from trimtab.model.replica import Replica
+from trimtab.model.reservation import Reservation
 from trimtab.model.shortfall import Shortfall
 
 Points = tuple[tuple[float, int], ...]  # (time, count), oldest first
-SetbackKind = Refusal | Literal["start", "crash", "interrupted", "advised"]
+# "full" lasts for as long as a pool's reservations have no free place. "warm" pauses only the use of the warm pool.
+SetbackKind = Refusal | Literal["start", "crash", "interrupted", "advised", "full", "warm"]
 Arrivals = tuple[tuple[float, float, float], ...]  # (time, requests, seconds over which they arrived)
 Backlog = tuple[float, float]  # when a queue began to stand, and its length then
 
@@ -160,6 +165,12 @@ class State:
     # By pool: the listener's weights as last seen, and when each recently went to or from zero.
     weights: Mapping[str, int] | None = None
     reweighed_at: Mapping[str, float] = field(default_factory=dict)
+    parked: tuple[Parked, ...] = ()
+    warm_boots_s: tuple[float, ...] = ()  # like `boots_s`, for instances that were started from the warm pool
+    reservations: tuple[Reservation, ...] = ()  # as they were when they could last be read
+    refused_at: Mapping[str, float] = field(
+        default_factory=dict
+    )  # by offer: when EC2 last lacked room for it
 
     def with_replicas(self, change: Callable[[Replica], Replica]) -> Self:
         """The same state, with `change` applied to each replica that is not gone."""
@@ -168,4 +179,11 @@ class State:
 
     def boot_s(self, guess_s: float) -> float:
         """Return the median of the measured boot times, or `guess_s` if none has been measured."""
-        return sorted(self.boots_s)[len(self.boots_s) // 2] if self.boots_s else guess_s
+        return median_high(self.boots_s) if self.boots_s else guess_s
+
+    def warm_boot_s(self, fleet: Fleet) -> float:
+        """Like `boot_s`, for a start from the warm pool. With no guess in the file, it is taken to be no quicker."""
+        guess_s = fleet.warm_pool and fleet.warm_pool.boot_time
+        return (
+            median_high(self.warm_boots_s) if self.warm_boots_s else guess_s or self.boot_s(fleet.boot_time)
+        )

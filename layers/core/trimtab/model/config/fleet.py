@@ -11,15 +11,25 @@ from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.config.objective import Limits, Objective
 from trimtab.model.config.offer import DEFAULT_POOL, Offer, offer_for
 from trimtab.model.config.pool_checks import pool_problems
-from trimtab.model.config.pools import Pool, PoolName, RolloutRules, SpotRules, SwapRules
+from trimtab.model.config.pools import (
+    InstanceType,
+    Pool,
+    PoolName,
+    RolloutRules,
+    SpotRules,
+    SwapRules,
+    with_shorthand_expanded,
+)
 from trimtab.model.config.presets import Preset, check_scrape, find_preset, in_flight_preset
 from trimtab.model.config.schedule import Schedule
-from trimtab.model.config.section import Section
+from trimtab.model.config.section import Section, is_unset
 from trimtab.model.config.signals import DemandSource, Scrape, Signal
 from trimtab.model.config.sources import CloudWatch, Total
 from trimtab.model.config.units import Amount, Count, Duration, Share
+from trimtab.model.config.warm_pool import WarmPool
 
 LONGEST_WINDOW_S = 3600
+SCARCE_HOLD_S = 900.0
 MOST_REPLICAS = 5000
 MOST_POOLS = 20
 # The state is one DynamoDB item, of at most 400 kB. This much is for replicas and their counters, and the rest is for
@@ -83,6 +93,10 @@ class ScaleDown(Section):
     tolerance: Share = Field(default=0.1, lt=1)
     window: Duration = Field(default=300.0, le=LONGEST_WINDOW_S)
     """The fleet shrinks only as far as the highest count that was wanted during this time."""
+    when_scarce: Duration = Field(
+        default=SCARCE_HOLD_S, le=1800, exclude_if=lambda seconds: seconds == SCARCE_HOLD_S
+    )
+    """Spare instances are kept this much longer if EC2 has lately refused launches in their pool. 0 turns it off."""
     limits: tuple[RateLimit, ...] = (_ALL,)
     select: Literal["most", "least"] = "most"
     """Follow the limit that allows the most change, or the least."""
@@ -155,6 +169,9 @@ class Fleet(Section):
     zero: Zero = Zero()
     schedules: tuple[Schedule, ...] = Field(default=(), max_length=50)
     pools: dict[PoolName, Pool] = Field(default_factory=dict, max_length=MOST_POOLS)
+    instance_types: tuple[InstanceType, ...] = Field(default=(), exclude=True)
+    """Shorthand for one pool of each of these types, named after it."""
+    warm_pool: WarmPool | None = Field(default=None, exclude_if=is_unset)
     capacities: dict[str, Amount] = Field(default_factory=dict)
     """The load that one replica carries, by accelerator. A key is a type (A100) or a type and count (A100:8)."""
     max_hourly_cost: Amount | None = None
@@ -178,6 +195,17 @@ class Fleet(Section):
             return data
         down = data.get("scale_down", {})
         return data | {"scale_down": {"window": 0} | down} if isinstance(down, dict) else data
+
+    @model_validator(mode="before")
+    @classmethod
+    def _types_are_pools(cls, data: Any) -> Any:
+        return with_shorthand_expanded(data) if isinstance(data, dict) else data
+
+    @field_validator("instance_types")
+    @classmethod
+    def _only_the_pools_remain(cls, _: tuple[str, ...]) -> tuple[str, ...]:
+        """So the fleet equals one whose file spells the pools out, as the stored one does."""
+        return ()
 
     @model_validator(mode="after")
     def _can_wake(self) -> Self:
@@ -243,6 +271,7 @@ class Fleet(Section):
         each += per_scrape * len(self.metered)
         each += sum(WORK_BYTES + TAIL_BYTES * (bool(o.ttft) + bool(o.tpot)) for o in self.learning.values())
         room = STATE_BUDGET_BYTES - LEARNED_BYTES * len(self.learning) * max(1, len(self.pools))
+        room -= INSTANCE_BYTES[0] * (self.warm_pool.max if self.warm_pool else 0)
         return min(MOST_REPLICAS, max(0, room) // each)
 
     @cached_property
@@ -266,6 +295,11 @@ class Fleet(Section):
         """One offer per pool. A fleet that lists no pools has a single default pool."""
         base, pools = self.compute.owned if self.compute else None, self.pools or {DEFAULT_POOL: Pool()}
         return tuple(offer_for(name, pool, base, self.capacities) for name, pool in pools.items())
+
+    @cached_property
+    def reserves(self) -> bool:
+        """Whether any pool names reservations."""
+        return any(pool.reserved for pool in self.pools.values())
 
     @cached_property
     def totals(self) -> tuple[Total, ...]:

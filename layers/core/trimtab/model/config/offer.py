@@ -27,10 +27,16 @@ class Offer:
     max: int | None = None
     resources: dict[str, float] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    reserved: bool = False  # it is launched only into its pool's reservations
 
     @property
     def pool(self) -> str:
         return pool_of(self.key)
+
+    @property
+    def added_price(self) -> float:
+        """What one more replica adds to the hourly bill. A reservation is billed whether or not it is used."""
+        return 0.0 if self.reserved else self.price
 
     def most(self, default: int) -> int:
         """The pool's own maximum, or `default` if it has none."""
@@ -93,6 +99,7 @@ def offer_for(name: str, pool: Pool, base: Ec2 | EcsTasks | None, capacities: Ma
         max=pool.max,
         resources=resources,
         labels=labels,
+        reserved=pool.reserved,
     )
 
 

@@ -1,15 +1,26 @@
 """Pools, which are the kinds of replica that one fleet may mix, and the rules for Spot, rollouts and swaps."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from trimtab.model.config.compute import Market, Subnet, TargetGroupArn, TemplateVersion
 from trimtab.model.config.demand import Label, Resources
-from trimtab.model.config.section import Section
+from trimtab.model.config.section import Section, is_unset
 from trimtab.model.config.units import Amount, Count, Cpu, Duration, Memory, Share
 
 PoolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,31}$", examples=["large"])]
+INSTANCE_TYPE = r"^[a-z][a-z0-9-]{0,17}\.[a-z0-9-]{1,13}$"
+InstanceType = Annotated[str, Field(pattern=INSTANCE_TYPE, examples=["g6e.xlarge"])]
+ReservationId = Annotated[str, Field(pattern=r"^cr-[0-9a-z]+$", examples=["cr-0abc1234def567890"])]
+GroupArn = Annotated[
+    str,
+    Field(
+        pattern=r"^arn:[^:]+:resource-groups:[^:]+:\d+:group/",
+        examples=["arn:aws:resource-groups:us-east-1:123456789012:group/gpus"],
+    ),
+]
 
 
 class ResizeRules(Section):
@@ -28,7 +39,7 @@ class Pool(Section):
     accelerator: str | None = None
     """The key to look up in `capacities`, such as A100:8. `apply` reads it from the instance type."""
     price: Amount | None = None
-    """The price of one replica in dollars an hour. `apply` looks up the price of a Spot pool."""
+    """The price of one replica in dollars an hour. On EC2, `apply` looks it up if it is left out."""
     market: Market | None = None
     """on_demand or spot. The default follows `compute`."""
     min: Count = 0
@@ -41,6 +52,12 @@ class Pool(Section):
     protected: bool = False
     """If true, trimtab never removes this pool's nodes. Use it for a cluster's head node."""
     resize: ResizeRules | None = None
+    reservations: tuple[ReservationId, ...] | None = Field(
+        default=None, min_length=1, max_length=20, exclude_if=is_unset
+    )
+    """The IDs of capacity reservations or Capacity Blocks. The pool launches only into these, and is filled first."""
+    reservation_group: GroupArn | None = Field(default=None, exclude_if=is_unset)
+    """The ARN of a resource group of reservations, in place of `reservations`."""
 
     # Each field from here on overrides the setting of the same name under `compute`. The order matters: OVERRIDES is
     # `instance_type` and every field after it, so put any other new field above this comment.
@@ -58,6 +75,20 @@ class Pool(Section):
     @property
     def spot(self) -> bool:
         return self.market == "spot" or self.capacity_provider == "FARGATE_SPOT"
+
+    @property
+    def reserved(self) -> bool:
+        return bool(self.reservations or self.reservation_group)
+
+    @field_validator("reservations", mode="before")
+    @classmethod
+    def _allow_just_one(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_way_to_reserve(self) -> Self:
+        self.one_of("reservations", "reservation_group", required=False)
+        return self
 
 
 OVERRIDES = tuple(Pool.model_fields)[tuple(Pool.model_fields).index("instance_type") :]
@@ -78,8 +109,43 @@ class RolloutRules(Section):
     """How many replicas a rolling update replaces at once. The fleet may exceed `max` by this many."""
     max_failures: Count = Field(default=3, ge=1)
     """A new version is halted after this many of its replicas in a row fail to start."""
+    max_unavailable: Count = Field(default=0, exclude_if=lambda count: not count)
+    """How many old replicas may stop first, when a reservation, a quota or the cost cap has no room for new ones."""
+
+    @model_validator(mode="after")
+    def _only_when_rolling(self) -> Self:
+        if self.max_unavailable and self.strategy == "blue_green":
+            raise ValueError(
+                "max_unavailable needs strategy: rolling, since blue_green runs both versions in full"
+            )
+        return self
 
 
 class SwapRules(Section):
     payback: Duration = 3600.0
     """Replicas are swapped for cheaper ones if the saving repays the boot within this time. 0 turns it off."""
+
+
+def with_shorthand_expanded(file: dict[str, Any]) -> dict[str, Any]:
+    """Turn `instance_types` into one pool for each type. A pool that is named after a type adds its own settings.
+
+    The key may also stand beside `instance_type`, under `compute.ec2`.
+    """
+    compute = file.get("compute")
+    if isinstance(compute, dict) and isinstance(ec2 := compute.get("ec2"), dict) and "instance_types" in ec2:
+        if "instance_types" in file:
+            raise ValueError("instance_types is given twice, at the top and under compute.ec2; keep one")
+        rest = {key: value for key, value in ec2.items() if key != "instance_types"}
+        file = file | {"compute": compute | {"ec2": rest}, "instance_types": ec2["instance_types"]}
+    if "instance_types" in file and isinstance(compute, dict) and "ec2" not in compute:
+        raise ValueError("instance_types needs compute.ec2; remove it")
+    types, pools = file.get("instance_types"), file.get("pools") or {}
+    if not (isinstance(types, list | tuple) and isinstance(pools, dict)):
+        return file
+    added = {
+        name: {"instance_type": name} | own
+        for name in types
+        if isinstance(name, str) and re.fullmatch(INSTANCE_TYPE, name)
+        if isinstance(own := pools.get(name) or {}, dict)
+    }
+    return file | {"pools": added | {name: pool for name, pool in pools.items() if name not in added}}

@@ -1,15 +1,17 @@
 """Simulated machines, and the compute port over them."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from trimtab.model.config.offer import pool_of
 from trimtab.model.machine import Launch, Machine, Power, Refusal
 from trimtab.model.observation import Listing, Reading
+from trimtab.model.reservation import Reservation
 from trimtab.model.spec import Spec
 from trimtab.ports import LaunchRefusedError, PortError
+from trimtab.sim.fakes.reservations import SimReservations
 
 # How long a terminated machine stays listed.
 LISTED_DEAD_S = 120
@@ -29,6 +31,11 @@ class Server:
     slots: int = 1  # requests that it serves at once
     price: float = 0.0  # dollars an hour
     foreign: bool = False  # it has the fleet's tag, but belongs to another stack
+    # A server lasts for one run of its machine. A machine that is stopped, and not terminated, is kept until this time,
+    # when it is started as a new server or terminated.
+    kept_until: float = -math.inf
+    parked: bool = False  # it was stopped with the warm pool's mark on it
+    earlier: "Server | None" = None  # the machine's previous run
 
     @property
     def id(self) -> str:
@@ -46,6 +53,10 @@ class Cloud:
         self.refusal: LaunchRefusedError | None = None  # the answer to every launch, while it is set
         self.servers: dict[str, Server] = {}  # those that are alive or still listed
         self.history: list[Server] = []  # all that ever ran
+        self.warm_boot_s, self.stopping_s = boot_s / 3, 60.0
+        self.start_refusal: LaunchRefusedError | None = None  # the answer to every start, while it is set
+        self.reservations = SimReservations(clock, self.servers)
+        self.quota: int | None = None  # the most machines that may run outside reservations
         self.on_stop: Callable[[Server], None] = lambda server: None
         self._launches: dict[str, list[Machine]] = {}
         self._numbers = count(1)
@@ -64,27 +75,79 @@ class Cloud:
         return server
 
     def launch(self, fleet: str, launch: Launch, zones: Mapping[str, str]) -> Sequence[Machine]:
+        if launch.instance:
+            return [self._start(launch).machine]
         if launch.token not in self._launches:
-            if self.refusal:
-                raise self.refusal
-            place = pool if (pool := pool_of(launch.offer)) in self.room else launch.subnet
-            granted = min(launch.count, self.room.get(place, launch.count))
-            if not granted:
-                raise LaunchRefusedError(
-                    Refusal.CAPACITY, "InsufficientInstanceCapacity", "no room in this zone"
-                )
-            if place in self.room:
-                self.room[place] -= granted
             zone = zones.get(launch.subnet, launch.subnet)
-            self._launches[launch.token] = [
-                self.add(fleet, zone, launch.token, offer=launch.offer).machine for _ in range(granted)
+            new = [
+                self.add(fleet, zone, launch.token, offer=launch.offer) for _ in range(self._grant(launch))
             ]
+            if launch.reservation:
+                for server in new:
+                    server.machine = server.machine._replace(reservation=launch.reservation.id)
+            self._launches[launch.token] = [server.machine for server in new]
         return self._launches[launch.token]
 
+    def _grant(self, launch: Launch) -> int:
+        """How many of the launch's machines there is room for. Raises if that is none."""
+        if self.refusal:
+            raise self.refusal
+        if launch.reservation:
+            return self.reservations.grant(launch.reservation.id, launch.count)
+        granted = launch.count
+        if self.quota is not None:
+            running = (
+                s for s in self.servers.values() if s.fleet and s.stopped_at == math.inf and not s.foreign
+            )
+            granted = min(granted, self.quota - sum(not server.machine.reservation for server in running))
+            if granted <= 0:
+                raise LaunchRefusedError(
+                    Refusal.QUOTA, "VcpuLimitExceeded", "more vCPUs than the limit allows"
+                )
+        place = pool if (pool := pool_of(launch.offer)) in self.room else launch.subnet
+        if not (granted := min(granted, self.room.get(place, granted))):
+            raise LaunchRefusedError(Refusal.CAPACITY, "InsufficientInstanceCapacity", "no room in this zone")
+        if place in self.room:
+            self.room[place] -= granted
+        return granted
+
+    def _start(self, launch: Launch) -> Server:
+        """Like EC2's, a start has no token, and does nothing to a machine that is running."""
+        now, old = self.clock(), self.servers.get(launch.instance)
+        if old and old.stopped_at == math.inf:
+            return old
+        if not old or old.kept_until <= now or now < old.stopped_at + self.stopping_s:
+            raise LaunchRefusedError(Refusal.INVALID, "IncorrectInstanceState", "it is not stopped")
+        if self.start_refusal:
+            raise self.start_refusal
+        self._grant(launch)
+        old.kept_until = now
+        machine = old.machine._replace(reservation=launch.reservation.id if launch.reservation else "")
+        server = Server(
+            machine, old.fleet, now, now + self.warm_boot_s, slots=old.slots, price=old.price, earlier=old
+        )
+        self.servers[server.id] = server
+        self.history.append(server)
+        return server
+
+    def switch_off(self, server: Server, parked: bool = False) -> None:
+        """Stop a machine, and keep it. Without `parked`, that is someone else's stop, or a start that falls back."""
+        if server.stopped_at == math.inf:
+            server.stopped_at, server.kept_until, server.parked = self.clock(), math.inf, parked
+            self.on_stop(server)
+
     def terminate(self, server: Server) -> None:
+        server.kept_until = min(server.kept_until, self.clock())
         if server.stopped_at == math.inf:
             server.stopped_at = self.clock()
             self.on_stop(server)
+
+    def stopped(self, fleet: str) -> list[Server]:
+        return [
+            server
+            for server in self.servers.values()
+            if server.fleet == fleet and server.kept_until == math.inf
+        ]
 
     def alive(self, fleet: str) -> list[Server]:
         return [
@@ -97,12 +160,19 @@ class Cloud:
         """The machine as a lagging listing shows it."""
         then = self.clock() - self.listing_lag_s
         if server.launched_at > then:
-            return None
-        return server.machine if server.stopped_at > then else server.machine._replace(power=Power.TERMINATED)
+            return self.listed(server.earlier) if server.earlier else None
+        if server.stopped_at > then:
+            return server.machine
+        if server.kept_until <= then:
+            return server.machine._replace(power=Power.TERMINATED)
+        stopped = then >= server.stopped_at + self.stopping_s
+        return server.machine._replace(
+            power=Power.STOPPED, parked=server.parked, returnable=stopped, reservation=""
+        )
 
     def forget_the_dead(self) -> None:
         cutoff = self.clock() - self.listing_lag_s - LISTED_DEAD_S
-        for name in [name for name, server in self.servers.items() if server.stopped_at < cutoff]:
+        for name in [n for n, s in self.servers.items() if s.stopped_at < cutoff and s.kept_until < cutoff]:
             del self.servers[name]
 
 
@@ -123,10 +193,12 @@ class SimCompute:
         return self.cloud.listed(server) if server else None
 
     def stop(self, machine_id: str) -> None:
-        server = self._ours(machine_id)
-        if server is None:
+        self.cloud.terminate(self._to_change(machine_id))
+
+    def _to_change(self, machine_id: str) -> Server:
+        if (server := self._ours(machine_id)) is None:
             raise PortError(f"{machine_id} is not one of {self.spec.fleet.name}'s machines")
-        self.cloud.terminate(server)
+        return server
 
     def _ours(self, machine_id: str) -> Server | None:
         server = self.cloud.servers.get(machine_id)
@@ -136,3 +208,9 @@ class SimCompute:
 class SimOwnedCompute(SimCompute):
     def launch(self, launch: Launch) -> Sequence[Machine]:
         return self.cloud.launch(self.spec.fleet.name, launch, self.spec.zones)
+
+    def park(self, machine_id: str) -> None:
+        self.cloud.switch_off(self._to_change(machine_id), parked=True)
+
+    def reservations(self, also: Collection[str]) -> Sequence[Reservation]:
+        return self.cloud.reservations.describe(self.spec.fleet, also, self.cloud.listing_lag_s)

@@ -42,6 +42,7 @@ class World:
         """Everything that happens between ticks."""
         for group in self.groups.values():
             group.converge()
+        self.cloud.reservations.end_what_is_due(self.cloud.terminate)
         self.drainer.run_due(self.ports)
 
     def _compute(self, spec: Spec) -> Compute:
