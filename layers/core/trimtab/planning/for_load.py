@@ -7,7 +7,7 @@ called the *level*.
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from trimtab.model.config.compute import Ec2, Traffic
@@ -18,7 +18,9 @@ from trimtab.model.observation import Observation
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import Rollout, Sizing, State
-from trimtab.policy.capacity.catalog import MICRO, capacity_of, catalog_of, micros
+from trimtab.planning.costs import Standing, running_cost, standing_of, unpriced
+from trimtab.planning.places import Places, empty_reservations, places_of, within_places
+from trimtab.policy.capacity.catalog import capacity_of, catalog_of, micros
 from trimtab.policy.capacity.cheapest_mix import Option, best_mix
 from trimtab.policy.capacity.exact import exact
 from trimtab.policy.capacity.level import highest_level
@@ -60,6 +62,7 @@ class EvenRouting:
     weakest: float  # the capacity that every replica counts for under even routing
     weighted_hourly_cost: float | None
     weighted_capacity: float
+    weighted_total_hourly_cost: float | None = None  # only for a fleet with reservations
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +70,15 @@ class Plan:
     load: float
     pools: Mapping[str, int]
     capacity: float
-    hourly_cost: float | None  # None if the file gives no price
+    hourly_cost: float | None  # of the replicas; None if the file gives no price for them
     infeasible: tuple[Shortfall, ...]
     unmet: tuple[str, ...]  # the `min` and `buffer` settings that a limit kept from being met
     best_single_pool: SinglePool | None  # None if no pool can carry the load alone
     zone_loss: ZoneLoss | None  # None with no replicas, or no subnets
     even_routing: EvenRouting | None  # None unless unequal pools share load evenly
+    standing: Standing = field(default_factory=Standing)
+    total_hourly_cost: float | None = None  # of the replicas and `standing`; None if a part has no price
+    unpriced: tuple[str, ...] = ()  # the pools that have no price
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,45 +86,57 @@ class _Launched:
     replicas: Sequence[Replica]
     pools: Mapping[str, int]
     capacity: Fraction
-    cost: int
+    cost: int  # what the replicas add to the bill, so nothing for those in reservations
     unmet: tuple[str, ...]
+    unpriced: int = 0  # the replicas that add an unknown amount
 
-    def rank(self, load: Fraction) -> tuple[Fraction, int, int]:
-        return max(load - self.capacity, Fraction(0)), len(self.unmet), self.cost
+    def rank(self, load: Fraction) -> tuple[Fraction, int, int, int]:
+        return max(load - self.capacity, Fraction(0)), len(self.unmet), self.unpriced, self.cost
 
 
 def missing_figures(fleet: Fleet) -> Iterator[tuple[str, str]]:
     """Yield each pool that lacks a price or an accelerator that the plan needs, with a message that says what to add.
 
-    `apply` looks these up in EC2, but `plan` does not call AWS.
+    `apply` looks these up in EC2, but `plan` does not call AWS. An on-demand pool can do without a price, unless it
+    must be held to a cost cap.
     """
+    spot = {offer.pool for offer in fleet.offers if offer.spot}
     for name, pool in fleet.pools.items():
-        if pool.price is None and (len(fleet.pools) > 1 or fleet.max_hourly_cost):
+        compared, capped = name in spot and len(fleet.pools) > 1, fleet.max_hourly_cost and not pool.reserved
+        if pool.price is None and (compared or capped):
             yield name, "has no price, and plan does not ask EC2 for one; add it, in dollars an hour"
         if fleet.capacities and pool.capacity is None and pool.accelerator is None:
             yield name, "has no accelerator, and plan does not ask EC2 for one; add it, or a capacity"
 
 
-def plan_for_load(fleet: Fleet, load: float) -> Plan:
-    """Plan the cheapest fleet that carries `load`, which is in the first signal's unit."""
-    fleet, need = as_active(fleet), exact(load)
+def plan_for_load(fleet: Fleet, load: float, places: Places | None = None) -> Plan:
+    """Plan the cheapest fleet that carries `load`, which is in the first signal's unit.
+
+    `places` says how many places each reserved pool has. One that it leaves out has as many as its `max`.
+    """
+    places, need = places_of(fleet, places), exact(load)
+    fleet, as_written = within_places(as_active(fleet), places), fleet
     best = _best(fleet, need)
-    short = float(need - best.capacity)
+    short, cost = float(need - best.capacity), _dollars(fleet, best)
+    standing = standing_of(fleet, places, best.pools)
     return Plan(
         load=load,
         pools=best.pools,
         capacity=float(best.capacity),
-        hourly_cost=_dollars(fleet, best.cost),
-        infeasible=(Shortfall(short, _limit(fleet, need, best)),) if short > 0 else (),
+        hourly_cost=cost,
+        infeasible=(Shortfall(short, _limit(fleet, need, best, as_written)),) if short > 0 else (),
         unmet=best.unmet,
         best_single_pool=_best_single_pool(fleet, need),
         zone_loss=_zone_loss(fleet, need, best.replicas),
-        even_routing=_even_routing(fleet, need, best),
+        even_routing=_even_routing(fleet, need, best, places),
+        standing=standing,
+        total_hourly_cost=standing.plus(cost),
+        unpriced=unpriced(fleet),
     )
 
 
-def _dollars(fleet: Fleet, cost: int) -> float | None:
-    return cost / MICRO if all(offer.price for offer in fleet.offers) else None
+def _dollars(fleet: Fleet, launched: _Launched) -> float | None:
+    return running_cost([(offer, launched.pools[offer.pool]) for offer in fleet.offers])
 
 
 def _best(fleet: Fleet, load: Fraction) -> _Launched:
@@ -136,13 +154,13 @@ def _best(fleet: Fleet, load: Fraction) -> _Launched:
     return best
 
 
-def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int, int]:
+def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int, int, int]:
     """A lower bound on the rank of any plan at this level. It lets `_best` skip most levels without planning them."""
     most, cap = fleet.replicas.max, fleet.max_hourly_cost
-    options = tuple(Option(1, micros(o.price), o.most(most)) for o in _as_strong(fleet, level))
+    options = tuple(Option(1, micros(o.added_price), o.most(most)) for o in _as_strong(fleet, level))
     counts = best_mix(options, math.ceil(load / exact(level)), 0, most, micros(cap) if cap else None)
     cost = sum(n * option.price for n, option in zip(counts, options, strict=True))
-    return max(load - sum(counts) * exact(level), Fraction(0)), 0, cost
+    return max(load - sum(counts) * exact(level), Fraction(0)), 0, 0, cost
 
 
 def _levels(fleet: Fleet) -> list[float]:
@@ -156,9 +174,12 @@ def _as_strong(fleet: Fleet, level: float) -> list[Offer]:
 
 
 def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
-    """Run one tick's bounds and launches on an empty fleet, with no schedules and no limit on concurrent starts."""
+    """Run one tick's bounds and launches on an empty fleet, with no schedules and no limit on concurrent starts.
+
+    Each reserved pool has as many places as its `max`. Instances that would only fill the warm pool are left out.
+    """
     at_once = LaunchLimits(batch=Ec2.most_per_call, in_flight=MOST_REPLICAS)
-    fleet = fleet.model_copy(update={"schedules": (), "launch": at_once})
+    fleet = fleet.model_copy(update={"schedules": (), "launch": at_once, "warm_pool": None})
     offers = tuple(_launchable(fleet, offer) for offer in _as_strong(fleet, level or 0))
     catalog, trail = catalog_of(fleet, offers, offers, level), Trail()
     scale = catalog.scale
@@ -169,7 +190,8 @@ def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
     buffer = fleet.replicas.buffer * scale.spare if need else 0
     sized = Sized(need, target, Sizing(target, need, buffer=buffer), max(need, least * scale.smallest), least)
     turn = Turn(Spec(fleet), fleet, 0, Observation(0), trail)
-    replicas = meet(turn, State(rollout=Rollout(offers)), catalog, sized).replicas
+    empty = State(rollout=Rollout(offers), reservations=empty_reservations(offers, places_of(fleet)))
+    replicas = meet(turn, empty, catalog, sized).replicas
 
     running = Counter(replica.offer for replica in replicas)
     settings_met = {
@@ -180,8 +202,9 @@ def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
         replicas,
         {offer.pool: running[offer.key] for offer in fleet.offers},
         _carried(fleet, running),
-        sum(running[offer.key] * micros(offer.price) for offer in offers),
+        sum(running[offer.key] * micros(offer.added_price) for offer in offers),
         tuple(setting for setting, met in settings_met.items() if not met),
+        sum(running[offer.key] for offer in offers if not (offer.price or offer.reserved)),
     )
 
 
@@ -202,8 +225,15 @@ def _carried(fleet: Fleet, running: Mapping[str, int]) -> Fraction:
     return sum((capacity * n for capacity, n in members), Fraction(0))
 
 
-def _limit(fleet: Fleet, load: Fraction, best: _Launched) -> str:
+def _limit(fleet: Fleet, load: Fraction, best: _Launched, as_written: Fleet) -> str:
     """The name of the setting that keeps the plan from carrying the whole load."""
+
+    def setting(offer: Offer) -> str:
+        pool = as_written.pools[offer.pool]
+        return (
+            "max" if pool.max == offer.max else "reservations" if pool.reservations else "reservation_group"
+        )
+
     if fleet.max_hourly_cost:
         uncapped = fleet.model_copy(update={"max_hourly_cost": None})
         if _has_room(fleet, best) or _best(uncapped, load).capacity > best.capacity:
@@ -211,7 +241,7 @@ def _limit(fleet: Fleet, load: Fraction, best: _Launched) -> str:
     if len(best.replicas) >= fleet.replicas.max:
         return "replicas.max"
     full = [offer for offer in fleet.offers if best.pools[offer.pool] == offer.max]
-    return ", ".join(f"pools.{offer.pool}.max" for offer in full) or "replicas.max"
+    return ", ".join(f"pools.{offer.pool}.{setting(offer)}" for offer in full) or "replicas.max"
 
 
 def _has_room(fleet: Fleet, best: _Launched) -> bool:
@@ -229,11 +259,12 @@ def _best_single_pool(fleet: Fleet, load: Fraction) -> SinglePool | None:
     for offer in fleet.offers:
         count = max(math.ceil(load / exact(capacity_of(fleet, offer))), min(1, replicas.min))
         count = count and max(count + replicas.buffer, replicas.min, offer.min)
-        cost = count * micros(offer.price)
+        cost = count * micros(offer.added_price)
         affordable = not fleet.max_hourly_cost or cost <= micros(fleet.max_hourly_cost)
         if affordable and count <= min(replicas.max, offer.most(replicas.max)):
-            fits.append(SinglePool(offer.pool, count, _dollars(fleet, cost)))
-    return min(fits, key=lambda fit: (fit.hourly_cost or 0, fit.replicas), default=None)
+            fits.append(SinglePool(offer.pool, count, running_cost([(offer, count)])))
+    priced = [fit for fit in fits if fit.hourly_cost is not None]
+    return min(priced, key=lambda fit: (fit.hourly_cost, fit.replicas), default=fits[0] if fits else None)
 
 
 def _zone_loss(fleet: Fleet, load: Fraction, replicas: Sequence[Replica]) -> ZoneLoss | None:
@@ -246,10 +277,12 @@ def _zone_loss(fleet: Fleet, load: Fraction, replicas: Sequence[Replica]) -> Zon
     return ZoneLoss(worst, left[worst].total(), float(capacity), capacity >= load)
 
 
-def _even_routing(fleet: Fleet, load: Fraction, best: _Launched) -> EvenRouting | None:
+def _even_routing(fleet: Fleet, load: Fraction, best: _Launched, places: Places) -> EvenRouting | None:
     unequal = len({capacity_of(fleet, offer) for offer in fleet.offers}) > 1
     if not (fleet.traffic.shares_evenly and unequal and best.replicas):
         return None
     weighted = _best(fleet.model_copy(update={"traffic": Traffic()}), load)
     weakest = float(best.capacity / len(best.replicas))
-    return EvenRouting(weakest, _dollars(fleet, weighted.cost), float(weighted.capacity))
+    cost = _dollars(fleet, weighted)
+    total = standing_of(fleet, places, weighted.pools).plus(cost) if places else None
+    return EvenRouting(weakest, cost, float(weighted.capacity), total)
