@@ -41,6 +41,8 @@ def advice(fleet: Fleet) -> Iterator[str]:
             yield f"{scrape.scrape} is not a preset, so it is read as a metric's name; did you mean {near[0]}?"
     yield from signal_advice(fleet)
     yield from _pool_advice(fleet)
+    yield from _warm_pool_advice(fleet)
+    yield from _fallback_advice(fleet)
 
 
 def signal_advice(fleet: Fleet) -> Iterator[str]:
@@ -83,6 +85,36 @@ def _pool_advice(fleet: Fleet) -> Iterator[str]:
             f"which may be {min(capacities):g} where the largest carries {max(capacities):g}; "
             "give each pool a target_group, under traffic.listener_rule"
         )
+
+
+def _warm_pool_advice(fleet: Fleet) -> Iterator[str]:
+    if not fleet.warm_pool:
+        return
+    if spot := [offer.pool for offer in fleet.offers if offer.spot]:
+        yield (
+            f"Spot instances cannot be stopped, so those of {' and '.join(spot)} are terminated on scale-in; "
+            "only the on-demand pools are kept warm"
+        )
+    if fleet.startup_timeout <= (boot_s := fleet.warm_pool.boot_time or 0):
+        yield (
+            f"startup_timeout ({format_duration(fleet.startup_timeout)}) is no longer than warm_pool.boot_time "
+            f"({format_duration(boot_s)}), so started instances may be terminated as they boot; raise it"
+        )
+
+
+def _fallback_advice(fleet: Fleet) -> Iterator[str]:
+    if fleet.reserves and not any(not offer.reserved and offer.max != 0 for offer in fleet.offers):
+        stuck = "grow" if fleet.rollout.max_unavailable else "grow or roll out"
+        rollouts = "" if fleet.rollout.max_unavailable else ", or at least set rollout.max_unavailable"
+        yield (
+            f"every pool launches only into reservations, so the fleet cannot {stuck} once they are full, and can "
+            f"launch nothing once they end; add a pool with no reservations to fall back on{rollouts}"
+        )
+    ec2 = fleet.compute.ec2 if fleet.compute else None
+    types = {pool.instance_type for pool in fleet.pools.values()}
+    single = ec2.instance_type if ec2 and "instance_types" in fleet.model_fields_set else None
+    if single and not types & {None, single}:
+        yield f"instance_types replaces instance_type, so no {single} is launched; add it to the list"
 
 
 def unknown_accelerator(name: str, pool: Pool, capacities: Mapping[str, float]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from trimtab.files.document import HANDWRITTEN, Bounds, Problem, UnreadableError, decode, read_document
-from trimtab.files.messages import explain
+from trimtab.files.messages import explain, located
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import Place, field_name
 
@@ -86,7 +86,7 @@ def parse_fleet(text: str, source: str = "<text>") -> Fleet:
 def locate(text: str, source: str, problems: Iterable[tuple[Place, str]]) -> FleetFileError:
     """Build a FleetFileError, with line numbers, from problems that were found after the file had parsed."""
     root, _ = read_document(text)
-    return FleetFileError(source, [Problem(root.line_of(place), place, what) for place, what in problems])
+    return FleetFileError(source, located(root, problems))
 
 
 def _format(source: str, problem: Problem) -> str:

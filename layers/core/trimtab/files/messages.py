@@ -1,7 +1,7 @@
 """Reword pydantic's validation errors for the person who is editing the file."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any, get_args
 
@@ -11,13 +11,17 @@ from pydantic_core import ErrorDetails
 
 from trimtab.files.as_written import holds_duration, is_parsed_by
 from trimtab.files.document import Node, Problem
-from trimtab.model.config.rejection import Place
+from trimtab.model.config.rejection import Place, RejectedError
+from trimtab.model.config.shorthand import UNDER_EC2, before_expansion
 from trimtab.model.config.units import format_duration, parse_share
 
 # How to describe the valid values of each key that has a pattern. A field's `Field(examples=[...])` takes precedence.
 _SHAPES = {
     "name": "1 to 40 letters, digits, - or _, starting with a letter or digit",
     "subnets": "a subnet ID, such as subnet-0a1b2c3d",
+    "instance_types": "an EC2 instance type in lower case, such as g6e.xlarge, with a comma between types",
+    "reservations": "a reservation's ID, such as cr-0abc1234def567890; a group's ARN goes in reservation_group",
+    "reservation_group": "the ARN of a resource group, such as arn:aws:resource-groups:REGION:ACCOUNT:group/gpus",
     "version": "a number, $Default or $Latest",
     "target_group": "the target group's ARN, which starts with arn:aws:elasticloadbalancing:",
     "health_path": "a path that starts with / and has no spaces, such as /health",
@@ -54,9 +58,29 @@ def explain(model: type[BaseModel], root: Node, failure: ValidationError) -> lis
     for error in errors:
         if (error["type"] == "missing" and error["loc"] in meant) or _follows_from_entries(error):
             continue
+        if isinstance(rejected := error.get("ctx", {}).get("error"), RejectedError):
+            return located(
+                root, rejected.problems
+            )  # it is raised for the whole file, so it is the only error
         place = _written_place(root, error)
-        problems.setdefault(place, Problem(root.line_of(place), place, _describe(model, place, error)))
+        text = _other_key(place, error["input"]) or _describe(model, place, error)
+        problems.setdefault(place, Problem(root.line_of(place), place, text))
     return list(problems.values())
+
+
+def located(root: Node, problems: Iterable[tuple[Place, str]]) -> list[Problem]:
+    """Give each problem the place and the line at which its setting was written."""
+    written = ((before_expansion(root.value, place), text) for place, text in problems)
+    return [Problem(root.line_of(place), place, text) for place, text in written]
+
+
+def _other_key(place: Place, value: object) -> str:
+    """The fix for a value that asks for what another key does."""
+    if place == ("rollout", "surge") and value == 0:
+        return "0 is too low; use at least 1, and set rollout.max_unavailable if there is no room for a new replica"
+    if place == ("compute", "ec2", "instance_type") and isinstance(value, list):
+        return "takes one type; for a list of them, write `instance_types`"
+    return ""
 
 
 def _follows_from_entries(error: ErrorDetails) -> bool:
@@ -67,7 +91,7 @@ def _follows_from_entries(error: ErrorDetails) -> bool:
 def _written_place(root: Node, error: ErrorDetails) -> Place:
     """Return the error's location without the union member names that pydantic adds, which are not in the file."""
     node, place = root, []
-    for part in error["loc"]:
+    for part in before_expansion(root.value, error["loc"]):
         if part in node.children:
             node = node.children[part]
             place.append(part)
@@ -192,6 +216,8 @@ def _fields(model: type[BaseModel], place: Sequence[str | int]) -> dict[str, Fie
             fields, named = _fields_of(annotation), _is_mapping(annotation)
         else:
             named = False
+    if tuple(place) == UNDER_EC2[:-1]:  # the shorthand is taken out of this section before it is validated
+        return fields | {key: field for key, field in _fields_of(model).items() if key == UNDER_EC2[-1]}
     return fields
 
 

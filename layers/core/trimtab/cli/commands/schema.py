@@ -22,6 +22,7 @@ _AS_WRITTEN: dict[str, JsonSchemaValue] = {
     "parse_cpu": _matching(rf"{_NUMBER}\s*m?"),
     "parse_memory": _matching(rf"{_NUMBER}\s*([MGT]i?B?)?"),
     "_allow_the_sign": _matching(r"\d+\s*%?"),
+    "_allow_just_one": {"type": "string", "pattern": "^cr-"},
     "_parse_days": {"type": "string"},
     "_parse_time_of_day": {"type": "integer"},  # as a YAML 1.1 editor reads 22:30
 }
@@ -68,4 +69,6 @@ def command(as_json: bool) -> None:
       trimtab schema > fleet.schema.json
     """
     schema = _with_standard_bounds(Fleet.model_json_schema(schema_generator=_AsWritten))
+    # The shorthand may also stand under compute.ec2, although the model of that section does not have it.
+    schema["$defs"]["Ec2"]["properties"]["instance_types"] = schema["properties"]["instance_types"]
     print_json({"$schema": _AsWritten.schema_dialect, **schema})

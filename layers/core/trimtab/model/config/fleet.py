@@ -6,23 +6,18 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from trimtab.model.config.capacity_checks import capacity_problems
 from trimtab.model.config.compute import Compute, Traffic
 from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.config.objective import Limits, Objective
 from trimtab.model.config.offer import DEFAULT_POOL, Offer, offer_for
 from trimtab.model.config.pool_checks import pool_problems
-from trimtab.model.config.pools import (
-    InstanceType,
-    Pool,
-    PoolName,
-    RolloutRules,
-    SpotRules,
-    SwapRules,
-    with_shorthand_expanded,
-)
+from trimtab.model.config.pools import Pool, PoolName, RolloutRules, SpotRules, SwapRules
 from trimtab.model.config.presets import Preset, check_scrape, find_preset, in_flight_preset
+from trimtab.model.config.rejection import RejectedError
 from trimtab.model.config.schedule import Schedule
 from trimtab.model.config.section import Section, is_unset
+from trimtab.model.config.shorthand import InstanceType, with_shorthand_expanded
 from trimtab.model.config.signals import DemandSource, Scrape, Signal
 from trimtab.model.config.sources import CloudWatch, Total
 from trimtab.model.config.units import Amount, Count, Duration, Share
@@ -169,7 +164,7 @@ class Fleet(Section):
     zero: Zero = Zero()
     schedules: tuple[Schedule, ...] = Field(default=(), max_length=50)
     pools: dict[PoolName, Pool] = Field(default_factory=dict, max_length=MOST_POOLS)
-    instance_types: tuple[InstanceType, ...] = Field(default=(), exclude=True)
+    instance_types: tuple[InstanceType, ...] = Field(default=(), min_length=1, exclude=True)
     """Shorthand for one pool of each of these types, named after it."""
     warm_pool: WarmPool | None = Field(default=None, exclude_if=is_unset)
     capacities: dict[str, Amount] = Field(default_factory=dict)
@@ -252,6 +247,12 @@ class Fleet(Section):
     def _pools_fit(self) -> Self:
         if problems := list(pool_problems(self)):
             raise ValueError("; ".join(problems))
+        return self
+
+    @model_validator(mode="after")
+    def _capacity_fits(self) -> Self:
+        if problems := list(capacity_problems(self)):
+            raise RejectedError(problems)
         return self
 
     @model_validator(mode="after")

@@ -17,7 +17,6 @@ _LEARNED = "cannot be set, since with this objective the capacity of each pool i
 
 def pool_problems(fleet: "Fleet") -> Iterator[str]:
     pools, compute = fleet.pools, fleet.compute
-    yield from _compute_problems(fleet)
     if pools and compute and not compute.owned:
         yield f"pools need ec2 or ecs_tasks, since {compute.kind} chooses its own machines; remove them"
         return
@@ -44,36 +43,12 @@ def _own_problems(fleet: "Fleet", name: str) -> Iterator[str]:
     looked_up = compute.ec2 if compute else spot or pool.instance_type
     if pool.price is None and not looked_up and (len(fleet.pools) > 1 or fleet.max_hourly_cost):
         yield "has no price; add it, in dollars an hour"
-    if pool.reserved:
-        yield from _reservation_problems(fleet, name, spot)
     if pool.resize:
         yield from _resize_problems(fleet, name, Size(pool.resize.max_cpu, pool.resize.max_memory))
     if compute and compute.owned:
         for key in OVERRIDES:
             if getattr(pool, key) is not None and key not in type(compute.owned).model_fields:
                 yield f"{key} is not a setting of {compute.kind}; remove it"
-
-
-def _compute_problems(fleet: "Fleet") -> Iterator[str]:
-    compute = fleet.compute
-    if fleet.warm_pool and compute and not compute.ec2:
-        theirs = ", and give the group a warm pool of its own" if compute.asg else ""
-        yield f"warm_pool needs compute.ec2, not {compute.kind}; remove it{theirs}"
-    elif fleet.warm_pool and all(offer.spot for offer in fleet.offers):
-        yield "warm_pool needs an on-demand pool, since Spot instances cannot be stopped; add one, or remove it"
-    if compute and not compute.owned and fleet.rollout.max_unavailable:
-        yield f"rollout.max_unavailable has no effect, since {compute.kind} does its own rollouts; remove it"
-
-
-def _reservation_problems(fleet: "Fleet", name: str, spot: bool) -> Iterator[str]:
-    if fleet.compute and not fleet.compute.ec2:
-        yield f"reservations need compute.ec2, not {fleet.compute.kind}; remove them"
-    elif spot:
-        yield "Spot instances cannot run in a reservation; set market: on_demand"
-    own = set(fleet.pools[name].reservations or ())
-    for other, pool in fleet.pools.items():
-        if other < name and (shared := own.intersection(pool.reservations or ())):
-            yield f"names {min(shared)}, and so does pool {other}; keep it in one of them"
 
 
 def _resize_problems(fleet: "Fleet", name: str, most: Size) -> Iterator[str]:

@@ -1,9 +1,8 @@
 """Pools, which are the kinds of replica that one fleet may mix, and the rules for Spot, rollouts and swaps."""
 
-import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from trimtab.model.config.compute import Market, Subnet, TargetGroupArn, TemplateVersion
 from trimtab.model.config.demand import Label, Resources
@@ -11,8 +10,6 @@ from trimtab.model.config.section import Section, is_unset
 from trimtab.model.config.units import Amount, Count, Cpu, Duration, Memory, Share
 
 PoolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,31}$", examples=["large"])]
-INSTANCE_TYPE = r"^[a-z][a-z0-9-]{0,17}\.[a-z0-9-]{1,13}$"
-InstanceType = Annotated[str, Field(pattern=INSTANCE_TYPE, examples=["g6e.xlarge"])]
 ReservationId = Annotated[str, Field(pattern=r"^cr-[0-9a-z]+$", examples=["cr-0abc1234def567890"])]
 GroupArn = Annotated[
     str,
@@ -112,40 +109,14 @@ class RolloutRules(Section):
     max_unavailable: Count = Field(default=0, exclude_if=lambda count: not count)
     """How many old replicas may stop first, when a reservation, a quota or the cost cap has no room for new ones."""
 
-    @model_validator(mode="after")
-    def _only_when_rolling(self) -> Self:
-        if self.max_unavailable and self.strategy == "blue_green":
-            raise ValueError(
-                "max_unavailable needs strategy: rolling, since blue_green runs both versions in full"
-            )
-        return self
+    @field_validator("max_unavailable")
+    @classmethod
+    def _only_when_rolling(cls, count: int, info: ValidationInfo) -> int:
+        if count and info.data.get("strategy") == "blue_green":
+            raise ValueError("blue_green runs both versions in full; remove it, or use `strategy: rolling`")
+        return count
 
 
 class SwapRules(Section):
     payback: Duration = 3600.0
     """Replicas are swapped for cheaper ones if the saving repays the boot within this time. 0 turns it off."""
-
-
-def with_shorthand_expanded(file: dict[str, Any]) -> dict[str, Any]:
-    """Turn `instance_types` into one pool for each type. A pool that is named after a type adds its own settings.
-
-    The key may also stand beside `instance_type`, under `compute.ec2`.
-    """
-    compute = file.get("compute")
-    if isinstance(compute, dict) and isinstance(ec2 := compute.get("ec2"), dict) and "instance_types" in ec2:
-        if "instance_types" in file:
-            raise ValueError("instance_types is given twice, at the top and under compute.ec2; keep one")
-        rest = {key: value for key, value in ec2.items() if key != "instance_types"}
-        file = file | {"compute": compute | {"ec2": rest}, "instance_types": ec2["instance_types"]}
-    if "instance_types" in file and isinstance(compute, dict) and "ec2" not in compute:
-        raise ValueError("instance_types needs compute.ec2; remove it")
-    types, pools = file.get("instance_types"), file.get("pools") or {}
-    if not (isinstance(types, list | tuple) and isinstance(pools, dict)):
-        return file
-    added = {
-        name: {"instance_type": name} | own
-        for name in types
-        if isinstance(name, str) and re.fullmatch(INSTANCE_TYPE, name)
-        if isinstance(own := pools.get(name) or {}, dict)
-    }
-    return file | {"pools": added | {name: pool for name, pool in pools.items() if name not in added}}

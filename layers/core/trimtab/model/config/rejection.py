@@ -11,7 +11,7 @@ def field_name(place: Place) -> str:
 
 
 class RejectedError(ValueError):
-    """The fleet file is valid, but conflicts with the AWS account or with the fleet that is already running."""
+    """Well-formed settings that conflict with each other, with the AWS account or with the fleet that is running."""
 
     def __init__(self, problems: Iterable[tuple[Place, str]]) -> None:
         self.problems = tuple(problems)
