@@ -8,6 +8,7 @@ import click
 
 from trimtab.cli.fleet_argument import read_fleet
 from trimtab.cli.output import BadInput, Failure, json_option, print_json, printable
+from trimtab.cli.places_option import places_option
 from trimtab.cli.traces.options import TraceSource, trace_options
 from trimtab.cli.views.backtest import as_data, progress_bar, show
 from trimtab.model.config.units import parse_duration, parse_share
@@ -99,7 +100,23 @@ def _mean_tokens(kind: str) -> Callable[[Any], Any]:
     (0, 1e6),
     "The price of a replica-hour, if no pool has one.  [default: 1]",
 )
-@_number("--boot", "boot_s", "TIME", parse_duration, (0, 86400), "A boot's length.  [default: boot_time]")
+@_number(
+    "--boot", "boot_s", "TIME", parse_duration, (0, 86400), "A cold boot's length.  [default: boot_time]"
+)
+@_number(
+    "--warm-boot",
+    "warm_boot_s",
+    "TIME",
+    parse_duration,
+    (0, 86400),
+    "The length of a boot from the warm pool.  [default: warm_pool.boot_time, or half of --boot]",
+)
+@click.option(
+    "--compare-warm/--no-compare-warm",
+    default=True,
+    help="Play trimtab once more, to show what a warm pool saves.  [default: on]",
+)
+@places_option
 @_number(
     "--service-time",
     "service_s",
@@ -170,6 +187,7 @@ def command(
       trimtab backtest chat.yaml requests.csv --price 4.10 --html report.html
       trimtab backtest chat.yaml requests.csv --try scale_down.window=5m,15m --fail-above 2%
       trimtab backtest chat.yaml requests.csv --engine 8b-l4 --routing least-outstanding
+      trimtab backtest chat.yaml requests.csv --boot 8m --warm-boot 150s
       trimtab backtest chat.yaml alb-logs/ --where target_group=chat
       trimtab backtest chat.yaml --prometheus http://localhost:9090 --last 7d
     """

@@ -14,6 +14,7 @@ from rich.text import Text
 from trimtab.cli.output import console, printable
 from trimtab.model.config.units import format_duration, format_latency
 from trimtab.sim.backtest.results import Latency, Results, late_in_words, pools_in_words
+from trimtab.sim.backtest.warm_saving import saving_in_words
 
 QUIET_S = 2
 _SERIES = {"times", "demand", "capacity", "billed", "lateness", "curve"}
@@ -63,6 +64,8 @@ def show(results: Results) -> None:
             screen.print(f"{row.name}: {words}")
     for line in _footnotes(results):
         screen.print(line, style="dim")
+    if results.warm_pool:
+        screen.print("", " ".join(saving_in_words(results)), "", sep="\n")
     for note in results.notes:
         screen.print(f"Note: {note}")
 
@@ -78,9 +81,12 @@ def _setting(results: Results) -> str:
             f"average {assumed['prompt_tokens']:,.0f} tokens in and {assumed['output_tokens']:,.0f} out "
             f"({assumed['token_counts']})"
         )
+    boots = format_duration(float(assumed["boot_s"]))
+    if "warm_boot_s" in assumed:
+        boots += f" cold and {format_duration(float(assumed['warm_boot_s']))} warm"
     return (
         f"{replica} and ${assumed['price']:g} an hour for {each}; boots take "
-        f"{format_duration(float(assumed['boot_s']))}; requests {requests}; routing is {assumed['routing']}."
+        f"{boots}; requests {requests}; routing is {assumed['routing']}."
     )
 
 

@@ -10,10 +10,14 @@ from trimtab.model.config.objective import DEFAULT_ALLOWANCE, Limits, Objective
 from trimtab.model.config.offer import accelerator_capacity
 from trimtab.model.config.presets import find_preset
 from trimtab.model.config.units import format_duration
+from trimtab.model.config.warm_pool import STOPPED_SHARE
 from trimtab.sim.backtest.environment import Conditions
 from trimtab.sim.backtest.interruptions import Hazard
+from trimtab.sim.backtest.peers import PEERS
 from trimtab.sim.backtest.pools import best_single, hardware_of
 from trimtab.sim.backtest.rating import TYPICAL_USE, Engines, LoadTest
+from trimtab.sim.backtest.results import OURS
+from trimtab.sim.backtest.warm_saving import can_park
 from trimtab.sim.queueing.arrivals import Arrivals, Service, service_of
 from trimtab.sim.queueing.gauges import Quantity, quantity_of
 from trimtab.sim.queueing.lengths import Lengths, lengths_of
@@ -29,6 +33,8 @@ MOST_REQUESTS = 1e13
 # A token-level engine plays every request, and this many take about an hour for each policy.
 MOST_TOKEN_REQUESTS = 3e8
 SHORTEST_STEP_S = 5
+# With no better figure, a start from the warm pool is assumed to take this share of a cold boot.
+WARM_BOOT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,9 @@ class Options:
     prompt_tokens: float | None = None
     output_tokens: float | None = None
     lengths: Lengths | None = None
+    warm_boot_s: float | None = None
+    places: Mapping[str, int] = field(default_factory=dict)  # by reserved pool
+    compare_warm: bool = False  # play trimtab once more, to find what a warm pool saves
 
 
 def objective_of(fleet: Fleet) -> Objective | None:
@@ -68,6 +77,21 @@ def objective_of(fleet: Fleet) -> Objective | None:
 def plays_tokens(fleet: Fleet, options: Options) -> bool:
     objective = objective_of(fleet)
     return bool(options.engine or options.pool_engines or (objective and objective.is_latency))
+
+
+def compares_warm(fleet: Fleet, options: Options) -> bool:
+    return options.compare_warm and OURS in (options.policies or (OURS,)) and can_park(fleet)
+
+
+def plays_warm_pool(fleet: Fleet, options: Options) -> bool:
+    return compares_warm(fleet, options) or any(
+        each.warm_pool for each in (fleet, *options.variants.values())
+    )
+
+
+def _stated_warm_boot_s(fleet: Fleet, options: Options) -> float | None:
+    in_file = fleet.warm_pool.boot_time if fleet.warm_pool else None
+    return in_file if options.warm_boot_s is None else options.warm_boot_s
 
 
 def settle(fleet: Fleet, trace: Trace, options: Options) -> Conditions:
@@ -99,20 +123,22 @@ def settle(fleet: Fleet, trace: Trace, options: Options) -> Conditions:
     service = Service(0.0, "") if tokens else service_of(trace, options.service_s)
     target = None if objective_of(fleet) else _stated_target(fleet, service.mean_s)
     slots = options.slots or objective.slots or (target / TYPICAL_USE if target else DEFAULT_SLOTS)
-    pools = [hardware_of(each, fleet, slots, options.price, engines) for each in fleets]
+    pools = [hardware_of(each, fleet, slots, options.price, engines, options.places) for each in fleets]
     if (most := max(hardware.slots for each in pools for hardware in each.values())) > MOST_SLOTS:
         raise BacktestError(f"{most:,} slots on a replica are too many to simulate; give --slots")
     single = best_single(pools[0])
     if single.rating:
         service = Service(single.rating.service_s, f"at {TYPICAL_USE:.0%} of the rated load")
     itemised = requests <= MOST_ITEMISED_REQUESTS if options.itemised is None else options.itemised
+    boot_s = fleet.boot_time if options.boot_s is None else options.boot_s
+    warm_boot_s = _stated_warm_boot_s(fleet, options)
     return Conditions(
         fleet,
         Arrivals(trace, service, step_s, options.scale, options.seed, itemised or tokens, lengths),
         single=single,
         unit_slots=slots,
         hazard=Hazard(options.interruptions, options.together),
-        boot_s=fleet.boot_time if options.boot_s is None else options.boot_s,
+        boot_s=boot_s,
         patience_s=options.patience_s,
         full_wait_s=objective.full_wait,
         warm_up_s=warm_up_s,
@@ -120,6 +146,8 @@ def settle(fleet: Fleet, trace: Trace, options: Options) -> Conditions:
         routing=Routing(options.routing),
         engines=engines,
         limits=limits,
+        warm_boot_s=WARM_BOOT_SHARE * boot_s if warm_boot_s is None else warm_boot_s,
+        reserved=tuple(each for each in pools[0].values() if each.places is not None),
     )
 
 
@@ -133,6 +161,13 @@ def _refuse_unused(fleet: Fleet, options: Options, tokens: bool) -> None:
         raise BacktestError(
             f"--prompt-tokens and --output-tokens are for a token-level engine; add --engine {DEFAULT_PROFILE.name}"
         )
+    if options.warm_boot_s is not None and not plays_warm_pool(fleet, options):
+        why = (
+            "no run has a warm pool"
+            if can_park(fleet)
+            else "only on-demand instances of compute.ec2 can be stopped"
+        )
+        raise BacktestError(f"--warm-boot has no use, since {why}; remove it")
     if unknown := [pool for pool in options.pool_engines if pool not in fleet.pools]:
         known = f"its pools are {', '.join(fleet.pools)}" if fleet.pools else "leave out the pool's name"
         raise BacktestError(
@@ -174,6 +209,17 @@ def _pool_caveats(conditions: Conditions, options: Options) -> Iterator[str]:
         yield f"With no on-demand pool, peers, fixed and limit run at ${single.price:g} an hour, uninterrupted."
     elif len(fleet.pools) > 1:
         yield f"Peers, fixed and limit run on {single.pool} alone, the on-demand pool of best value, without its max."
+    if conditions.reserved:
+        places = ", ".join(f"{each.places} in {each.pool}" for each in conditions.reserved)
+        yield (
+            f"Every row pays for the reserved places ({places}; --places) for the whole trace, used or not. "
+            "Peers, fixed and limit fill that capacity first."
+        )
+    if len(fleet.pools) > 1 and (unpriced := [offer.pool for offer in fleet.offers if not offer.price]):
+        yield (
+            f"The file has no price for {', '.join(unpriced)}: billed at ${options.price:g} an hour (--price), "
+            "and tried last, in the file's order."
+        )
     if has_spot(fleet, options):
         how = ", a pool's whole zone at once" if hazard.together else ""
         yield f"Assumed {hazard.per_hour:g} interruptions an hour for each spot replica{how} (--interruptions)."
@@ -185,6 +231,17 @@ def _pool_caveats(conditions: Conditions, options: Options) -> Iterator[str]:
             pool.capacity or accelerator_capacity(pool.accelerator or "", fleet.capacities)
         ):
             yield f"The pool {name} names no accelerator in `capacities`: assumed the smallest figure."
+
+
+def _warm_caveats(fleet: Fleet, options: Options) -> Iterator[str]:
+    if not plays_warm_pool(fleet, options):
+        return
+    if _stated_warm_boot_s(fleet, options) is None:
+        yield f"Assumed that a warm boot takes {WARM_BOOT_SHARE:.0%} as long as a cold one (--warm-boot)."
+    if not (fleet.warm_pool and fleet.warm_pool.price):
+        yield f"Assumed that a stopped instance's disks cost {STOPPED_SHARE:.1%} of its price (warm_pool.price)."
+    if fleet.warm_pool and PEERS.keys() & set(options.policies or PEERS):
+        yield "Each peer is given the same warm pool, and pays for its disks."
 
 
 def _engine_caveats(conditions: Conditions, options: Options) -> Iterator[str]:
@@ -215,6 +272,7 @@ def caveats(conditions: Conditions, options: Options) -> Iterator[str]:
     fleet = conditions.fleet
     yield from _engine_caveats(conditions, options)
     yield from _pool_caveats(conditions, options)
+    yield from _warm_caveats(fleet, options)
     if conditions.arrivals.service.origin.startswith("assumed"):
         assumed = format_duration(conditions.arrivals.service.mean_s)
         yield f"The trace has no service times or token counts: assumed a mean of {assumed} (--service-time)."

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from trimtab.control.tick import tick
-from trimtab.model.config.compute import Compute, Ec2, Market, Traffic
+from trimtab.model.config.compute import Compute, Market, Traffic
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.pools import Pool
 from trimtab.model.config.signals import Scrape, Signal
 from trimtab.model.observation import Reading
 from trimtab.model.spec import Spec
-from trimtab.sim.backtest.environment import ZONES, Conditions, Stage
+from trimtab.sim.backtest.environment import STAND_IN_EC2, ZONES, Conditions, Stage, reservation_of
+from trimtab.sim.backtest.launcher import Launcher
 from trimtab.sim.backtest.peers import Rule, Settings, Sight
 from trimtab.sim.fakes.cloud import Server
 from trimtab.sim.queueing.gauges import GAUGES, Quantity, quantity_of, reader
@@ -30,7 +31,7 @@ class Pilot(Protocol):
 def as_simulated(fleet: Fleet, capacities: Mapping[str, float] | None = None) -> Fleet:
     """The same rules, over instances that we launch and register ourselves. `capacities` replace the pools' own."""
     market: Market = "spot" if all(offer.spot for offer in fleet.offers) else "on_demand"
-    ec2 = Ec2(launch_template="lt-backtest", version="1", subnets=tuple(ZONES), market=market)
+    ec2 = STAND_IN_EC2.model_copy(update={"market": market})
     weighted = len(fleet.offers) > 1 and not fleet.traffic.shares_evenly
     traffic = (
         Traffic(listener_rule=STAND_IN_LISTENER) if weighted else Traffic(target_group=STAND_IN_TARGET_GROUP)
@@ -42,6 +43,7 @@ def as_simulated(fleet: Fleet, capacities: Mapping[str, float] | None = None) ->
             market="spot" if offer.spot else "on_demand",
             min=offer.min,
             max=offer.max,
+            reservations=(reservation_of(offer.pool),) if offer.reserved else None,
             instance_type=offer.pool,
             target_group=f"{STAND_IN_TARGET_GROUP}-{offer.pool}" if weighted else None,
         )
@@ -114,28 +116,23 @@ class Trimtab:
 
 
 class Rival:
-    """Runs a peer's rule on the fleet's own interval, bounds and drain settings."""
+    """Runs a peer's rule on the fleet's own interval, bounds, drain settings and warm pool."""
 
     def __init__(self, stage: Stage, conditions: Conditions, rule: Rule, settings: Settings) -> None:
         self._stage, self._rule, self._settings = stage, rule, settings
         self._fleet, self._service_s = conditions.fleet, conditions.arrivals.service.mean_s
-        self._serving = stage.world.cloud.alive(stage.name)
-        self._booting: deque[Server] = deque()
-        self._draining: list[tuple[Server, float]] = []
+        self._launcher = Launcher(stage, conditions.fleet)
         self._looked_at, self._arrived = stage.world.now, 0
 
     def step(self) -> None:
         stage, now = self._stage, self._stage.world.now
-        while self._booting and self._booting[0].ready_at <= now:
-            self._serving.append(self._booting.popleft())
-            stage.world.router.registered.add(self._serving[-1].id)
+        self._launcher.admit_booted()
         if now - self._looked_at >= self._fleet.interval:
             if not stage.blind:
                 bounds = self._fleet.replicas
-                self._resize(min(bounds.max, max(bounds.min, self._rule(self._look()))))
+                self._launcher.resize(min(bounds.max, max(bounds.min, self._rule(self._look()))))
             self._looked_at, self._arrived = now, stage.arrived
-        if self._draining:
-            self._draining = [each for each in self._draining if not self._stop_if_drained(*each)]
+        self._launcher.stop_drained()
 
     def _look(self) -> Sight:
         stage, now = self._stage, self._stage.world.now
@@ -144,26 +141,5 @@ class Rival:
             load = (stage.arrived - self._arrived) / (now - self._looked_at) * self._service_s
         else:
             load = sum([station.running + station.waiting for station in stage.routed])
-        ready = len(self._serving)
-        return Sight(now, load / self._settings.target, ready, ready + len(self._booting))
-
-    def _resize(self, count: int) -> None:
-        world, surplus = self._stage.world, len(self._serving) + len(self._booting) - count
-        for _ in range(-surplus):
-            self._booting.append(world.cloud.add(self._stage.name, "zone-a"))
-        for _ in range(surplus):
-            if self._booting:
-                world.cloud.terminate(self._booting.pop())
-            else:
-                world.router.registered.discard(self._serving[-1].id)
-                self._draining.append((self._serving.pop(), world.now))
-
-    def _stop_if_drained(self, server: Server, since: float) -> bool:
-        world, rules, station = self._stage.world, self._fleet.drain, self._stage.station(server)
-        idle = not station.running + station.waiting
-        if world.now - since < rules.grace_period + (
-            min(rules.settle, rules.timeout) if idle else rules.timeout
-        ):
-            return False
-        world.cloud.terminate(server)
-        return True
+        ready = len(self._launcher.serving)
+        return Sight(now, load / self._settings.target, ready, ready + len(self._launcher.booting))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from trimtab.model.config.compute import Ec2
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.objective import Limits
 from trimtab.model.config.offer import pool_of
@@ -14,6 +15,7 @@ from trimtab.sim.backtest.interruptions import Hazard, Interruptions
 from trimtab.sim.backtest.pools import Hardware, Layout
 from trimtab.sim.backtest.rating import Engines
 from trimtab.sim.fakes.cloud import Server
+from trimtab.sim.fakes.reservations import Booking
 from trimtab.sim.fakes.world import World
 from trimtab.sim.queueing.arrivals import Arrivals
 from trimtab.sim.queueing.batch_engine import BatchEngine
@@ -23,6 +25,8 @@ from trimtab.sim.queueing.routing import Routing
 from trimtab.sim.queueing.token_engine import TokenEngine
 
 ZONES = {"subnet-a": "zone-a", "subnet-b": "zone-b"}
+RESERVED_ZONE = "zone-a"
+STAND_IN_EC2 = Ec2(launch_template="lt-backtest", version="1", subnets=tuple(ZONES))
 # A trace with no dates starts at midnight UTC on a Monday.
 UNDATED_START = 4 * 86400.0
 
@@ -43,6 +47,8 @@ class Conditions:
     # These two are set only for a token-level engine.
     engines: Engines | None = None
     limits: Limits | None = None
+    warm_boot_s: float = 0.0
+    reserved: tuple[Hardware, ...] = ()  # the fleet's pools that have reservations
 
     @property
     def slots(self) -> float:
@@ -85,6 +91,7 @@ class Stage:
         self.arrived = self.refused = 0  # since the start
         self.drains = self.interruptions = 0
         self.blind = False
+        self.ended: list[Server] = []  # since whoever keeps the bill last emptied it
         weighted = bool(layout and layout.weighted)
         hardware = layout.pools if layout else {conditions.single.pool: conditions.single}
         self._only_pool = None if layout else conditions.single.pool
@@ -95,8 +102,14 @@ class Stage:
         cloud.slots, cloud.price, cloud.on_stop = conditions.single.slots, conditions.price, self._on_stop
         pools = layout.pools.values() if layout else ()
         cloud.pools = {each.pool: (each.slots, each.price) for each in pools}
+        cloud.warm_boot_s, booked = conditions.warm_boot_s, cloud.reservations.booked
+        booked |= {
+            reservation_of(p.pool): Booking(RESERVED_ZONE, p.places) for p in pools if p.places is not None
+        }
         for number, offer in enumerate(layout.warm if layout else [""] * replicas):
             server = cloud.add(self.name, zones[number % len(zones)], boot_s=0, offer=offer)
+            if (name := reservation_of(pool_of(offer))) in booked:
+                server.machine = server.machine._replace(zone=RESERVED_ZONE, reservation=name)
             self.world.router.registered.add(server.id)
         places = [(each.pool, zone) for each in pools if each.spot for zone in zones]
         self._spot = (
@@ -152,9 +165,15 @@ class Stage:
             station.weight = weights.get(station.pool, 0) / counts[station.pool] if known else 1.0
 
     def _on_stop(self, server: Server) -> None:
+        self.ended.append(server)
         if station := self.stations.pop(server.id, None):
             self.drains += 1
             station.cut_off(self.tally)
+
+
+def reservation_of(pool: str) -> str:
+    """The ID of the one reservation that stands for all of a pool's."""
+    return f"cr-{pool.encode().hex()}"
 
 
 def _engine(conditions: Conditions, pools: Mapping[str, Hardware], weighted: bool) -> Engine[Any]:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from trimtab.model.config.offer import pool_of
+from trimtab.model.config.warm_pool import WarmPool
+from trimtab.sim.backtest.bill import Bill
 from trimtab.sim.backtest.curves import Curve, PercentileCurve
 from trimtab.sim.backtest.drivers import Pilot
 from trimtab.sim.backtest.environment import Conditions, Stage
@@ -56,6 +57,7 @@ class Entrant:
     pilot: Callable[[Stage], Pilot] | None
     setting: str = ""
     layout: Layout | None = None  # in place of `replicas`, for one that has pools or spot
+    warm_pool: WarmPool | None = None
 
 
 def replay(
@@ -63,19 +65,17 @@ def replay(
 ) -> Outcome:
     """`report` is told now and then what share of the trace has been played."""
     arrivals, stage = conditions.arrivals, Stage(conditions, entrant.replicas, entrant.layout)
-    pilot, history = entrant.pilot(stage) if entrant.pilot else None, stage.world.cloud.history
+    pilot, cloud = entrant.pilot(stage) if entrant.pilot else None, stage.world.cloud
     capacity, billed, served = Curve(arrivals), Curve(arrivals), Served(conditions)
     # The queues start empty. A policy that looked before they had filled would see a lull that never was.
     filled_at = min(2 * arrivals.service.mean_s, arrivals.trace.duration_s / 10)
-    scored = conditions.tally()
-    replica_s = dollar_s = 0.0
-    launches = drains = interruptions = peak = 0
-    pool_s = dict.fromkeys(entrant.layout.pools if entrant.layout else (), 0.0)
+    scored, bill = conditions.tally(), Bill(conditions, entrant.layout)
+    launches = starts = drains = interruptions = peak = 0
     for step, (batch, known_s) in enumerate(with_known_time(arrivals)):
         scoring = bool(known_s or batch.size) and batch.start >= conditions.warm_up_s
         stage.tally = scored if scoring else conditions.tally()
-        misses, launched, drained = stage.tally.misses, len(history), stage.drains
-        interrupted = stage.interruptions
+        misses, launched, drained = stage.tally.misses, len(cloud.history), stage.drains
+        interrupted, stage.ended = stage.interruptions, []
         if pilot and batch.start > filled_at:
             pilot.step()
         alive = stage.play(batch)
@@ -84,12 +84,16 @@ def replay(
         billed.add(batch.start, known_s * len(alive), known_s)
         served.add(batch, stage.tally, misses)
         if scoring:
-            replica_s += known_s * len(alive)
-            dollar_s += known_s * sum([server.price for server in alive])
-            launches, drains = launches + len(history) - launched, drains + stage.drains - drained
+            bill.add_running(alive, known_s)
+            bill.round_up(stage.ended)
+            if rules := entrant.warm_pool:
+                bill.add_stopped(
+                    [rules.price_beside(each.price) for each in cloud.stopped(stage.name)], known_s
+                )
+            for server in cloud.history[launched:]:
+                launches, starts = (launches, starts + 1) if server.earlier else (launches + 1, starts)
+            drains += stage.drains - drained
             interruptions, peak = interruptions + stage.interruptions - interrupted, max(peak, len(alive))
-            for server in alive if entrant.layout else ():
-                pool_s[pool_of(server.machine.offer)] += known_s
         if not step % REPORT_EVERY_STEPS:
             report(step / arrivals.steps)
     for station in stage.stations.values():
@@ -97,8 +101,8 @@ def replay(
     outcome = Outcome(
         entrant.name,
         entrant.kind,
-        replica_hours=replica_s / 3600,
-        dollars=dollar_s / 3600,
+        replica_hours=bill.replica_s / 3600,
+        dollars=bill.dollars,
         late=scored.share(scored.late),
         launches=launches,
         waited=scored.share(scored.waited),
@@ -109,11 +113,15 @@ def replay(
         peak_replicas=peak,
         drains=drains,
         interruptions=interruptions,
-        pool_hours={pool: seconds / 3600 for pool, seconds in pool_s.items()},
+        pool_hours={pool: seconds / 3600 for pool, seconds in bill.pool_s.items()},
         setting=entrant.setting,
         capacity=capacity.means(),
         billed=billed.means(),
         lateness=served.lateness(),
+        starts=starts,
+        stopped_hours=bill.stopped_s / 3600,
+        stopped_dollars=bill.disks / 3600,
+        unused_place_dollars=bill.unused / 3600,
     )
     return _with_latencies(outcome, scored, served) if conditions.engines else outcome
 

@@ -31,7 +31,7 @@ class Outcome:
     name: str
     kind: Kind
     replica_hours: float  # boots and drains included
-    dollars: float
+    dollars: float  # stopped disks and unused places included
     # Under a latency objective, the larger of the shares that missed its limits. Otherwise the mean of
     # min(1, wait / full_wait), in which a request that was never served counts 1.
     late: float | None
@@ -55,6 +55,24 @@ class Outcome:
     # Only on a token-level engine.
     ttft: Latency | None = None
     tpot: Latency | None = None
+    starts: int | None = None  # from the warm pool; they are not among `launches`
+    stopped_hours: float = 0.0  # of instances in the warm pool
+    # These two are parts of `dollars`.
+    stopped_dollars: float = 0.0
+    unused_place_dollars: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class WarmSaving:
+    """trimtab with a warm pool and without one. One of the two is the fleet as its file has it."""
+
+    in_file: bool  # the warm pool is the file's own
+    min: int
+    max: int
+    saving: float | None  # a share of the cost without it, and negative for a loss; None if that cost is 0
+    to_target: bool  # the fleet has no objective, so its headroom does not follow the boot time
+    without: Outcome
+    with_pool: Outcome
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +96,7 @@ class Results:
     max_late: float | None = None
     ttft_s: float | None = None
     tpot_s: float | None = None
+    warm_pool: WarmSaving | None = None  # None if the comparison was not made
 
     @property
     def allowance(self) -> float | None:
@@ -112,4 +131,8 @@ def pools_in_words(outcome: Outcome) -> str:
         parts.append(f"replica-hours by pool: {hours}")
     if outcome.interruptions:
         parts.append(f"interruptions: {outcome.interruptions:,}")
+    if outcome.stopped_hours:
+        parts.append(f"warm starts: {outcome.starts:,}; stopped disks: ${outcome.stopped_dollars:,.2f}")
+    if outcome.unused_place_dollars:
+        parts.append(f"unused places: ${outcome.unused_place_dollars:,.2f}")
     return "; ".join(parts)

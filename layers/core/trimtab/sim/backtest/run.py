@@ -9,14 +9,18 @@ from statistics import fmean
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offline import as_active
 from trimtab.model.config.units import format_duration
+from trimtab.planning.places import within_places
 from trimtab.sim.backtest.assumptions import (
     Options,
     caveats,
+    compares_warm,
     effective_target,
     has_spot,
     objective_of,
+    plays_warm_pool,
     settle,
 )
+from trimtab.sim.backtest.bill import Bill
 from trimtab.sim.backtest.curves import Curve
 from trimtab.sim.backtest.drivers import Rival, Trimtab, as_simulated
 from trimtab.sim.backtest.environment import Conditions, Stage
@@ -25,6 +29,7 @@ from trimtab.sim.backtest.play import Entrant, replay, with_known_time
 from trimtab.sim.backtest.pools import Layout, hardware_of, opening_mix
 from trimtab.sim.backtest.results import OURS, Outcome, Results
 from trimtab.sim.backtest.tuning import tune
+from trimtab.sim.backtest.warm_saving import compare
 from trimtab.sim.queueing.gauges import Quantity, quantity_of
 from trimtab.sim.queueing.queues import BacktestError
 from trimtab.sim.trace import Actual, Trace
@@ -46,6 +51,7 @@ class Demand:
     burst: float  # in any one step
     scored_work_s: float
     curve: Curve
+    scored_s: float = 0.0
 
 
 def backtest(
@@ -64,13 +70,19 @@ def backtest(
     chosen = [name for name in POLICIES if name in (options.policies or POLICIES)]
     place = int(OURS in chosen)
     names = [*chosen[:place], *options.variants, *chosen[place:]]
-    outcomes = {}
-    for number, name in enumerate(names):
+    runs = len(names) + compares_warm(fleet, options)
 
-        def report_one(share: float, name: str = name, number: int = number) -> None:
-            report(name, (number + share) / len(names))
+    def reporter(name: str, number: int) -> Report:
+        return lambda share: report(name, (number + share) / runs)
 
-        outcomes[name] = _by_pool(_run(name, conditions, options, demand, report_one), conditions)
+    def play_again(name: str, other: Fleet) -> Outcome:
+        return _run_ours(name, other, conditions, options, demand, reporter(name, len(names)))
+
+    outcomes = {
+        name: _by_pool(_run(name, conditions, options, demand, reporter(name, number)), conditions)
+        for number, name in enumerate(names)
+    }
+    saving = compare(fleet, outcomes[OURS], conditions.warm_boot_s, play_again) if runs > len(names) else None
     if trace.actual:
         outcomes["actual"] = _actual(trace.actual, conditions)
     curve, told = demand.curve.means(), filter(None, (trace.layout, *trace.notes))
@@ -93,6 +105,7 @@ def backtest(
         max_late=objective.max_late if objective else None,
         ttft_s=objective.ttft if objective else None,
         tpot_s=objective.tpot if objective else None,
+        warm_pool=saving,
     )
 
 
@@ -104,29 +117,56 @@ def _run(name: str, conditions: Conditions, options: Options, demand: Demand, re
         hours = (
             demand.scored_work_s / (rating.service_s / rating.busy_s if rating else conditions.slots) / 3600
         )
-        return Outcome(name, "reference", hours, hours * conditions.price, 0.0, None, setting="busy time")
+        # Spread evenly over the scored time, the work makes the most of any reservations.
+        bill = Bill(conditions)
+        bill.add_replicas(3600 * hours / demand.scored_s, demand.scored_s)
+        unused = bill.unused / 3600
+        return Outcome(
+            name,
+            "reference",
+            hours,
+            bill.dollars,
+            0.0,
+            None,
+            setting="busy time",
+            unused_place_dollars=unused,
+        )
     if name == "fixed":
         count = _within_bounds(conditions.fleet, max(demand.peak / target, demand.burst / conditions.slots))
         return replay(conditions, Entrant(name, "reference", count, None, f"always {count}"), report)
     if name in PEERS:
         return _run_peer(name, conditions, warm, options.tune, report)
-    fleet = as_active(options.variants.get(name, conditions.fleet))
-    entrant = Entrant(name, "ours" if name == OURS else "variant", warm, partial(Trimtab, fleet=fleet))
+    return _run_ours(name, options.variants.get(name, conditions.fleet), conditions, options, demand, report)
+
+
+def _run_ours(
+    name: str, fleet: Fleet, conditions: Conditions, options: Options, demand: Demand, report: Report
+) -> Outcome:
+    fleet, opening = as_active(fleet), demand.opening / effective_target(conditions)
+    replicas, pilot = _within_bounds(conditions.fleet, opening), partial(Trimtab, fleet=fleet)
+    entrant = Entrant(name, "ours" if name == OURS else "variant", replicas, pilot, warm_pool=fleet.warm_pool)
     if fleet.pools or fleet.offers[0].spot:
-        entrant = replace(entrant, layout=_layout(fleet, conditions, options, demand.opening / target))
+        entrant = replace(entrant, layout=_layout(fleet, conditions, options, opening))
     return replay(conditions, entrant, report)
 
 
 def _layout(fleet: Fleet, conditions: Conditions, options: Options, opening: float) -> Layout:
     """`opening` is the load at the start, in replicas of the single pool."""
     single = conditions.single
-    pools = hardware_of(fleet, conditions.fleet, conditions.unit_slots, options.price, conditions.engines)
+    pools = hardware_of(
+        fleet, conditions.fleet, conditions.unit_slots, options.price, conditions.engines, options.places
+    )
     simulated, load = as_simulated(fleet), opening * single.size * conditions.fleet.signals[0].per_replica
     if options.pool_engines:
         # The file does not say how fast these pools are, and every policy must start with enough.
         powers = {pool: max(0.01, round(each.power / single.power, 2)) for pool, each in pools.items()}
         simulated, load = as_simulated(fleet, powers), opening
-    return Layout(pools, opening_mix(simulated, load), weighted=not simulated.traffic.shares_evenly)
+    places = {pool: each.places for pool, each in pools.items() if each.places is not None}
+    return Layout(
+        pools,
+        opening_mix(within_places(simulated, places), load),
+        weighted=not simulated.traffic.shares_evenly,
+    )
 
 
 def _by_pool(outcome: Outcome, conditions: Conditions) -> Outcome:
@@ -149,7 +189,7 @@ def _run_peer(name: str, conditions: Conditions, warm: int, tuned: bool, report:
         if conditions.engines and settings.reads == "rate":
             target = f"{settings.target / conditions.arrivals.service.mean_s:.3g}/s"
         words = f"{settings.reads} {target}, {format_duration(settings.down_s)}"
-        return Entrant(name, "peer", warm, pilot, words)
+        return Entrant(name, "peer", warm, pilot, words, warm_pool=conditions.fleet.warm_pool)
 
     if not tuned:
         return replay(conditions, entrant(stock), report)
@@ -172,7 +212,7 @@ def _measure_demand(conditions: Conditions) -> Demand:
     quick = -math.expm1(-arrivals.step_s / arrivals.service.mean_s)
     slow = min(quick, -math.expm1(-arrivals.step_s / PEAK_SMOOTHING_S))
     requests, charted_slots = 0, conditions.slots / conditions.charted(conditions.single)
-    opening_s = opening_work_s = scored_work_s = recent = present = peak = burst = 0.0
+    opening_s = opening_work_s = scored_s = scored_work_s = recent = present = peak = burst = 0.0
     for batch, known_s in with_known_time(arrivals):
         requests += batch.size
         work_s = conditions.work_s(batch)
@@ -183,31 +223,33 @@ def _measure_demand(conditions: Conditions) -> Demand:
             opening_s, opening_work_s = opening_s + known_s, opening_work_s + work_s
         if batch.start >= conditions.warm_up_s:
             scored_work_s, peak, burst = scored_work_s + work_s, max(peak, recent), max(burst, present)
+            scored_s += known_s
     opening = opening_work_s / max(opening_s, arrivals.step_s)
-    return Demand(requests, opening, peak, burst, scored_work_s, curve)
+    return Demand(requests, opening, peak, burst, scored_work_s, curve, max(scored_s, 1.0))
 
 
 def _actual(actual: Actual, conditions: Conditions) -> Outcome:
     """Billed over the same time as the others. What its callers went through is not on record."""
-    trace, billed, replica_s = conditions.arrivals.trace, Curve(conditions.arrivals), 0.0
+    trace, billed, bill = conditions.arrivals.trace, Curve(conditions.arrivals), Bill(conditions)
     for offset, count in zip(actual.offsets, actual.replicas, strict=True):
         if 0 <= offset < trace.duration_s:
             since, until = max(offset, conditions.warm_up_s), min(offset + actual.step_s, trace.duration_s)
             in_gaps = sum(max(0.0, min(until, end) - max(since, start)) for start, end in trace.gaps)
-            replica_s += count * max(0.0, until - since - in_gaps)
+            bill.add_replicas(count, max(0.0, until - since - in_gaps))
             billed.add(offset, count, 1)
-    hours, peak = replica_s / 3600, math.ceil(max(actual.replicas, default=0))
+    hours, peak = bill.replica_s / 3600, math.ceil(max(actual.replicas, default=0))
     return Outcome(
         "actual",
         "actual",
         hours,
-        hours * conditions.price,
+        bill.dollars,
         late=None,
         launches=None,
         peak_replicas=peak,
         setting="what really ran",
         capacity=tuple(count and count * conditions.charted(conditions.single) for count in billed.means()),
         billed=billed.means(),
+        unused_place_dollars=bill.unused / 3600,
     )
 
 
@@ -226,6 +268,7 @@ def _assumptions(conditions: Conditions, options: Options) -> dict[str, float | 
     arrivals = conditions.arrivals
     return {
         "boot_s": conditions.boot_s,
+        **({"warm_boot_s": conditions.warm_boot_s} if plays_warm_pool(conditions.fleet, options) else {}),
         "service_s": round(arrivals.service.mean_s, 3),
         "service_times": arrivals.service.origin,
         "patience_s": conditions.patience_s,

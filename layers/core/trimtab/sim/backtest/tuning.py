@@ -32,17 +32,18 @@ def tune(
     slots *= CROWDED if slows else 1
     runs: list[tuple[Settings, Outcome]] = []
 
-    def rank(each: tuple[Settings, Outcome]) -> tuple[float, float]:
-        return max(max_late, each[1].late or 0.0), each[1].replica_hours
+    def rank(each: tuple[Settings, Outcome]) -> tuple[float, tuple[float, float]]:
+        # Replica-hours decide between runs that cost the same, as all that fit in the reservations do.
+        return max(max_late, each[1].late or 0.0), (round(each[1].dollars, 4), each[1].replica_hours)
 
     def passes(settings: Settings) -> bool | None:
         """None if it fails and is dearer than one that passes, since a lower target would be dearer still."""
         runs.append((settings, run(settings)))
-        (late, hours), (best_late, best_hours) = rank(runs[-1]), min(map(rank, runs))
+        (late, cost), (best_late, best_cost) = rank(runs[-1]), min(map(rank, runs))
         # On such an engine the gauge soars under overload, so a target that is too high is dear as well as late.
         if slows and settings.reads == "gauge":
             return late <= max_late
-        return None if late > max_late >= best_late and hours >= best_hours else late <= max_late
+        return None if late > max_late >= best_late and cost >= best_cost else late <= max_late
 
     options = candidates(stock)
     for number, settings in enumerate(options):

@@ -10,12 +10,14 @@ from trimtab.sim.backtest.page.svg import literal
 from trimtab.sim.backtest.page.timeline import capacity, timeline_svg
 from trimtab.sim.backtest.page.tradeoff import tradeoff_svg
 from trimtab.sim.backtest.results import (
+    OURS,
     Latency,
     Outcome,
     Results,
     late_in_words,
     pools_in_words,
 )
+from trimtab.sim.backtest.warm_saving import saving_in_words
 
 __all__ = ["render_page", "timeline_svg", "tradeoff_svg"]
 
@@ -52,6 +54,7 @@ def render_page(results: Results) -> str:
         rows="\n".join(_row(outcome, results) for outcome in results.policies.values()),
         key=_key(results),
         latencies=_latency_table(results),
+        warm_pool=_warm_pool(results),
         missing="lateness" if results.max_late else "queueing",
         tradeoff=tradeoff_svg(results),
         choices="\n".join(f"#pick{n}:checked ~ #chart{n} {{ display: block; }}" for n in range(len(charted))),
@@ -96,7 +99,7 @@ def _key(results: Results) -> str:
 
 
 def _row(outcome: Outcome, results: Results) -> str:
-    words = outcome.setting or pools_in_words(outcome)
+    words = "; ".join(filter(None, (outcome.setting, pools_in_words(outcome))))
     setting = f"<small>{literal(words)}</small>" if words else ""
     cells = (
         _cell(getattr(outcome, field), written, results.allowance if field == "late" else None)
@@ -133,8 +136,19 @@ def _latency_table(results: Results) -> str:
     head = _headings(
         ["Policy", *headings("First token", results.ttft_s), *headings("Per token", results.tpot_s)]
     )
-    table = f"<table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{rows}\n</tbody>\n</table>"
-    return f'<h2>Latency</h2>\n<div class="wide">{table}</div>' if rows else ""
+    return f"<h2>Latency</h2>\n{_table(head, rows)}" if rows else ""
+
+
+def _warm_pool(results: Results) -> str:
+    if not (found := results.warm_pool):
+        return ""
+    head = _headings([OURS, *(heading for heading, _, _ in _columns(results))])
+    table = _table(head, "\n".join(_row(outcome, results) for outcome in (found.without, found.with_pool)))
+    return f"<h2>What a warm pool changes</h2>\n<p>{literal(' '.join(saving_in_words(results)))}</p>\n{table}"
+
+
+def _table(head: str, rows: str) -> str:
+    return f'<div class="wide"><table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{rows}\n</tbody>\n</table></div>'
 
 
 def _timelines(results: Results, charted: list[str]) -> str:
