@@ -25,3 +25,7 @@ def launch(aws, count=1, **changes):
 
 def ids(instances):
     return [each["InstanceId"] for each in instances]
+
+
+def described(aws, instance_id):
+    return aws.client("ec2").describe_instances(InstanceIds=[instance_id])["Reservations"][0]["Instances"][0]

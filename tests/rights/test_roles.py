@@ -339,10 +339,6 @@ def full_launch_template(aws):
     iam.add_role_to_instance_profile(InstanceProfileName="replica", RoleName="replica-instance")
     volume = ec2.create_volume(AvailabilityZone="us-east-1a", Size=8)["VolumeId"]
     snapshot = ec2.create_snapshot(VolumeId=volume)["SnapshotId"]
-    reservations = {
-        "CapacityReservationId": "cr-0abc",
-        "CapacityReservationResourceGroupArn": arn("resource-groups", "group/gpus"),
-    }
     data = {
         "ImageId": aws.image,
         "InstanceType": "g5.xlarge",
@@ -351,7 +347,11 @@ def full_launch_template(aws):
         "Placement": {"GroupName": "close"},
         "SecondaryInterfaces": [{"SecondarySubnetId": "ss-0abc", "DeviceIndex": 1}],
         "BlockDeviceMappings": [{"DeviceName": "/dev/sdf", "Ebs": {"SnapshotId": snapshot, "VolumeSize": 8}}],
-        "CapacityReservationSpecification": {"CapacityReservationTarget": reservations},
+        "CapacityReservationSpecification": {
+            "CapacityReservationTarget": {
+                "CapacityReservationResourceGroupArn": arn("resource-groups", "group/gpus")
+            }
+        },
         "LicenseSpecifications": [
             {"LicenseConfigurationArn": arn("license-manager", "license-configuration:lic-0abc")}
         ],

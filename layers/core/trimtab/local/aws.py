@@ -3,7 +3,7 @@
 import itertools
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -28,6 +28,9 @@ from trimtab.local.shims.ecs.api import ecs_calls
 from trimtab.local.shims.ecs.scheduler import Scheduler
 from trimtab.local.shims.elb import TargetHealth
 from trimtab.local.shims.functions import Functions
+from trimtab.local.shims.power import Transitions
+from trimtab.local.shims.reservation_calls import reservation_calls
+from trimtab.local.shims.reservations import Reservations
 from trimtab.local.shims.spot import Interruptions
 from trimtab.local.shims.sqs import timed_queues
 from trimtab.local.shims.states import running_state_machines
@@ -63,11 +66,13 @@ class LocalAws:
         self._compute_lock = threading.RLock()  # ECS and Auto Scaling both reach into EC2
         self._ports = ExitStack()
         self.bus = Bus(self.clock)
-        self.launches = Launches(self._compute_lock)
         self.spot = Interruptions(self.clock, self.bus, self._compute_lock)
+        self.reservations = Reservations(self.clock, self.spot, self._compute_lock)
+        self.launches = Launches(self._compute_lock, self.reservations)
+        self.power = Transitions(self.clock, self.launches, self._compute_lock)
         self.template_versions: dict[str, int] = {}  # by image
         self.targets = TargetHealth(self.clock)
-        self.groups = Groups(self.targets, self._compute_lock, self.launches, self.clock.now)
+        self.groups = Groups(self.targets, self._compute_lock, self.launches, self.clock.now, self.power)
         self.ecs = Scheduler(self.clock, self.targets, self.bus, self._compute_lock, self._free_port)
         self.functions = Functions(self.clock)
         self._deregistration_delay_s = deregistration_delay_s
@@ -94,6 +99,8 @@ class LocalAws:
                 atomic_writes(),
                 timed_queues(self.clock),
                 self.launches.installed(),
+                reservation_calls(self.reservations, self._compute_lock),
+                self.power.installed(),
                 self.targets.installed(),
                 self.groups.installed(),
                 ecs_calls(self.ecs),
@@ -114,11 +121,11 @@ class LocalAws:
                 self._clients[service] = self.session.client(service, endpoint_url=self.endpoint)  # type: ignore[call-overload]
             return self._clients[service]
 
-    def instances(self) -> list[Any]:
-        """moto's own records of the running instances. Cheap enough to poll."""
+    def instances(self, states: Collection[str] = ("running",)) -> list[Any]:
+        """moto's own records of the instances in those states. Cheap enough to poll."""
         reservations = list(ec2_backends[DEFAULT_ACCOUNT_ID][REGION].reservations.values())
         return [
-            each for reservation in reservations for each in reservation.instances if each.state == "running"
+            each for reservation in reservations for each in reservation.instances if each.state in states
         ]
 
     @cached_property
@@ -239,12 +246,14 @@ class LocalAws:
 
     @contextmanager
     def _stepping(self) -> Iterator[None]:
-        """Services, groups and Spot act by themselves, also while nobody calls them."""
+        """Instances, services, groups and Spot act by themselves, also while nobody calls them."""
         closing = threading.Event()
 
         def step() -> None:
             while not closing.wait(STEP_EVERY_S):
                 with self._compute_lock:
+                    self.power.step()
+                    self.reservations.step()
                     self.ecs.step()
                     self.groups.step()
                     self.spot.step()

@@ -30,7 +30,7 @@ class Bus:
             "detail-type": detail_type,
             "source": source,
             "account": DEFAULT_ACCOUNT_ID,
-            "time": datetime.fromtimestamp(self._clock.now(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "time": _timestamp(self._clock.now()),
             "region": REGION,
             "resources": list(resources),
             "detail": detail,
@@ -43,9 +43,22 @@ class Bus:
         detail = {"instance-id": instance, "instance-action": "terminate"}
         self.publish("aws.ec2", "EC2 Spot Instance Interruption Warning", detail)
 
+    def reservation_interruption(self, instance: str, ends_at: float) -> None:
+        """Only the warning that the owner of an interruptible reservation is taking it back."""
+        detail = {
+            "instance-id": instance,
+            "instance-action": "terminate",
+            "instance-termination-time": _timestamp(ends_at),
+        }
+        self.publish("aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning", detail)
+
     def rebalance_advice(self, instance: str) -> None:
         self.publish("aws.ec2", "EC2 Instance Rebalance Recommendation", {"instance-id": instance})
 
     def alarm(self, name: str, state: str = "ALARM") -> None:
         detail = {"alarmName": name, "state": {"value": state}}
         self.publish("aws.cloudwatch", "CloudWatch Alarm State Change", detail)
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -38,5 +38,14 @@ class Hosts:
         port, model = self._aws.port, self._model
         tasks = {task.id: (task.place.address, task.port(port), model) for task in self._aws.ecs.running()}
         hosts = self._aws.ecs.hosts()  # only their tasks serve
-        instances = (each for each in self._aws.instances() if each.id not in hosts)
-        return tasks | {each.id: (each.private_ip, port, model.on(each.instance_type)) for each in instances}
+        restarted = self._aws.power.starts
+        instances = {
+            each.id: (
+                each.private_ip,
+                port,
+                (model.restarted() if each.id in restarted else model).on(each.instance_type),
+            )
+            for each in self._aws.instances()
+            if each.id not in hosts and not (model.first_boot_only and each.id in restarted)
+        }
+        return tasks | instances

@@ -32,6 +32,9 @@ class Model:
     prefill_s: float = 0.0  # of each request
     http_threads: float = math.inf  # each open request takes one, and checks and scrapes wait for a free one
     slowdown: float = 0.0  # each running request after the first lengthens a step by this share
+    warm_boot_s: float | None = None  # after a stop and a start; a third of `boot_s` by default
+    # Only user data starts the server, and user data runs on the first boot alone. So it is gone after a stop.
+    first_boot_only: bool = False
 
     # Whether the server sends its response's headers as soon as a request arrives, before the request has a slot.
     acknowledges: ClassVar[bool] = True
@@ -44,6 +47,10 @@ class Model:
 
     def on(self, instance_type: str) -> Self:
         return replace(self, slots=self.slots_by_type.get(instance_type, self.slots))
+
+    def restarted(self) -> Self:
+        """The server on an instance that was stopped and started, whose disk already holds the image and weights."""
+        return replace(self, boot_s=self.boot_s / 3 if self.warm_boot_s is None else self.warm_boot_s)
 
     def request(self, stream_s: float, clock: Clock) -> dict[str, object]:
         """The body of a completion that streams for so many of the clock's seconds, if nothing slows it."""

@@ -24,10 +24,13 @@ from moto.core.models import DEFAULT_ACCOUNT_ID
 from moto.core.responses import ActionResult
 from moto.ec2.exceptions import EC2ClientError
 
+from trimtab.local.clock import Clock
 from trimtab.local.isolation import REGION
 from trimtab.local.shims.ec2 import Launches
 from trimtab.local.shims.elb import TargetHealth
+from trimtab.local.shims.group_pools import GroupPools
 from trimtab.local.shims.patching import around
+from trimtab.local.shims.power import Transitions
 
 # A launch that keeps failing is recorded once in this time.
 FAILURE_EVERY_S = 60
@@ -40,9 +43,11 @@ class Groups:
         lock: "threading.RLock",
         launches: Launches | None = None,
         now: Callable[[], float] = time.time,
+        power: Transitions | None = None,
     ) -> None:
         self._targets, self._lock, self._now = targets, lock, now
         self._launches = launches or Launches(lock)
+        self.pools = GroupPools(power or Transitions(Clock(), self._launches, lock), now)
         self._activities: dict[str, list[dict[str, Any]]] = {}  # by group, the newest first
 
     @contextmanager
@@ -50,6 +55,7 @@ class Groups:
         with (
             around(AutoScalingResponse, "call_action", self._call),
             around(AutoScalingResponse, "describe_scaling_activities", self._describe_activities),
+            around(AutoScalingResponse, "describe_warm_pool", self.pools.describe),
             patch.object(FakeAutoScalingGroup, "set_desired_capacity", _set_desired),
             patch.multiple(
                 AutoScalingBackend,
@@ -79,12 +85,17 @@ class Groups:
             for member in list(group.instance_states):
                 self._advance(group, member)
             group.desired_capacity = min(max(group.desired_capacity, group.min_size), group.max_size)
+            starting = sum(member.lifecycle_state == "Pending" for member in group.instance_states)
             for _ in range(len(group.active_instances()) - group.desired_capacity):
                 _shed(group)
-            for _ in range(group.desired_capacity - len(group.active_instances())):
-                self._launch(group)
+            for _ in range(group.desired_capacity - len(group.active_instances()) - starting):
+                if not self.pools.give_out(group):
+                    self._launch(group)
+            for _ in range(self.pools.shortfall(group)):
+                self._launch(group, warm=True)
+            self.pools.step(group)
 
-    def _launch(self, group: Any) -> None:
+    def _launch(self, group: Any, *, warm: bool = False) -> None:
         """Launch in the emptiest subnet that EC2 allows, and record the outcome as an activity."""
         used = [member.instance.subnet_id for member in group.active_instances()]
         for subnet in sorted((group.vpc_zone_identifier or "").split(","), key=used.count):
@@ -94,6 +105,9 @@ class Groups:
                 refusal = f"{error.code} - {error.message} Launching EC2 instance failed."
             else:
                 _launch_in(group, subnet)
+                if warm:
+                    self.pools.take_in(group, group.instance_states[-1])
+                _register_members(group.autoscaling_backend, group.name)
                 self._record(group, "Successful")
                 return
         self._record(group, "Failed", refusal)
@@ -128,6 +142,9 @@ class Groups:
 
     def _advance(self, group: Any, member: Any) -> None:
         instance = member.instance
+        if member.lifecycle_state == "Pending" and instance.state != "pending":
+            member.lifecycle_state = "InService"
+            _register_members(group.autoscaling_backend, group.name)
         if instance.state == "terminated" or (
             member.lifecycle_state == "InService"
             and (instance.state, member.health_status) != ("running", "Healthy")
@@ -137,10 +154,17 @@ class Groups:
             return
         if member.lifecycle_state == "EnteringStandby":
             member.lifecycle_state = "Standby"
+        elif member.lifecycle_state == "Terminating" and self._is_reused(group, member):
+            self.pools.take_in(group, member)
         elif member.lifecycle_state == "Terminating":
             group.instance_states.remove(member)
             if instance.state != "terminated":
                 group.autoscaling_backend.ec2_backend.terminate_instances([instance.id])
+
+    def _is_reused(self, group: Any, member: Any) -> bool:
+        """AWS does not say whether a member that is terminated by name is reused. Here it is, as the harder case."""
+        sound = (member.instance.state, member.health_status) == ("running", "Healthy")
+        return sound and self.pools.reuses(group) and self.pools.shortfall(group) > 0
 
 
 def _groups() -> list[Any]:
@@ -162,7 +186,6 @@ def _launch_in(group: Any, subnet: str) -> None:
     # moto launches in the first subnet, and names any zone.
     with patch.multiple(group, vpc_zone_identifier=subnet, availability_zones=zones):
         group.replace_autoscaling_group_instances(1, group.get_propagated_tags())
-    _register_members(backend, group.name)
 
 
 def _shed(group: Any) -> None:

@@ -4,7 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 from moto.core.responses import ActionResult
@@ -14,18 +14,24 @@ from moto.ec2.responses.instances import InstanceResponse
 from moto.ec2.utils import filter_dict_attribute_mapping
 
 from trimtab.local.shims.patching import around, serialized
+from trimtab.local.shims.quotas import family, fitting
+from trimtab.local.shims.reservations import Booking, Need, Reservations
+
+_NO_PLACE = (0, "ReservationCapacityExceeded", "No matching reservation has a free place.")
 
 
 class Launches:
-    """Set the attributes to make launches fall short or fail."""
+    """Set the attributes to make launches fall short or fail. They hold for starts of stopped instances too."""
 
-    def __init__(self, lock: "threading.RLock") -> None:
+    def __init__(self, lock: "threading.RLock", reservations: Reservations | None = None) -> None:
         self.room: dict[str, int] = {}  # subnet -> how many more instances fit; no limit if absent
         self.quota: int | None = None  # the most instances that may run at once
+        self.vcpu_quota: dict[str, int] = {}  # on-demand, by family: G, P, Inf, Trn or Standard
+        self.spot_vcpu_quota: dict[str, int] = {}
         self.refusal: str | None = None  # an error code for every new launch, such as UnauthorizedOperation
         self.spot_sold_out = False
         self.managed: set[str] = set()  # instances that a listing shows only with IncludeManagedResources
-        self._lock = lock
+        self._lock, self._reservations = lock, reservations
         self._made: dict[tuple[str, str], tuple[dict[str, Any], ActionResult]] = {}
 
     @contextmanager
@@ -40,9 +46,12 @@ class Launches:
 
     def admit(self, backend: Any, subnet: str) -> None:
         """Take room for one instance that a group launches. Raises EC2ClientError if EC2 would refuse it."""
-        self._grant(backend, subnet, 1, 1)
-        if subnet in self.room:
-            self.room[subnet] -= 1
+        self._use_room(subnet, self._grant(backend, subnet, None, 1, 1)[0])
+
+    def readmit(self, instance: Any) -> None:
+        """A stopped instance has given up its hardware, so its start needs room or a reserved place like a launch."""
+        _, places = self._grant(instance.ec2_backend, instance.subnet_id, Need.of(instance), 1, 1)
+        self._occupy([instance], instance.subnet_id, places)
 
     def _describe_instances(self, original: Callable[[Any], Any], call: Any) -> Any:
         answer = original(call)
@@ -68,25 +77,74 @@ class Launches:
             return result
         if self.spot_sold_out and asked.get("InstanceMarketOptions", {}).get("MarketType") == "spot":
             raise EC2ClientError("InsufficientInstanceCapacity", "There is no Spot capacity.")
-        count = self._grant(call.ec2_backend, subnet, int(asked["MinCount"]), int(asked["MaxCount"]))
+        need = _need(call, zone)
+        count, places = self._grant(
+            call.ec2_backend, subnet, need, int(asked["MinCount"]), int(asked["MaxCount"])
+        )
         call.params["MinCount"] = count  # the number that moto launches
         result = original(call)
-        if subnet in self.room:
-            self.room[subnet] -= count
+        instances = cast("Any", result.result).instances
+        for instance in instances:
+            instance.lifecycle = need.market or None  # moto takes every market for Spot
+            instance.placement.tenancy = need.tenancy
+            instance.capacity_reservation_specification = need.specification
+        self._occupy(instances, subnet, places)
         if "ClientToken" in asked:
             self._made[key] = (asked, result)
         return result
 
-    def _grant(self, backend: Any, subnet: str, least: int, most: int) -> int:
+    def _grant(
+        self, backend: Any, subnet: str, need: Need | None, least: int, most: int
+    ) -> tuple[int, list[Booking]]:
+        """Return how many instances EC2 allows, and the reservation of each that gets a place in one."""
         if self.refusal:
             raise EC2ClientError(self.refusal, "The local cloud was told to refuse launches.")
-        allowed = most if self.quota is None else self.quota - len(backend.all_running_instances())
-        if allowed < least:
-            raise EC2ClientError("InstanceLimitExceeded", f"The quota is {self.quota} running instances.")
-        room = self.room.get(subnet, most)
-        if room < least:
-            raise EC2ClientError("InsufficientInstanceCapacity", f"There is no room in {subnet}.")
-        return min(most, allowed, room)
+        places, may_overflow = (
+            self._reservations.places(need, most) if need and self._reservations else ([], True)
+        )
+        # A reserved place has its hardware and its share of the quotas already.
+        limits = self._limits(backend, subnet, need) if may_overflow else [_NO_PLACE]
+        for more, code, message in limits:
+            most = min(most, len(places) + max(0, more))
+            if most < least:
+                raise EC2ClientError(code, message)
+        return most, places
+
+    def _limits(self, backend: Any, subnet: str, need: Need | None) -> Iterator[tuple[int, str, str]]:
+        """Yield how many more instances each limit allows, with the error that EC2 gives beyond that."""
+        if self.quota is not None:
+            more = self.quota - len(backend.all_running_instances())
+            yield more, "InstanceLimitExceeded", f"The quota is {self.quota} running instances."
+        quotas = self.spot_vcpu_quota if need and need.market == "spot" else self.vcpu_quota
+        if need and self._reservations and (quota := quotas.get(family(need.instance_type))) is not None:
+            bookings, now = self._reservations.booked.values(), self._reservations.now()
+            more = fitting(need, quota, backend.all_running_instances(), bookings, now)
+            code = "MaxSpotInstanceCountExceeded" if need.market == "spot" else "VcpuLimitExceeded"
+            yield more, code, f"The quota is {quota} vCPUs for the family of {need.instance_type}."
+        if subnet in self.room:
+            yield self.room[subnet], "InsufficientInstanceCapacity", f"There is no room in {subnet}."
+
+    def _occupy(self, instances: list[Any], subnet: str, places: list[Booking]) -> None:
+        self._use_room(subnet, len(instances) - len(places))
+        if self._reservations:
+            self._reservations.seat(instances, places)
+
+    def _use_room(self, subnet: str, count: int) -> None:
+        if subnet in self.room:
+            self.room[subnet] -= count
+
+
+def _need(call: Any, zone: str) -> Need:
+    template = call.params.get("LaunchTemplate")
+    asked = (call.ec2_backend._get_template_from_args(template).data if template else {}) | dict(call.params)
+    market = asked.get("InstanceMarketOptions", {}).get("MarketType", "")
+    return Need(
+        asked.get("InstanceType", "m1.small"),
+        zone,
+        market,
+        asked.get("Placement", {}).get("Tenancy", "default"),
+        asked.get("CapacityReservationSpecification", {"CapacityReservationPreference": "open"}),
+    )
 
 
 def _place(call: Any) -> str:

@@ -1,4 +1,4 @@
-"""The two ways in which shims change moto."""
+"""The ways in which shims change moto."""
 
 import threading
 from collections.abc import Callable
@@ -21,3 +21,14 @@ def serialized(owner: type, method: str, lock: "threading.RLock") -> AbstractCon
             return original(*args, **kwargs)
 
     return around(owner, method, locked)
+
+
+def stepped(response: type, step: Callable[[], None], lock: "threading.RLock") -> AbstractContextManager[Any]:
+    """Catch up with the clock before each call to a service, so that no answer waits for the background thread."""
+
+    def caught_up(original: Callable[[Any], Any], call: Any) -> Any:
+        with lock:
+            step()
+            return original(call)
+
+    return around(response, "call_action", caught_up)

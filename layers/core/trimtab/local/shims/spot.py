@@ -1,4 +1,4 @@
-"""Spot interruptions: a notice, and two minutes later the instance is gone."""
+"""Interruptions of Spot and of interruptible reservations: a notice, and two minutes later the instance is gone."""
 
 import threading
 
@@ -11,6 +11,7 @@ from trimtab.local.clock import Clock
 from trimtab.local.isolation import REGION
 
 NOTICE_S = 120
+INTERRUPTIBLE = "interruptible-capacity-reservation"  # a market type
 _CODE = "Server.SpotInstanceTermination"
 
 
@@ -22,8 +23,12 @@ class Interruptions:
 
     def interrupt(self, instance: str) -> None:
         with self._lock:
-            self.deadlines.setdefault(instance, self._clock.now() + NOTICE_S)
-        self._bus.spot_interruption(instance)
+            deadline = self.deadlines.setdefault(instance, self._clock.now() + NOTICE_S)
+            market = ec2_backends[DEFAULT_ACCOUNT_ID][REGION].get_instance(instance).lifecycle
+        if market == INTERRUPTIBLE:
+            self._bus.reservation_interruption(instance, deadline)
+        else:
+            self._bus.spot_interruption(instance)
 
     def step(self) -> None:
         for instance, deadline in self.deadlines.items():
@@ -31,5 +36,5 @@ class Interruptions:
             if deadline <= self._clock.now() and backend.get_instance(instance).state == "running":
                 self.reclaimed.append(instance)
                 backend.terminate_instances([instance])
-                reason = StateReason(f"{_CODE}: Spot instance termination", _CODE)
-                backend.get_instance(instance).state_reason = reason
+                if (ended := backend.get_instance(instance)).lifecycle != INTERRUPTIBLE:
+                    ended.state_reason = StateReason(f"{_CODE}: Spot instance termination", _CODE)
