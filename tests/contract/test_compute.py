@@ -2,7 +2,7 @@ import pytest
 
 from tests.contract.rigs import GROUPS, OWNED, rig_for
 from trimtab.model.machine import Power, Steering
-from trimtab.ports import GroupCompute, OwnedCompute, PortError
+from trimtab.ports import GroupCompute, InstanceCompute, OwnedCompute, PortError
 
 UNKNOWN = "i-0123456789abcdef0"
 
@@ -21,6 +21,7 @@ def group(request, aws, clients):
 def test_a_fleet_sees_its_own_machines_and_no_others(kind, aws, clients):
     rig = rig_for(kind, aws, clients)
     assert isinstance(rig.compute, OwnedCompute) == (kind in OWNED) != isinstance(rig.compute, GroupCompute)
+    assert isinstance(rig.compute, InstanceCompute) == (kind in ("sim", "ec2"))
     if kind in OWNED:
         rig.launch(3)
     machines = rig.listing().machines

@@ -32,7 +32,7 @@ def compute_for(clients: Clients, stack: str, spec: Spec, clock: Callable[[], fl
     from trimtab.aws.compute.ec2 import Ec2Compute
     from trimtab.aws.compute.ownership import subnets_of
 
-    return Ec2Compute(clients, stack, name, subnets_of(spec.fleet))
+    return Ec2Compute(clients, stack, name, subnets_of(spec.fleet), spec.fleet)
 
 
 def _task_definitions(spec: Spec) -> tuple[str, ...]:

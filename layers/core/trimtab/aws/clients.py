@@ -58,7 +58,8 @@ class Clients:
                 client = self._made[service] = self.session.client(service, config=config)
                 events, attempt_s = client.meta.events, _CONNECT_TIMEOUT_S + read_timeout_s
                 events.register_first("before-send", partial(check_time_for, attempt_s))
-                events.register_first("needs-retry.ec2.RunInstances", _no_retry_without_capacity)
+                for call in ("RunInstances", "StartInstances"):
+                    events.register_first(f"needs-retry.ec2.{call}", _no_retry_without_capacity)
             return self._made[service]
 
     @property
@@ -92,6 +93,10 @@ class Clients:
     @property
     def sqs(self) -> "SQSClient":
         return cast("SQSClient", self._client("sqs"))
+
+    @property
+    def resource_groups(self) -> Any:
+        return self._client("resource-groups")
 
     @property
     def secretsmanager(self) -> Any:

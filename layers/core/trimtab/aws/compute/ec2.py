@@ -1,6 +1,6 @@
-"""A fleet of EC2 instances that we launch and terminate ourselves."""
+"""A fleet of EC2 instances that we launch, stop, start and terminate ourselves."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,16 @@ from botocore.exceptions import ClientError
 
 from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients, error_code, port_errors
+from trimtab.aws.compute.launch_templates import reference, template_data
 from trimtab.aws.compute.ownership import Owner, ec2_tags
 from trimtab.aws.compute.reasons import instance_reason
 from trimtab.aws.compute.refusals import launch_errors
-from trimtab.model.config.compute import FLEET_TAG, OFFER_TAG, PROTECTED_TAG, STACK_TAG, Ec2
+from trimtab.aws.compute.reservations import market_options, read_reservations, specification
+from trimtab.model.config.compute import FLEET_TAG, OFFER_TAG, PROTECTED_TAG, STACK_TAG, WARM_TAG, Ec2
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.machine import Launch, Machine, Power, Refusal
 from trimtab.model.observation import Listing
+from trimtab.model.reservation import Reservation
 from trimtab.ports import LaunchRefusedError, PortError
 
 # Of the 200 filter values that a call may carry, some are left for other filters.
@@ -39,6 +43,7 @@ class Ec2Compute:
     stack: str
     fleet: str
     subnets: tuple[str, ...] = ()  # an instance that names no stack is adopted only in their VPC
+    config: Fleet | None = None  # says which reservations the fleet's pools name
 
     def listing(self) -> Listing:
         tagged = [{"Name": f"tag:{FLEET_TAG}", "Values": [self.fleet]}]
@@ -53,59 +58,123 @@ class Ec2Compute:
         return Listing(tuple(machines), foreign=tuple(sorted(foreign)))
 
     def find(self, machine_id: str) -> Machine | None:
+        instance = self._describe(machine_id)
+        return machine_of(instance) if instance else None
+
+    def stop(self, machine_id: str) -> None:
+        if self._own(machine_id, "terminated").power is not Power.TERMINATED:
+            with port_errors(f"terminating {machine_id}"):
+                self.clients.ec2.terminate_instances(InstanceIds=[machine_id])
+
+    def park(self, machine_id: str) -> None:
+        if self._own(machine_id, "stopped").power is Power.RUNNING:
+            with port_errors(f"stopping {machine_id}"):
+                self.clients.ec2.create_tags(
+                    Resources=[machine_id], Tags=[{"Key": WARM_TAG, "Value": "true"}]
+                )
+                self.clients.ec2.stop_instances(InstanceIds=[machine_id])
+
+    def reservations(self, also: Collection[str]) -> Sequence[Reservation]:
+        return read_reservations(self.clients, self.config, also)
+
+    def launch(self, launch: Launch) -> Sequence[Machine]:
+        if not isinstance(launch.settings, Ec2):
+            raise LaunchRefusedError(Refusal.INVALID, "ComputeChanged", "the fleet now runs on EC2")
+        made = (
+            [self._start(launch, launch.settings)] if launch.instance else self._run(launch, launch.settings)
+        )
+        # EC2's answer need not name the reservation, but the call would have failed without a place.
+        place = launch.reservation.id if launch.reservation else ""
+        return tuple(machine._replace(reservation=machine.reservation or place) for machine in made)
+
+    def _run(self, launch: Launch, settings: Ec2) -> list[Machine]:
+        with launch_errors(f"launching in {launch.subnet}"):
+            answer = self.clients.ec2.run_instances(**self._request(launch, settings))
+        made = map(machine_of, answer["Instances"])
+        return [machine._replace(token=launch.token, offer=launch.offer) for machine in made]
+
+    def _start(self, launch: Launch, settings: Ec2) -> Machine:
+        """StartInstances takes no token. A repeat is safe because only a stopped instance with the mark is started."""
+        name, instance = launch.instance, self._describe(launch.instance)
+        if instance is None:
+            raise LaunchRefusedError(
+                Refusal.INVALID, "InvalidInstanceID.NotFound", self._not_ours(name, "started")
+            )
+        machine = machine_of(instance)
+        if machine.power not in (Power.PENDING, Power.RUNNING):
+            if (state := instance["State"]["Name"]) != "stopped":
+                raise LaunchRefusedError(Refusal.INVALID, "IncorrectInstanceState", f"{name} is {state}")
+            if not machine.parked:
+                why = f"{name} is stopped and lacks the tag {WARM_TAG}: {machine.reason}"
+                raise LaunchRefusedError(Refusal.INVALID, "StartFellBack", why)
+            with launch_errors(f"starting {name}"):
+                self._retarget(instance, launch.reservation, settings)
+                self.clients.ec2.start_instances(InstanceIds=[name])
+            machine = machine._replace(power=Power.PENDING, reason="")
+        # The instance is starting by now, so a failure here must not be taken for a refusal.
+        with port_errors(f"removing the tag {WARM_TAG} from {name}"):
+            self.clients.ec2.delete_tags(Resources=[name], Tags=[{"Key": WARM_TAG}])
+        return machine._replace(parked=False)
+
+    def _retarget(self, instance: Mapping[str, Any], reservation: Reservation | None, settings: Ec2) -> None:
+        """An instance keeps the target that it was launched with, though its pool may name other reservations now."""
+        current = instance.get("CapacityReservationSpecification", {})
+        if reservation:
+            wanted: Any = specification(reservation)
+        elif current.get("CapacityReservationTarget"):
+            own = template_data(self.clients, settings).get("CapacityReservationSpecification")
+            wanted = own or {"CapacityReservationPreference": "open"}
+        else:
+            return
+        if any(current.get(key) != value for key, value in wanted.items()):
+            self.clients.ec2.modify_instance_capacity_reservation_attributes(
+                InstanceId=instance["InstanceId"], CapacityReservationSpecification=wanted
+            )
+
+    def _describe(self, machine_id: str) -> Mapping[str, Any] | None:
         with port_errors(f"looking up {machine_id}"):
             try:
-                found = _instances(self.clients, InstanceIds=[machine_id])
-                return next((machine_of(each) for each in found if self._owner.owns(each)), None)
+                return next(
+                    filter(self._owner.owns, _instances(self.clients, InstanceIds=[machine_id])), None
+                )
             except ClientError as error:
                 if error_code(error).startswith("InvalidInstanceID."):
                     return None
                 raise
 
-    def stop(self, machine_id: str) -> None:
+    def _own(self, machine_id: str, done: str) -> Machine:
         # IAM only knows that it carries some fleet's tag.
-        machine = self.find(machine_id)
-        if machine is None:
-            raise PortError(f"{machine_id} was not terminated: EC2 does not list it as part of {self.fleet}")
-        if machine.power is not Power.TERMINATED:
-            with port_errors(f"terminating {machine_id}"):
-                self.clients.ec2.terminate_instances(InstanceIds=[machine_id])
+        if machine := self.find(machine_id):
+            return machine
+        raise PortError(self._not_ours(machine_id, done))
 
-    def launch(self, launch: Launch) -> Sequence[Machine]:
-        if not isinstance(launch.settings, Ec2):
-            raise LaunchRefusedError(Refusal.INVALID, "ComputeChanged", "the fleet now runs on EC2")
-        with launch_errors(f"launching in {launch.subnet}"):
-            answer = self.clients.ec2.run_instances(**self._request(launch, launch.settings))
-        made = map(machine_of, answer["Instances"])
-        return tuple(machine._replace(token=launch.token, offer=launch.offer) for machine in made)
+    def _not_ours(self, machine_id: str, done: str) -> str:
+        return f"{machine_id} was not {done}: EC2 does not list it as part of {self.fleet}"
 
     def _request(self, launch: Launch, settings: Ec2) -> dict[str, Any]:
-        by = "LaunchTemplateId" if settings.launch_template.startswith("lt-") else "LaunchTemplateName"
-        template = {by: settings.launch_template}
         # EC2 adds these to the template's own tags.
         tags = [{"Key": FLEET_TAG, "Value": self.fleet}, {"Key": STACK_TAG, "Value": self.stack}]
         tags += [{"Key": OFFER_TAG, "Value": launch.offer}] if launch.offer else []
+        reservation = launch.reservation
+        market = _SPOT if settings.market == "spot" else reservation and market_options(reservation)
         return {
-            "LaunchTemplate": template | {"Version": settings.version},
+            "LaunchTemplate": reference(settings) | {"Version": settings.version},
             "MinCount": 1,
             "MaxCount": launch.count,
             "ClientToken": launch.token,
             "TagSpecifications": [{"ResourceType": "instance", "Tags": tags}],
             **({"InstanceType": settings.instance_type} if settings.instance_type else {}),
-            **({"InstanceMarketOptions": _SPOT} if settings.market == "spot" else {}),
-            **self._network(template, settings.version, launch.subnet),
+            **({"InstanceMarketOptions": market} if market else {}),
+            **({"CapacityReservationSpecification": specification(reservation)} if reservation else {}),
+            **self._network(settings, launch.subnet),
         }
 
-    def _network(self, template: Mapping[str, Any], version: str, subnet: str) -> dict[str, Any]:
+    def _network(self, settings: Ec2, subnet: str) -> dict[str, Any]:
         """EC2 refuses a top-level subnet beside network interfaces, so those are restated with it."""
-        ec2 = self.clients.ec2
-        versions = ec2.describe_launch_template_versions(**template, Versions=[version])[
-            "LaunchTemplateVersions"
-        ]
-        interfaces = versions[0]["LaunchTemplateData"].get("NetworkInterfaces") if versions else None
+        interfaces = template_data(self.clients, settings).get("NetworkInterfaces")
         if not interfaces:
             return {"SubnetId": subnet}
-        shape: Any = ec2.meta.service_model.shape_for("InstanceNetworkInterfaceSpecification")
+        shape: Any = self.clients.ec2.meta.service_model.shape_for("InstanceNetworkInterfaceSpecification")
         restated = [
             {name: value for name, value in each.items() if name in shape.members} for each in interfaces
         ]
@@ -153,6 +222,7 @@ def is_protected(tags: Mapping[str, str]) -> bool:
 
 def machine_of(instance: Mapping[str, Any]) -> Machine:
     power, tags = _POWER[instance["State"]["Name"]], ec2_tags(instance)
+    down = power in (Power.STOPPED, Power.TERMINATED)
     return Machine(
         id=instance["InstanceId"],
         power=power,
@@ -161,5 +231,8 @@ def machine_of(instance: Mapping[str, Any]) -> Machine:
         token=instance.get("ClientToken", ""),
         offer=tags.get(OFFER_TAG, ""),
         protected=is_protected(tags),
-        reason=instance_reason(instance) if power in (Power.STOPPED, Power.TERMINATED) else "",
+        returnable=instance["State"]["Name"] != "stopping",
+        reason=instance_reason(instance) if down else "",
+        parked=WARM_TAG in tags,
+        reservation="" if down else instance.get("CapacityReservationId", ""),
     )

@@ -1,4 +1,4 @@
-"""Which of EC2's and ECS's errors say for certain that a launch made nothing, and why."""
+"""Which of EC2's and ECS's errors say for certain that a launch or a start did nothing, and why."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +40,7 @@ _PATTERNS: tuple[tuple[Refusal | None, tuple[str, ...]], ...] = (
         Refusal.INVALID,
         ("Invalid*", "Missing*", "Unsupported*", "UnknownParameter", "Validation*", "VPCIdNotSpecified"),
     ),
+    (Refusal.INVALID, ("IncorrectInstanceState",)),  # a start of an instance that is not stopped
     (Refusal.INVALID, ("ClientException", "ClusterNotFoundException", "Platform*Exception")),
 )
 
