@@ -13,7 +13,7 @@ from typing import Any
 MOVED: dict[str, tuple[str, ...]] = {
     "aws.adoption": ("aws.admin.takeover",),
     "aws.asg": ("aws.compute.asg",),
-    "aws.checkup": ("aws.admin.doctor",),
+    "aws.checkup": ("aws.admin.doctor", "aws.admin.doctor.subject", "aws.admin.doctor.triggers"),
     "aws.cloud_map": ("aws.traffic.cloud_map",),
     "aws.cloudwatch": ("aws.signals.cloudwatch",),
     "aws.drainer": ("aws.runtime.drainer",),

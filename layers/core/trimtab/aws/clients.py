@@ -36,7 +36,7 @@ class Clients:
 
     def __init__(self, session: boto3.Session) -> None:
         self.session = session
-        self._made: dict[str, object] = {}
+        self._made: dict[tuple[str, str | None], object] = {}
         self._remembered: dict[Hashable, Any] = {}
         self._lock = Lock()  # clients are thread-safe, but making them is not
 
@@ -46,21 +46,23 @@ class Clients:
             self._remembered[key] = ask()
         return cast("_Answer", self._remembered[key])
 
-    def _client(self, service: Any, read_timeout_s: float = 5, attempts: int = 3) -> object:
+    def _client(
+        self, service: Any, read_timeout_s: float = 5, attempts: int = 3, region: str | None = None
+    ) -> object:
         with self._lock:
-            if service not in self._made:
+            if (service, region) not in self._made:
                 config = Config(
                     connect_timeout=_CONNECT_TIMEOUT_S,
                     read_timeout=read_timeout_s,
                     retries={"mode": "standard", "total_max_attempts": attempts},
                     max_pool_connections=32,
                 )
-                client = self._made[service] = self.session.client(service, config=config)
+                client = self._made[service, region] = self.session.client(service, region, config=config)
                 events, attempt_s = client.meta.events, _CONNECT_TIMEOUT_S + read_timeout_s
                 events.register_first("before-send", partial(check_time_for, attempt_s))
                 for call in ("RunInstances", "StartInstances"):
                     events.register_first(f"needs-retry.ec2.{call}", _no_retry_without_capacity)
-            return self._made[service]
+            return self._made[service, region]
 
     @property
     def ec2(self) -> "EC2Client":
@@ -118,6 +120,10 @@ class Clients:
     @property
     def cloudformation(self) -> "CloudFormationClient":
         return cast("CloudFormationClient", self._client("cloudformation"))
+
+    def pricing(self, region: str) -> Any:
+        """The Price List API is served from only a few Regions, so the caller chooses one."""
+        return self._client("pricing", attempts=2, region=region)
 
 
 def _no_retry_without_capacity(response: Any, **_: object) -> bool | None:

@@ -29,6 +29,7 @@ from trimtab.local.shims.ecs.scheduler import Scheduler
 from trimtab.local.shims.elb import TargetHealth
 from trimtab.local.shims.functions import Functions
 from trimtab.local.shims.power import Transitions
+from trimtab.local.shims.pricing import Prices
 from trimtab.local.shims.reservation_calls import reservation_calls
 from trimtab.local.shims.reservations import Reservations
 from trimtab.local.shims.spot import Interruptions
@@ -75,6 +76,7 @@ class LocalAws:
         self.groups = Groups(self.targets, self._compute_lock, self.launches, self.clock.now, self.power)
         self.ecs = Scheduler(self.clock, self.targets, self.bus, self._compute_lock, self._free_port)
         self.functions = Functions(self.clock)
+        self.prices = Prices()
         self._deregistration_delay_s = deregistration_delay_s
         self._listener_ports = itertools.count(8000)  # only in moto's records; nothing binds them
         self._clients: dict[str, Any] = {}
@@ -106,6 +108,7 @@ class LocalAws:
                 ecs_calls(self.ecs),
                 self._stepping(),
                 self.functions.installed(),
+                self.prices.installed(),
                 running_state_machines(self.clock, self.client),
             ):
                 stack.enter_context(shim)

@@ -80,7 +80,7 @@ class LocalCloud:
         """Do what `trimtab apply` does. The schedule starts with the first fleet, so that it ticks at once."""
         fleet = parse_fleet(self.fill(fleet_file))
         resolved = resolve(fleet, Clients(self.aws.session), self.aws.vpc, STACK)
-        apply(self.ports.store, resolved.fleet, resolved.zones, self.clock.now())
+        apply(self.ports.store, resolved.fleet, resolved.zones, self.clock.now(), resolved.instance_types)
         if not self._ticking:
             self._ticking = True
             if resolved.fleet.demand and not resolved.fleet.demand.url:

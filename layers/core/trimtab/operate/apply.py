@@ -39,14 +39,21 @@ class Applied:
         return "created" if self.created else "updated" if self.changes else "unchanged"
 
 
-def apply(store: Store, fleet: Fleet, zones: Mapping[str, str], now: float) -> Applied:
+def apply(
+    store: Store,
+    fleet: Fleet,
+    zones: Mapping[str, str],
+    now: float,
+    instance_types: Mapping[str, str] | None = None,
+) -> Applied:
     """Store `fleet` as the next revision, unless it equals the current one.
 
     Raises RejectedError, and stores nothing, if the change is not allowed.
     """
     for _ in range(MOST_TRIES):
         snapshot = store.load(fleet.name)
-        spec = Spec(fleet, snapshot.spec.revision + 1 if snapshot else 1, now, dict(zones))
+        revision = snapshot.spec.revision + 1 if snapshot else 1
+        spec = Spec(fleet, revision, now, dict(zones), instance_types=dict(instance_types or {}))
         changes: tuple[Change, ...] = ()
         rolls_out = False
         if snapshot:
@@ -95,14 +102,14 @@ def undone(spec: Spec) -> Fleet:
 def _pool_undone(offer: Offer, before: Fleet, today: Fleet) -> Pool:
     """Return the pool as it was before the rollout, but with its current bounds, subnets and target group.
 
-    Capacity and price describe the hardware, so they are reverted only if the hardware is.
+    Capacity, price and reservations describe the hardware, so they are reverted only if the hardware is.
     """
     old, now = before.pools[offer.pool], next((o for o in today.offers if o.pool == offer.pool), None)
     if now is None or not today.pools:
         return old
     kept = ["min", "max", "subnets", "target_group"]
     if _hardware(offer) == _hardware(now):
-        kept += ["capacity", "price"]
+        kept += ["capacity", "price", "reservations", "reservation_group"]
     return old.model_copy(update={key: getattr(today.pools[offer.pool], key) for key in kept})
 
 
@@ -220,7 +227,11 @@ def _moved(old: Compute, new: Compute) -> Place:
 
 
 def _comparable(spec: Spec) -> dict[str, Any]:
-    return {**as_written(spec.fleet), "zones": dict(spec.zones), "retiring": spec.retiring}
+    """The instance types are left out, since they follow from the pinned launch settings."""
+    # Pools with no price are tried in the file's order, so a new order of those is a change.
+    unpriced = [offer.pool for offer in spec.fleet.offers if not offer.price]
+    order = {"order of the pools with no price": ", ".join(unpriced)} if len(unpriced) > 1 else {}
+    return {**as_written(spec.fleet), **order, "zones": dict(spec.zones), "retiring": spec.retiring}
 
 
 def _differences(before: Any, after: Any, place: Place = ()) -> Iterator[Change]:

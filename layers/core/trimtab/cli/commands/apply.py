@@ -14,7 +14,7 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import RejectedError
 from trimtab.model.spec import Spec
 from trimtab.operate.apply import Applied, apply
-from trimtab.ports import Store
+from trimtab.ports import Snapshot, Store
 
 
 @click.command("apply")
@@ -33,10 +33,13 @@ def command(file: str, dry_run: bool, choice: StackChoice, as_json: bool) -> Non
     from trimtab.aws.admin.preflight import resolve
 
     with fleet_file(file) as fleet, connect(choice) as connection:
-        resolved = resolve(fleet, connection.clients, connection.stack.vpc, connection.stack.name)
-        _keep_it_scaled(connection, fleet)
+        stored, stack = connection.ports.store.load(fleet.name), connection.stack
+        resolved = resolve(fleet, connection.clients, stack.vpc, stack.name, stored.spec if stored else None)
+        _keep_it_scaled(connection, fleet, stored)
         store = cast(Store, _Rehearsal(connection.ports.store)) if dry_run else connection.ports.store
-        applied = apply(store, resolved.fleet, resolved.zones, connection.ports.clock())
+        applied = apply(
+            store, resolved.fleet, resolved.zones, connection.ports.clock(), resolved.instance_types
+        )
         reply = None if dry_run or applied.outcome == "unchanged" else tick_soon(connection, fleet.name)
         access = _access(connection, fleet, resolved.security_groups)
         unreached = _unreached_router(connection, resolved.fleet)
@@ -51,14 +54,11 @@ def command(file: str, dry_run: bool, choice: StackChoice, as_json: bool) -> Non
         warn(warning)
 
 
-def _keep_it_scaled(connection: Connection, fleet: Fleet) -> None:
+def _keep_it_scaled(connection: Connection, fleet: Fleet, stored: Snapshot | None) -> None:
     """The file that `init` wrote still says shadow after a takeover."""
     from trimtab.aws.admin.takeover import suspended_for
 
-    if fleet.mode != "shadow":
-        return
-    stored = connection.ports.store.load(fleet.name)
-    if not stored or stored.spec.fleet.mode != "active":
+    if fleet.mode != "shadow" or not stored or stored.spec.fleet.mode != "active":
         return
     if suspended_for(connection.clients, stored.spec.fleet, connection.stack.name):
         text = (

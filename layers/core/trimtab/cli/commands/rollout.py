@@ -56,14 +56,12 @@ def undo(fleet: str, choice: StackChoice, as_json: bool) -> None:
 
     name = fleet_name(fleet)
     with connect(choice) as connection:
+        spec, stack, ports = connection.load(name).spec, connection.stack, connection.ports
         try:
-            resolved = resolve(
-                undone(connection.load(name).spec),
-                connection.clients,
-                connection.stack.vpc,
-                connection.stack.name,
+            resolved = resolve(undone(spec), connection.clients, stack.vpc, stack.name, spec)
+            applied = apply(
+                ports.store, resolved.fleet, resolved.zones, ports.clock(), resolved.instance_types
             )
-            applied = apply(connection.ports.store, resolved.fleet, resolved.zones, connection.ports.clock())
         except RejectedError as error:
             raise BadInput(f"{name} cannot go back, and nothing was changed:\n{error}") from error
         reply = tick_soon(connection, name)

@@ -1,4 +1,4 @@
-"""The checks of `trimtab doctor` that concern how the fleet is doing. `aws/admin/doctor.py` checks its set-up."""
+"""The checks of `trimtab doctor` that concern how the fleet is doing. `aws/admin/doctor/` checks its set-up."""
 
 from collections.abc import Iterator
 

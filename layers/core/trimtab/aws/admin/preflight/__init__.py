@@ -1,7 +1,7 @@
 """What `apply` looks up and checks before it stores anything. Every call here only reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from trimtab.aws.admin.preflight import signals
@@ -12,10 +12,12 @@ from trimtab.aws.admin.preflight.findings import Findings
 from trimtab.aws.admin.preflight.groups import resolve_asg, resolve_service
 from trimtab.aws.admin.preflight.pools import resolve_pools
 from trimtab.aws.admin.preflight.traffic import resolve_traffic
+from trimtab.aws.admin.preflight.warm_pool import check_warm_pool
 from trimtab.aws.clients import Clients
 from trimtab.model.config.compute import Compute
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import RejectedError
+from trimtab.model.spec import Spec
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,17 +26,25 @@ class Resolved:
     zones: Mapping[str, str]
     warnings: tuple[str, ...]
     security_groups: tuple[str, ...] = ()  # the replicas', where they are known
+    instance_types: Mapping[str, str] = field(default_factory=dict)  # by pool
 
 
-def resolve(fleet: Fleet, clients: Clients, vpc: str | None = None, stack: str = "") -> Resolved:
+def resolve(
+    fleet: Fleet, clients: Clients, vpc: str | None = None, stack: str = "", earlier: Spec | None = None
+) -> Resolved:
     """Pin what could drift, and check the rest against the account. `vpc` and `stack` are the stack's VPC and name.
 
+    `earlier` is the fleet as it is stored, if it is.
     Raises RejectedError with every problem, or PortError if AWS could not be asked.
     """
-    found = Findings(clients, vpc or None, stack=stack)
+    found = Findings(clients, vpc or None, stack=stack, earlier=earlier)
     written: dict[str, Any] = {name: getattr(fleet, name) for name in fleet.model_fields_set}
-    if fleet.compute and (base := fleet.compute.owned) and (fleet.pools or fleet.capacities):
+    # A fleet that lists no pools is given one to hold what is looked up: an accelerator, or the warm pool's price.
+    pooled = fleet.pools or fleet.capacities or fleet.warm_pool
+    if fleet.compute and (base := fleet.compute.owned) and pooled:
         written["compute"], written["pools"] = resolve_pools(found, fleet, base)
+        if fleet.warm_pool:
+            check_warm_pool(found, fleet)
     else:
         written["compute"] = _resolve_compute(found, fleet)
     written["traffic"] = resolve_traffic(found, fleet)
@@ -48,7 +58,8 @@ def resolve(fleet: Fleet, clients: Clients, vpc: str | None = None, stack: str =
     if pinned.compute and pinned.compute.ec2:
         note_foreign_instances(found, pinned)
     warnings, groups = (tuple(dict.fromkeys(each)) for each in (found.warnings, found.security_groups))
-    return Resolved(pinned, found.zones, warnings, groups)
+    types = {offer.pool: name for offer in pinned.offers if (name := found.type_of(offer.pool))}
+    return Resolved(pinned, found.zones, warnings, groups, types)
 
 
 def _resolve_compute(found: Findings, fleet: Fleet) -> Compute | None:

@@ -11,6 +11,7 @@ from botocore.exceptions import ClientError
 from trimtab.aws.clients import Clients, error_code, port_errors
 from trimtab.model.config.compute import Traffic
 from trimtab.model.config.rejection import Place
+from trimtab.model.spec import Spec
 
 _NOT_THERE = "NotFound|Malformed|^ValidationError$|^InvalidParameterValue$|^InvalidInstanceType"
 
@@ -30,6 +31,15 @@ class Findings:
     resources: dict[Place, Mapping[str, float]] = field(default_factory=dict)  # of one replica
     stack: str = ""  # empty if it is not known
     meshes: list[str] = field(default_factory=list)  # routers that a service feeds, and trimtab does not read
+    templates: dict[Place, Mapping[str, Any]] = field(default_factory=dict)  # their launch data
+    earlier: Spec | None = None  # the fleet as it is stored now
+
+    def type_of(self, pool: str) -> str:
+        """The pool's instance type, or "" if EC2 has not described one."""
+        described = self.instance_types.get(("pools", pool)) or self.instance_types.get(
+            ("compute", "ec2"), {}
+        )
+        return str(described.get("InstanceType", ""))
 
     @property
     def region(self) -> str:

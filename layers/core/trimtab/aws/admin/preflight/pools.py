@@ -1,4 +1,4 @@
-"""Checks of what each pool launches, with the pins, resources and spot prices that its file leaves out."""
+"""Checks of what each pool launches, with the pins, resources and prices that its file leaves out."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +8,7 @@ from typing import Any
 from trimtab.aws.admin.preflight.ec2 import resolve_ec2
 from trimtab.aws.admin.preflight.ecs import check_fargate_size, resolve_tasks
 from trimtab.aws.admin.preflight.findings import Findings
+from trimtab.aws.admin.preflight.prices import with_on_demand_prices
 from trimtab.files.advice import unknown_accelerator
 from trimtab.model.config.compute import Compute, Ec2, EcsTasks
 from trimtab.model.config.fleet import Fleet
@@ -35,6 +36,8 @@ def resolve_pools(found: Findings, fleet: Fleet, base: Ec2 | EcsTasks) -> tuple[
         found.vpc, found.vpc_owner = own.vpc, own.vpc_owner
         found.target_types = tuple(each for each in found.target_types if each in own.target_types)
         found.problems += [(_as_written(place, pool, base, kind), text) for place, text in own.problems]
+    if isinstance(base, Ec2):
+        pools = with_on_demand_prices(found, fleet, pools)
     return Compute.model_validate({kind: base}), pools
 
 
