@@ -8,6 +8,7 @@ from trimtab.model.config.fleet import Fleet
 
 # How far AWS's listings may lag. A machine that has been missing from them for less than this may still exist.
 LISTING_LAG_S = 300
+LONGEST_TICK_S = 120
 # How long past its own deadline a drain may run before the tick stops the replica itself.
 DRAIN_SLACK_S = 60
 

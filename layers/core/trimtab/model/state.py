@@ -171,6 +171,7 @@ class State:
     refused_at: Mapping[str, float] = field(
         default_factory=dict
     )  # by offer: when EC2 last lacked room for it
+    holding_since: float | None = None  # since when spare instances have been kept because they are scarce
 
     def with_replicas(self, change: Callable[[Replica], Replica]) -> Self:
         """The same state, with `change` applied to each replica that is not gone."""

@@ -8,6 +8,7 @@ from trimtab.model.decision import (
     Action,
     CallOff,
     Deregister,
+    Discard,
     DrainOrder,
     Forget,
     Register,
@@ -18,7 +19,7 @@ from trimtab.model.decision import (
     Weigh,
 )
 from trimtab.model.lifecycle import LISTING_LAG_S, Phase
-from trimtab.model.machine import Steering
+from trimtab.model.machine import Power, Steering
 from trimtab.model.observation import Route
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
@@ -37,6 +38,7 @@ def actions_for(
     emptied = (
         sum(not replica.protected for replica in state.replicas) <= (turn.group.min if turn.group else 0)
         and steering is None
+        and all(each.protected for each in state.parked)
     )
     done = [Forget()] if turn.spec.retiring and emptied and turn.now >= state.launch_after else []
     if turn.read_only:  # a read-only fleet is deleted without touching its replicas
@@ -49,6 +51,7 @@ def actions_for(
         *([Steer(steering)] if steering else []),
         *(StartMachines(launch) for launch in state.launches if launch.refused_at is None),
         *_drains(turn, state),
+        *_discards(turn, state),
         *done,
     )
 
@@ -125,3 +128,11 @@ def _drains(turn: Turn, state: State) -> Iterator[Action]:
             yield Stop(order)
         else:
             yield RunDrain(order)
+
+
+def _discards(turn: Turn, state: State) -> list[Action]:
+    due = {each.id for each in state.parked if each.discarded and not each.protected}
+    machines = turn.observation.listing.machines if due else ()
+    return [
+        Discard(machine.id) for machine in machines if machine.id in due and machine.power is Power.STOPPED
+    ]

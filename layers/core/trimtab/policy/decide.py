@@ -19,7 +19,9 @@ from trimtab.policy.shortfall import note_shortfall
 from trimtab.policy.sizing.stage import Sized, size_fleet
 from trimtab.policy.supply.group_count import steer
 from trimtab.policy.supply.rollouts import watch_for_stall
+from trimtab.policy.supply.scarcity import time_the_hold
 from trimtab.policy.supply.stage import meet
+from trimtab.policy.supply.warm_pool import stock_warm_pool
 
 # A decision's summary is made of the reasons with these stages or codes. The other reasons are detail.
 SUMMARY_STAGES = ("demand", "stabilise", "bounds")
@@ -40,6 +42,8 @@ SUMMARY_CODES = (
     Code.RESIZE_STARTED,
     Code.ROUTING_FAILED,
     Code.SHORT,
+    Code.SCARCE,
+    Code.BLOCK_ENDING,
 )
 
 
@@ -54,6 +58,9 @@ def decide(spec: Spec, state: State | None, observation: Observation) -> Decisio
     else:
         sized = size_fleet(turn, state, catalog)  # 2. sizing/: how much is needed
         state = meet(turn, state, catalog, sized)  # 3. supply/: what to launch, drain or replace
+    state = stock_warm_pool(
+        turn, time_the_hold(turn, state), catalog, sized
+    )  # 3. supply/: what to keep stopped
     state, steering = steer(turn, state, sized.target)  # 3. supply/: the count of a group
     state = watch_for_stall(turn, note_shortfall(turn, state, catalog, sized))
     count = _count(turn, state, catalog, sized)

@@ -98,6 +98,8 @@ def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -
         group.desired, state.helm.asked or 0
     ):
         yield Cause.GROUP, f"the group has {size} of the {group.desired} machines that it was asked for"
+    only_reserved = all(offer.reserved for offer in state.rollout.usable)
+    yield from ((Cause.RESERVATION, s.message) for s in state.setbacks if s.kind == "full" and only_reserved)
     yield from _idle_replicas(turn, state)
     if at_max or Code.NO_ROOM in codes:
         yield Cause.MAX, "a maximum allows no more"
@@ -117,7 +119,7 @@ def _launch_failures(turn: Turn, state: State, since: float, covered: bool) -> I
             # A retry that has yet to be answered does not cover anything.
             if not covered or any(launch.offer == setback.offer for launch in state.launches):
                 yield Cause(kind.value), f"AWS refuses launches: {words}"
-        elif not covered and setback.until > turn.now:
+        elif kind in ("interrupted", "advised") and not covered and setback.until > turn.now:
             yield Cause.INTERRUPTED, f"launches of Spot are paused: {words}"
     if covered:
         yield from _idle_replicas(turn, state)

@@ -20,6 +20,8 @@ def capacity_problems(fleet: "Fleet") -> Iterator[tuple[Place, str]]:
     if compute and not compute.owned and fleet.rollout.max_unavailable:
         text = f"has no effect, since {compute.kind} does its own rollouts; remove it"
         yield ("rollout", "max_unavailable"), text
+    elif fleet.demand and fleet.rollout.max_unavailable:
+        yield ("rollout", "max_unavailable"), "cannot be used with a demand signal; remove it"
     yield from _reservation_problems(fleet)
 
 

@@ -10,7 +10,7 @@ from trimtab.model.config.capacity_checks import capacity_problems
 from trimtab.model.config.compute import Compute, Traffic
 from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.config.objective import Limits, Objective
-from trimtab.model.config.offer import DEFAULT_POOL, Offer, offer_for
+from trimtab.model.config.offer import DEFAULT_POOL, Offer, offer_for, with_guessed_prices
 from trimtab.model.config.pool_checks import pool_problems
 from trimtab.model.config.pools import Pool, PoolName, RolloutRules, SpotRules, SwapRules
 from trimtab.model.config.presets import Preset, check_scrape, find_preset, in_flight_preset
@@ -295,7 +295,8 @@ class Fleet(Section):
     def offers(self) -> tuple[Offer, ...]:
         """One offer per pool. A fleet that lists no pools has a single default pool."""
         base, pools = self.compute.owned if self.compute else None, self.pools or {DEFAULT_POOL: Pool()}
-        return tuple(offer_for(name, pool, base, self.capacities) for name, pool in pools.items())
+        offers = [offer_for(name, pool, base, self.capacities) for name, pool in pools.items()]
+        return with_guessed_prices(offers, self.signals[0].per_replica)
 
     @cached_property
     def reserves(self) -> bool:

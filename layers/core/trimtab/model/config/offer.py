@@ -6,7 +6,7 @@ at one version.
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from trimtab.model.config.compute import Ec2, EcsTasks
@@ -28,15 +28,20 @@ class Offer:
     resources: dict[str, float] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     reserved: bool = False  # it is launched only into its pool's reservations
+    guessed_price: float = 0.0  # if its price is unknown: one that ranks it after the pools that have a price
 
     @property
     def pool(self) -> str:
         return pool_of(self.key)
 
     @property
+    def full_price(self) -> float:
+        return self.price or self.guessed_price
+
+    @property
     def added_price(self) -> float:
         """What one more replica adds to the hourly bill. A reservation is billed whether or not it is used."""
-        return 0.0 if self.reserved else self.price
+        return 0.0 if self.reserved else self.full_price
 
     def most(self, default: int) -> int:
         """The pool's own maximum, or `default` if it has none."""
@@ -100,6 +105,17 @@ def offer_for(name: str, pool: Pool, base: Ec2 | EcsTasks | None, capacities: Ma
         resources=resources,
         labels=labels,
         reserved=pool.reserved,
+    )
+
+
+def with_guessed_prices(offers: Sequence[Offer], per_replica: float) -> tuple[Offer, ...]:
+    """An unknown price must not make a pool look free, and so the first choice."""
+    worst = max(offer.price / (offer.capacity or per_replica) for offer in offers)
+    return tuple(
+        offer
+        if offer.price or not worst
+        else replace(offer, guessed_price=1.01 * worst * (offer.capacity or per_replica))
+        for offer in offers
     )
 
 

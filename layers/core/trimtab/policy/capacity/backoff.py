@@ -3,7 +3,7 @@
 A *setback* records a run of failures of one kind for one offer, and the pause in launches that follows.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from trimtab.model.config.offer import Offer
@@ -15,8 +15,13 @@ from trimtab.model.state import Setback, SetbackKind
 # Used in place of a subnet: in a setback that covers a whole offer, and for tasks that use their host's network.
 ANYWHERE = ""
 PAUSES_S = (60, 600)  # the first pause and the longest
+# Capacity comes and goes within minutes, and goes to whoever asks at the time.
+CAPACITY_PAUSES_S = (60, 300)
 INTERRUPTED_PAUSES_S = (300, 3600)
 ADVISED_PAUSES_S = (3600, 3600)
+# If a warm start never becomes healthy, or an instance cannot be stopped, the cause is in the fleet's set-up and lasts.
+WARM_UNHEALTHY, STOP_FAILED, FELL_BACK = "WarmStartUnhealthy", "StopFailed", "StartFellBack"
+SET_UP_PAUSES_S = (3600, 6 * 3600)
 REMEMBERED_S = 3600
 # One or two failed starts may be chance, so those replicas are replaced with no pause.
 START_FAILURES_ALLOWED = 2
@@ -33,20 +38,31 @@ def with_failure(
     A lack of capacity, a Spot interruption or EC2's advice pauses only its subnet. Any other failure pauses the whole
     offer.
     """
-    subnet = subnet if kind in (Refusal.CAPACITY, "interrupted", "advised") else ""
-    last = next((s for s in setbacks if (s.kind, s.offer, s.subnet) == (kind, offer, subnet)), None)
+    subnet = subnet if kind in (Refusal.CAPACITY, "interrupted", "advised", "warm") else ""
+    alike = (s for s in setbacks if (s.kind, s.offer, s.subnet) == (kind, offer, subnet))
+    last = next((s for s in alike if kind != "warm" or s.code == code), None)
     run = last or Setback(kind, subnet, code, message, at, at, count=0, pause_s=0, until=at, offer=offer)
     run = replace(run, code=code, message=message, last_at=max(at, run.last_at), count=run.count + 1)
     if at >= run.until and (kind not in ("start", "crash") or run.count > START_FAILURES_ALLOWED):
-        first_s, longest_s = {"interrupted": INTERRUPTED_PAUSES_S, "advised": ADVISED_PAUSES_S}.get(
-            kind, PAUSES_S
-        )
+        first_s, longest_s = _pauses_s(kind, code)
         pause_s = min(longest_s, max(first_s, 2 * run.pause_s))
         run = replace(run, pause_s=pause_s, until=at + pause_s)
     return (*(s for s in setbacks if s is not last), run)
 
 
+def _pauses_s(kind: SetbackKind, code: str) -> tuple[int, int]:
+    if code in (WARM_UNHEALTHY, STOP_FAILED):
+        return SET_UP_PAUSES_S
+    if kind is Refusal.CAPACITY:
+        return CAPACITY_PAUSES_S
+    return {"interrupted": INTERRUPTED_PAUSES_S, "advised": ADVISED_PAUSES_S}.get(kind, PAUSES_S)
+
+
 def with_start_failure(setbacks: Setbacks, replica: Replica, code: str, at: float) -> Setbacks:
+    """A failed start from the warm pool says nothing against a new instance, so it pauses only the warm pool."""
+    if replica.restarted_at and not replica.served:
+        code = WARM_UNHEALTHY if code == "StartupTimeout" else FELL_BACK
+        return with_failure(setbacks, "warm", replica.offer, ANYWHERE, code, replica.cause, at)
     return with_failure(setbacks, "start", replica.offer, "", code, replica.cause, at)
 
 
@@ -65,7 +81,7 @@ def after_launch(setbacks: Setbacks, launch: Launch, at: float) -> Setbacks:
 
 def after_boot(setbacks: Setbacks, offers: Collection[str], kind: SetbackKind = "start") -> Setbacks:
     """Drop the setbacks of one kind for `offers`, each of which has just had a replica succeed."""
-    return tuple(s for s in setbacks if s.kind != kind or s.offer not in offers)
+    return tuple(s for s in setbacks if s.kind != kind or s.offer not in offers or s.code == STOP_FAILED)
 
 
 def resumed(setbacks: Setbacks, kinds: Collection[SetbackKind], now: float) -> Setbacks:
@@ -79,12 +95,17 @@ def subnets_of(offer: Offer) -> Sequence[str]:
 
 def closed_subnets(setbacks: Setbacks, offer: Offer, now: float) -> set[str]:
     """The subnets in which launches of this offer are paused."""
-    closed = {s.subnet for s in setbacks if s.offer == offer.key and s.until > now}
+    closed = {s.subnet for s in setbacks if s.offer == offer.key and s.until > now and s.kind != "warm"}
     return set(subnets_of(offer)) if ANYWHERE in closed else closed
 
 
 def is_paused(setbacks: Setbacks, offer: Offer, now: float) -> bool:
     return bool(setbacks) and closed_subnets(setbacks, offer, now).issuperset(subnets_of(offer))
+
+
+def launches_have_failed(setbacks: Iterable[Setback]) -> bool:
+    """A full reservation and a paused warm pool do not count, since other launches go on as usual."""
+    return any(setback.kind not in ("full", "warm") for setback in setbacks)
 
 
 def still_relevant(setbacks: Setbacks, now: float, startup_timeout_s: float) -> Setbacks:

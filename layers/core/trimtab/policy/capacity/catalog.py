@@ -35,8 +35,8 @@ class Catalog:
         return sum([self.sizes[replica.offer] for replica in replicas])
 
     def cost(self, replicas: Iterable[Replica]) -> int:
-        """The replicas' total price, in millionths of a dollar an hour so that sums are exact."""
-        return sum([micros(self.offers[replica.offer].price) for replica in replicas])
+        """What the replicas add to the bill, in millionths of a dollar an hour so that sums are exact."""
+        return sum([micros(self.offers[r.offer].full_price) for r in replicas if not r.reservation])
 
     def budget_left(self, fleet: Fleet, replicas: Iterable[Replica]) -> int | None:
         """What the cost cap leaves after `replicas`. It is negative if they exceed the cap, and None with no cap."""
@@ -51,7 +51,7 @@ class Catalog:
         return [offer for offer in offers if self.sizes[offer.key] >= level]
 
     def option(self, offer: Offer, most: int) -> Option:
-        return Option(self.sizes[offer.key], micros(offer.price), max(0, most))
+        return Option(self.sizes[offer.key], micros(offer.added_price), max(0, most))
 
 
 def micros(dollars: float) -> int:
@@ -79,16 +79,20 @@ def catalog_of(
     sizes = {key: int(min(size, ceiling)) for key, size in true_sizes.items()}
 
     most = fleet.replicas.max
-    options = tuple(Option(sizes[o.key], micros(o.price), o.most(most)) for o in usable)
+    options = tuple(Option(sizes[o.key], micros(o.added_price), o.most(most)) for o in usable)
     # The largest possible target counts older versions too. Otherwise a rollout to a smaller type would cut the target
     # while the old replicas are still running.
     # A pool's `max` covers all of its versions together, so only its largest version counts.
     largest = {offer.pool: offer for offer in sorted(known, key=lambda o: (sizes[o.key], -o.price))}
     # An offer below the level adds nothing, since it would lower what every other replica counts for.
     counted = (o for o in largest.values() if level is None or sizes[o.key] == max(sizes.values()))
-    everything = tuple(Option(sizes[o.key], micros(o.price), most_of(fleet, o, usable)) for o in counted)
+    everything = tuple(
+        Option(sizes[o.key], micros(o.added_price), most_of(fleet, o, usable)) for o in counted
+    )
     cap = None if fleet.max_hourly_cost is None else micros(fleet.max_hourly_cost)
-    spare = min([o for o in usable if o.spot] or usable, key=lambda o: (o.price / sizes[o.key], sizes[o.key]))
+    spare = min(
+        [o for o in usable if o.spot] or usable, key=lambda o: (o.full_price / sizes[o.key], sizes[o.key])
+    )
     scale = Scale(
         share=unit / exact(fleet.signals[0].per_replica),
         unit=float(unit),

@@ -12,7 +12,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import mul
+from operator import add, mul
 from typing import NamedTuple
 
 # The problem is NP-hard, and a tick must finish. The search is limited by steps and not by time, so that it gives the
@@ -73,6 +73,34 @@ def best_mix(options: tuple[Option, ...], need: int, least: int, most: int, budg
     earlier ones.
     """
     return search_mix(options, need, least, most, budget).counts
+
+
+def best_mix_from_stock(
+    options: tuple[Option, ...], stock: Sequence[int], need: int, least: int, most: int, budget: int | None
+) -> Counts:
+    """Like `best_mix`, but first uses up to `stock` of each option, unless the limits would then let it cover less."""
+    plain = best_mix(options, need, least, most, budget)
+    if not any(stock):
+        return plain
+    stocked = tuple(
+        option._replace(most=min(option.most, n)) for option, n in zip(options, stock, strict=True)
+    )
+    first = best_mix(stocked, need, least, most, budget)
+    rest = best_mix(
+        tuple(option._replace(most=option.most - n) for option, n in zip(options, first, strict=True)),
+        max(0, need - _covered(options, first)),
+        max(0, least - sum(first)),
+        most - sum(first),
+        None if budget is None else budget - _cost(options, first),
+    )
+    both = tuple(map(add, first, rest))
+    as_good = _covered(options, both) >= min(need, _covered(options, plain)) and sum(both) >= min(
+        least, sum(plain)
+    )
+    if not as_good:
+        return plain
+    # A large new replica can make a small one from the stock needless.
+    return _trimmed(options, both, _Goal(min(need, _covered(options, both)), min(least, sum(both)), most))
 
 
 @lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import Catalog, capacity_of, catalog_of, micros, most_of
 from trimtab.policy.capacity.cheapest_mix import Option, best_mix
+from trimtab.policy.capacity.places import within_places
 from trimtab.policy.capacity.schedules import highest_in_force
 from trimtab.policy.capacity.weights import with_learned_capacities
 from trimtab.policy.context import Turn
@@ -46,7 +47,7 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
     fleet, offers = turn.fleet, {offer.key: offer for offer in state.rollout.offers}
     running = [offers[replica.offer] for replica in state.replicas if replica.drain is None]
     ready = [offer for offer in usable if not is_paused(state.setbacks, offer, turn.now) and offer.max != 0]
-    best = min(ready or usable, key=lambda offer: offer.price / capacity_of(fleet, offer))
+    best = min(ready or usable, key=lambda offer: offer.added_price / capacity_of(fleet, offer))
     level = min(capacity_of(fleet, offer) for offer in (*(running or [best]), *(o for o in usable if o.min)))
     top = min(highest_level(fleet, usable), max(capacity_of(fleet, offer) for offer in usable))
     # With cover, a fleet that runs only strong on-demand replicas has what it needs, and is left as it is.
@@ -57,11 +58,15 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
     schedule = highest_in_force(fleet.schedules, turn.now, state.boot_s(fleet.boot_time) + fleet.interval)
     least = max(1, fleet.replicas.min, schedule.min if schedule else 0)
 
+    def most(offer: Offer) -> int:
+        count = counts[offer.pool]
+        return count + within_places(turn, state, offer, most_of(fleet, offer, usable) - count) * (
+            offer in ready
+        )
+
     def merit(candidate: float) -> tuple[int, float, float]:
         options = tuple(
-            Option(1, micros(o.price), most_of(fleet, o, usable) if o in ready else counts[o.pool])
-            for o in usable
-            if capacity_of(fleet, o) >= candidate
+            Option(1, micros(o.added_price), most(o)) for o in usable if capacity_of(fleet, o) >= candidate
         )
         count = sum(best_mix(options, fleet.replicas.max, 0, fleet.replicas.max, cap))
         return min(count, least), min(wanted, count * candidate), -abs(candidate - level)

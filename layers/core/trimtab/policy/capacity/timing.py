@@ -11,18 +11,24 @@ LATE_FACTOR, LATE_SLACK_S = 1.5, 60
 JOINING_S = 600
 # A replica that has carried for this long shows that the health check and the router work, and that it is not swamped.
 STEADY_S = 60
+# The longest that a Network Load Balancer goes on sending new requests to a deregistered target.
+LONGEST_LAG_S = 300
 
 
 def is_late(turn: Turn, state: State, replica: Replica) -> bool:
     """Whether a replica that is on its way has taken too long to be counted on."""
     if replica.joining:
         return turn.now - replica.since > JOINING_S
-    return replica.phase.is_booting and turn.now - replica.since > boot_allowance_s(turn, state)
+    warm = replica.restarted_at is not None
+    return replica.phase.is_booting and turn.now - replica.since > boot_allowance_s(turn, state, warm)
 
 
-def boot_allowance_s(turn: Turn, state: State) -> float:
-    """How long a boot may take before it is late."""
-    return LATE_FACTOR * max(state.boots_s, default=turn.fleet.boot_time) + LATE_SLACK_S
+def boot_allowance_s(turn: Turn, state: State, warm: bool = False) -> float:
+    """How long a boot may take before it is late. Until some are measured, a warm one is allowed as long as a cold."""
+    return (
+        LATE_FACTOR * max((warm and state.warm_boots_s) or state.boots_s, default=turn.fleet.boot_time)
+        + LATE_SLACK_S
+    )
 
 
 def is_coming(turn: Turn, state: State, replica: Replica) -> bool:

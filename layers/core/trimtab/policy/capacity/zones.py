@@ -22,6 +22,11 @@ def zone_of(turn: Turn, subnet: str) -> str:
     return turn.spec.zones.get(subnet, subnet)
 
 
+def subnets_in(turn: Turn, offer: Offer, zone: str) -> list[str]:
+    """The offer's subnets in a zone. One whose zone was never looked up may be in any."""
+    return [subnet for subnet in subnets_of(offer) if turn.spec.zones.get(subnet, zone) == zone]
+
+
 def failures_by_zone(turn: Turn, state: State, offer: Offer | None = None) -> Counter[str]:
     """The weight of recent failures in each zone, of one offer or of all. A later success there clears them."""
     failed = [(r, weight) for r in (*state.replicas, *state.gone) if (weight := _weight(r))]
@@ -42,6 +47,8 @@ def failures_by_zone(turn: Turn, state: State, offer: Offer | None = None) -> Co
 def _weight(replica: Replica) -> int:
     if not (replica.failed or replica.phase is Phase.UNHEALTHY or replica.superseded in ("late", "unrouted")):
         return 0
+    if replica.restarted_at and not replica.served:
+        return 0  # a start from the warm pool failed, which has a setback of its own
     if not replica.served or replica.requested_at is not None or replica.cause.startswith(NO_ANSWER):
         return SUSPECT
     return SERVER_FAILURE if replica.failing_since else SUSPECT * (replica.unused_since is not None)

@@ -5,15 +5,21 @@ from dataclasses import replace
 
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import NO_ANSWER, Replica
-from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import HUNG_AT_ONCE, after_boot, hangs_at_once, with_failure
+from trimtab.model.state import SetbackKind, State
+from trimtab.policy.capacity.backoff import (
+    HUNG_AT_ONCE,
+    WARM_UNHEALTHY,
+    after_boot,
+    hangs_at_once,
+    with_failure,
+)
 from trimtab.policy.capacity.silence import mute_among
 from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.capacity.timing import any_steady, is_late
 from trimtab.policy.capacity.zones import has_untried_zone
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.hangs import has_progressed
-from trimtab.policy.lifecycle.notices import CAUSES
+from trimtab.policy.lifecycle.notices import CAUSES, RECLAIMED
 from trimtab.policy.reasons import Code
 
 BOOTS_KEPT = 9
@@ -28,7 +34,7 @@ def boot_time_s(state: State, replica: Replica) -> float | None:
     """The time from request to carrying, for a replica that was first seen to carry at this tick."""
     if replica.requested_at is None or replica.phase is not Phase.SERVING:
         return None
-    if not (replica.carries or replica.held_back):
+    if not (replica.carries or replica.held_back or replica.superseded == "fill"):
         return None
     # The router began to use it at some time after the last tick. A forecast looks one interval further ahead anyway.
     return max(replica.since, state.ticked_at or 0) - replica.requested_at
@@ -53,9 +59,16 @@ def record_successes(turn: Turn, state: State) -> State:
     started = {r.offer for r in state.replicas if r.id in boots} - {r.offer for r in doubted}
     setbacks = after_boot(state.setbacks, started | worked)
     setbacks = after_boot(setbacks, {r.offer for r in state.replicas if r.id in lasted}, "crash")
+    warm = {r.id: r.offer for r in state.replicas if r.id in boots and r.restarted_at}
+    setbacks = after_boot(setbacks, set(warm.values()), "warm")
     state = state.with_replicas(lambda r: replace(r, requested_at=None) if r.id in boots else r)
     state = state.with_replicas(lambda r: replace(r, joined_at=None) if r.id in lasted else r)
-    return replace(state, setbacks=setbacks, boots_s=(*state.boots_s, *boots.values())[-BOOTS_KEPT:])
+    return replace(
+        state,
+        setbacks=setbacks,
+        boots_s=(*state.boots_s, *(boots[name] for name in boots if name not in warm))[-BOOTS_KEPT:],
+        warm_boots_s=(*state.warm_boots_s, *(boots[name] for name in warm))[-BOOTS_KEPT:],
+    )
 
 
 def record_failures(turn: Turn, before: State, state: State) -> State:
@@ -113,7 +126,9 @@ def _may_have_been_swamped(state: State, replica: Replica, cause: str) -> bool:
 
 def _has_failed(replica: Replica) -> bool:
     if replica.failed:
-        return replica.missing_since is None and not replica.cause.startswith(CAUSES["interruption"])
+        return replica.missing_since is None and not replica.cause.startswith(
+            (CAUSES["interruption"], RECLAIMED)
+        )
     return replica.superseded == "unrouted" and replica.failing_since is None
 
 
@@ -121,6 +136,10 @@ def replace_late(turn: Turn, state: State) -> State:
     """Supersede the replicas whose boot is late, if there is another zone or pool to try."""
     rollout = state.rollout
     starting = [r for r in state.replicas if r.phase is Phase.STARTING and not r.served]
+    if warm := [r for r in starting if r.restarted_at and not r.superseded and is_late(turn, state, r)]:
+        # A cold launch is always there to try.
+        state = supersede(turn, record_late(turn, state, warm), warm, "late", room=len(warm))
+    starting = [replica for replica in starting if not replica.restarted_at]
     # Only measured boots show that one is late, and they say nothing of a version that has yet to serve.
     if not starting or turn.group or not state.boots_s or not rollout.proven:
         return state
@@ -140,8 +159,8 @@ def replace_late(turn: Turn, state: State) -> State:
 def record_late(turn: Turn, state: State, late: Iterable[Replica]) -> State:
     """Count late boots against their offers. However many of one offer are late, they count as one failure."""
     setbacks = state.setbacks
-    for offer in sorted({replica.offer for replica in late}):
-        setbacks = with_failure(
-            setbacks, "start", offer, "", "LateStart", "it took too long to start", turn.now
-        )
+    for offer, warm in sorted({(replica.offer, bool(replica.restarted_at)) for replica in late}):
+        kind: SetbackKind = "warm" if warm else "start"
+        code = WARM_UNHEALTHY if warm else "LateStart"
+        setbacks = with_failure(setbacks, kind, offer, "", code, "it took too long to start", turn.now)
     return replace(state, setbacks=setbacks)

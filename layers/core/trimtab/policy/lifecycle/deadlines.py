@@ -5,13 +5,13 @@ from dataclasses import replace
 from trimtab.model.observation import Route
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
+from trimtab.policy.capacity.timing import LONGEST_LAG_S
 from trimtab.policy.context import LONGEST_GAP_INTERVALS, Turn
 from trimtab.policy.lifecycle.hangs import had_arrivals
 from trimtab.policy.lifecycle.routing import fails_open
 
-# The longest that a drain's deadline is put off while its replica stays registered, and while it is deregistered but
-# still gets new requests, as it does from a Network Load Balancer.
-LONGEST_POSTPONEMENT_S, LONGEST_LAG_S = 3600, 300
+# The longest that a drain's deadline is put off while its replica stays registered.
+LONGEST_POSTPONEMENT_S = 3600
 
 
 def postpone_deadlines(turn: Turn, state: State) -> State:

@@ -12,7 +12,7 @@ from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.hangs import is_hung
 
 # Stopping a machine can make room for its replacement when the fleet is short for one of these causes.
-NO_ROOM = (Cause.COST_CAP, Cause.QUOTA, Cause.CAPACITY, Cause.GROUP, Cause.MAX)
+NO_ROOM = (Cause.COST_CAP, Cause.QUOTA, Cause.CAPACITY, Cause.RESERVATION, Cause.GROUP, Cause.MAX)
 # While nothing works, giving up on a replica is a test that may not help. It is repeated only this often.
 RETEST_S = 3600
 

@@ -11,6 +11,7 @@ from trimtab.model.observation import UNREAD, Route, usable
 from trimtab.model.replica import Replica
 from trimtab.model.shortfall import Cause
 from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import launches_have_failed
 from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.capacity.timing import any_steady
@@ -106,7 +107,11 @@ def _first_tests(
     complete = len(members) >= (state.count or 0) and not cut_short
     # Nor may they get one when only the buffer is missing. That shows in a tick that could have launched it.
     unhealthy = [replica for replica in established if replica.phase is Phase.UNHEALTHY]
-    if state.shortfall and state.shortfall.cause is Cause.UNHEALTHY and not state.setbacks:
+    if (
+        state.shortfall
+        and state.shortfall.cause is Cause.UNHEALTHY
+        and not launches_have_failed(state.setbacks)
+    ):
         complete = complete or all(r.overdue(turn.fleet, state.ticked_at or 0) for r in unhealthy)
     if complete and all(replica.phase is Phase.SERVING for replica in members):
         established = members

@@ -17,13 +17,14 @@ from trimtab.model.facts import (
     TickFailed,
     Woken,
 )
-from trimtab.model.lifecycle import Phase
+from trimtab.model.lifecycle import LONGEST_TICK_S, Phase
 from trimtab.model.machine import Launch, Machine, Refusal
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import after_launch, with_failure
+from trimtab.policy.capacity.backoff import after_launch
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.notices import apply_notice
+from trimtab.policy.lifecycle.refusals import after_refusal
 from trimtab.policy.reasons import Code, launch_refused
 
 
@@ -50,7 +51,17 @@ def _fold(turn: Turn, state: State, fact: Fact) -> State:
         ActionFailed: _action_failed,
         TickFailed: _tick_failed,
     }
-    return folds[type(fact)](turn, state, fact)
+    return state if _is_of_an_earlier_run(state, fact) else folds[type(fact)](turn, state, fact)
+
+
+def _is_of_an_earlier_run(state: State, fact: Fact) -> bool:
+    """An instance keeps its ID in the warm pool, so a late fact may be about the time before it was stopped."""
+    if (
+        not isinstance(fact, DrainEnded | DrainDied | Notice)
+        or (replica := _find(state, fact.replica)) is None
+    ):
+        return False
+    return replica.restarted_at is not None and fact.at < replica.restarted_at - LONGEST_TICK_S / 2
 
 
 def _action_failed(turn: Turn, state: State, fact: ActionFailed) -> State:
@@ -91,6 +102,8 @@ def _launched(turn: Turn, state: State, fact: Launched) -> State:
     launch = _open_launch(state, fact.token)
     if launch is None:
         return state
+    if launch.instance:
+        return _started(turn, state, launch, fact)
     state = close_launch(bind_machines(turn, state, fact.machines), launch)
     if len(fact.machines) >= launch.count:
         return replace(state, setbacks=after_launch(state.setbacks, launch, fact.at))
@@ -98,22 +111,29 @@ def _launched(turn: Turn, state: State, fact: Launched) -> State:
     turn.trail.note(
         "lifecycle", "launch_partial", f"{message} in {launch.subnet}", granted=len(fact.machines)
     )
-    setbacks = with_failure(
-        state.setbacks, Refusal.CAPACITY, launch.offer, launch.subnet, "PartialLaunch", message, fact.at
+    return after_refusal(turn, state, launch, Refusal.CAPACITY, "PartialLaunch", message, fact.at)
+
+
+def _started(turn: Turn, state: State, launch: Launch, fact: Launched) -> State:
+    """Move an instance from the warm pool to the replica that was requested for it."""
+    name = launch.instance
+    state = replace(
+        state,
+        parked=tuple(each for each in state.parked if each.id != name),
+        gone=tuple(replica for replica in state.gone if replica.id != name),
     )
-    return replace(state, setbacks=setbacks)
+    state = close_launch(bind_machines(turn, state, fact.machines), launch)
+    return state.with_replicas(lambda r: replace(r, restarted_at=fact.at) if r.id == name else r)
 
 
 def _refused(turn: Turn, state: State, fact: LaunchRefused) -> State:
     launch = _open_launch(state, fact.token)
     if launch is None:
         return state
-    text = f"{launch.count} refused in {launch.subnet} ({fact.refusal}): {fact.code}: {fact.message}"
+    what = f"the start of {launch.instance} was" if launch.instance else launch.count
+    text = f"{what} refused in {launch.subnet} ({fact.refusal}): {fact.code}: {fact.message}"
     turn.trail.note("lifecycle", launch_refused(fact.refusal), text, count=launch.count)
-    setbacks = with_failure(
-        state.setbacks, fact.refusal, launch.offer, launch.subnet, fact.code, fact.message, fact.at
-    )
-    state = replace(state, setbacks=setbacks)
+    state = after_refusal(turn, state, launch, fact.refusal, fact.code, fact.message, fact.at)
     if launch.refusals >= launch.attempt:
         return close_launch(state, launch)
     # Another attempt with the same token is still unanswered, and may succeed. Trying another zone before its result is

@@ -18,13 +18,18 @@ CAUSES = {
     "stopping": "it is being stopped",
     "operator": "an operator asked for it",
 }
+RECLAIMED = "its reservation is being taken back"  # in place of Spot's cause
+
+
+def _cause(replica: Replica, what: str) -> str:
+    return RECLAIMED if what == "interruption" and replica.reservation else CAUSES[what]
 
 
 def apply_notice(turn: Turn, state: State, notice: Notice) -> State:
     replica = next((each for each in state.replicas if each.id == notice.replica), None)
     if replica is None or replica.phase is Phase.REQUESTED or turn.read_only:
         return state
-    cause = ": ".join(filter(None, (CAUSES[notice.what], notice.detail)))
+    cause = ": ".join(filter(None, (_cause(replica, notice.what), notice.detail)))
     if replica.drain:
         # The replica is already draining. `at_risk` keeps its drain from being called off.
         updated = replace(replica, at_risk=True)
@@ -52,7 +57,7 @@ def _pause_interrupted_pool(turn: Turn, state: State, replica: Replica) -> State
         turn.trail.note("lifecycle", "spot_gap", text, gap_s=gap_s)
     if len(state.rollout.current) < 2:
         return state
-    setbacks, cause = state.setbacks, CAUSES["interruption"]
+    setbacks, cause = state.setbacks, _cause(replica, "interruption")
     for subnet in _subnets_beside(turn, replica):
         setbacks = with_failure(
             setbacks, "interrupted", replica.offer, subnet, "SpotInterruption", cause, turn.now

@@ -4,15 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from trimtab.model.config.offer import pool_of
-from trimtab.model.lifecycle import LISTING_LAG_S, Phase
+from trimtab.model.lifecycle import LISTING_LAG_S, LONGEST_TICK_S, Phase
 from trimtab.model.machine import Machine, Power, Refusal
 from trimtab.model.observation import Route
-from trimtab.model.replica import UNNEEDED, Replica
+from trimtab.model.replica import OUTDATED, UNNEEDED, Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import resumed, with_start_failure
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.cuts import with_last_reading
 from trimtab.policy.lifecycle.facts import bind_machines, close_launch
+from trimtab.policy.lifecycle.parked import follow_parked
 from trimtab.policy.reasons import Code
 
 # A gone replica's record is kept for as long as a stale listing could show it as running. The latest few are kept
@@ -20,7 +21,6 @@ from trimtab.policy.reasons import Code
 GONE_KEPT_S = 2 * LISTING_LAG_S
 GONE_KEPT_COUNT = 10
 GONE_KEPT_WHILE_ROUTED = 200  # only a record can get its replica deregistered once the router answers again
-LONGEST_TICK_S = 120
 # A model-aware router finds a dead worker unhealthy within this time: by default, after three checks a minute apart.
 ROUTER_NOTICES_S = 240
 # A replica whose drain was called off is drained again if its group has not taken it back within this time.
@@ -34,7 +34,7 @@ def reconcile(turn: Turn, state: State) -> State:
     if state.launches:
         state = _settle_launches(turn, bind_machines(turn, state, turn.observation.listing.machines))
     state = _follow_machines(turn, _find_standby_again(turn, state, machines), machines)
-    return _adopt(turn, _forget_addresses(turn, state), machines)
+    return _adopt(turn, follow_parked(turn, _forget_addresses(turn, state), machines), machines)
 
 
 def _forget_addresses(turn: Turn, state: State) -> State:
@@ -107,9 +107,7 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
                 if parked and turn.group and turn.group.keeps_leavers
                 else with_last_reading(turn, state, replica)
             )
-            if (
-                replica.drain and replica.failing_since is not None
-            ):  # its place may be what launches were waiting for
+            if _made_room(turn, replica):
                 setbacks = resumed(setbacks, (Refusal.CAPACITY, Refusal.QUOTA), turn.now)
         if replica.failed and before.phase is not Phase.DRAINING:
             turn.trail.note("lifecycle", Code.LOST, f"{replica.id} was lost: {replica.cause}")
@@ -122,6 +120,12 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
     while len(everyone) > kept_count and turn.now - everyone[0].since > GONE_KEPT_S:
         everyone = everyone[1:]
     return replace(state, replicas=tuple(kept), gone=everyone, setbacks=setbacks)
+
+
+def _made_room(turn: Turn, replica: Replica) -> bool:
+    """Whether a replica that has gone may have held the place that launches were waiting for."""
+    stopped_first = replica.cause == OUTDATED and turn.fleet.rollout.max_unavailable > 0
+    return replica.drain is not None and (replica.failing_since is not None or stopped_first)
 
 
 def _handed_back(turn: Turn, machine: Machine | None) -> bool:
@@ -138,7 +142,7 @@ def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
     """Update one replica's record from its machine. `machine` is None if the listing omits it."""
     if turn.group and (machine is None or (machine.withdrawn and not _withdrawn_by_us(replica))):
         return _left_group(turn, replica, machine)
-    if machine is None:
+    if machine is None or replica.is_misreported(machine, turn.now):
         if replica.missing_since is None:
             return replace(replica, missing_since=turn.now)
         overdue = turn.now - replica.missing_since > LISTING_LAG_S
@@ -153,13 +157,19 @@ def _follow(turn: Turn, replica: Replica, machine: Machine | None) -> Replica:
         replica = replace(replica, protected=protected, drain=drain)
     if replica.returning:
         replica = _follow_return(turn, replica, machine)
+    return _follow_power(turn, replica, machine)
+
+
+def _follow_power(turn: Turn, replica: Replica, machine: Machine) -> Replica:
     if machine.power is Power.TERMINATED:
         return _to_gone(turn, replica, _with_reason("something else terminated it", machine))
     stopped = machine.power is Power.STOPPED or (machine.withdrawn and not turn.group)
+    if stopped and machine.parked and replica.drain and replica.drain.parks:
+        return replica.to(Phase.GONE, turn.now)
     if stopped and replica.phase is not Phase.DRAINING and not turn.read_only:
-        return replica.to_draining(
-            turn.fleet, turn.now, _with_reason("something else stopped it", machine), failed=True
-        )
+        fell_back = replica.restarted_at and not replica.served
+        cause = "its start fell back to stopped" if fell_back else "something else stopped it"
+        return replica.to_draining(turn.fleet, turn.now, _with_reason(cause, machine), failed=True)
     return replica
 
 
@@ -207,7 +217,9 @@ def _to_gone(turn: Turn, replica: Replica, cause: str) -> Replica:
 
 def _adopt(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
     """Create replicas for the fleet's live machines that have no record in the state."""
-    unrecorded = machines.keys() - {replica.id for replica in state.replicas}
+    unrecorded = (
+        machines.keys() - {replica.id for replica in state.replicas} - {each.id for each in state.parked}
+    )
     if unrecorded:
         # A machine that was seen to terminate cannot come back. A machine that only went missing from a listing can.
         # So can one that is still listed as live when no listing could be so stale.
@@ -264,4 +276,7 @@ def _adopted(turn: Turn, state: State, machine: Machine) -> Replica:
         unused_since=turn.now if new and serving and route is Route.UNCHECKED else None,
         offer=machine.offer,
         protected=_is_protected(turn, machine, machine.offer),
+        restarted_at=turn.now
+        if turn.fleet.warm_pool or machine.parked
+        else None,  # it may have been, just now
     )

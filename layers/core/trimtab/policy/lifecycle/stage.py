@@ -17,7 +17,10 @@ from trimtab.policy.lifecycle.gaps import skip_gap
 from trimtab.policy.lifecycle.hangs import watch_progress
 from trimtab.policy.lifecycle.health import check_health
 from trimtab.policy.lifecycle.notices import follow_rebalance_advice
+from trimtab.policy.lifecycle.parked import choose_discards
 from trimtab.policy.lifecycle.reconcile import reconcile
+from trimtab.policy.lifecycle.refusals import forget_old_refusals
+from trimtab.policy.lifecycle.reservations import follow_reservations
 from trimtab.policy.lifecycle.routing import follow_routing, replace_unrouted
 from trimtab.policy.lifecycle.unrecovered import drain_unrecovered
 from trimtab.policy.lifecycle.versions import follow_versions
@@ -47,7 +50,10 @@ def follow_replicas(turn: Turn, before: State) -> State:
         follow_rebalance_advice,
         lambda turn, state: record_failures(turn, before, state),
         _age_launches_and_setbacks,
+        forget_old_refusals,
         follow_versions,
+        follow_reservations,
+        choose_discards,
     )
     state = before
     for step in steps:

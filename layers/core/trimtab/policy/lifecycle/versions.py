@@ -101,10 +101,13 @@ def _sized_as_today(rollout: Rollout) -> Rollout:
 
 
 def _bounded_as(old: Sequence[Offer], current: Sequence[Offer]) -> tuple[Offer, ...]:
-    """The `old` offers with their pools' current `min` and `max`, which apply to every version of a pool."""
+    """The `old` offers with their pools' current bounds and reservations, which apply to every version of a pool."""
     today = {offer.pool: offer for offer in current}
     return tuple(
-        replace(o, min=today[o.pool].min, max=today[o.pool].max) if o.pool in today else o for o in old
+        replace(o, min=today[o.pool].min, max=today[o.pool].max, reserved=today[o.pool].reserved)
+        if o.pool in today
+        else o
+        for o in old
     )
 
 
@@ -114,7 +117,9 @@ def _offer_key(turn: Turn, key: str) -> str:
     A machine with no offer tag is assigned to the current offer with the least capacity, so no rollout replaces it. A
     machine of a renamed pool is assigned to the current offer with the same version. Any other key is kept.
     """
-    offers = turn.fleet.offers
+    offers = sorted(
+        turn.fleet.offers, key=lambda offer: offer.reserved
+    )  # a reserved pool may have a twin that is not
     if not key:
         return min(offers, key=lambda offer: capacity_of(turn.fleet, offer)).key
     if any(offer.key == key for offer in offers):

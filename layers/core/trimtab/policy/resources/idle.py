@@ -12,6 +12,7 @@ from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.context import LONGEST_GAP_INTERVALS, Turn
 from trimtab.policy.resources.nodes import Usage
 from trimtab.policy.supply.draining import drain
+from trimtab.policy.supply.scarcity import without_scarce
 
 
 def mark_idle(
@@ -56,11 +57,11 @@ def drain_idle(turn: Turn, state: State, catalog: Catalog, least: int) -> State:
         if not replica.protected and replica.drain is None
     ]
     victims: list[Replica] = []
-    for replica in sorted(due, key=lambda each: (-catalog.offers[each.offer].price, each.idle_since)):
+    for replica in sorted(due, key=lambda each: (-catalog.cost([each]), each.idle_since)):
         pool = turn.fleet.pools.get(pool_of(replica.offer))
         if len(members) - len(victims) > least and running[pool_of(replica.offer)] > (
             pool.min if pool else 0
         ):
             running[pool_of(replica.offer)] -= 1
             victims.append(replica)
-    return drain(turn, state, victims, UNNEEDED)
+    return drain(turn, state, without_scarce(turn, state, victims), UNNEEDED)

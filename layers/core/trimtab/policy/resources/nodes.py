@@ -10,6 +10,7 @@ from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import Catalog, micros
+from trimtab.policy.capacity.places import within_places
 from trimtab.policy.context import Turn
 from trimtab.policy.resources.packer.shapes import Amounts, Kind, Limits, Node
 
@@ -74,10 +75,13 @@ def kinds_of(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Kind]:
         most, limit = turn.fleet.replicas.max, "replicas.max"
         if offer.max is not None:
             most, limit = max(0, offer.max - running[offer.pool]), f"the max of pool {offer.pool}"
+        free = within_places(turn, state, offer, most)
         if is_paused(state.setbacks, offer, turn.now) or turn.now < state.launch_after:
             most, limit = 0, f"a pause in launches of pool {offer.pool}"
+        if offer.reserved and (free < most or not free):
+            most, limit = min(most, free), f"the free places of pool {offer.pool}"
         kinds.append(
-            Kind(offer.key, offer.pool, offer.resources, offer.labels, micros(offer.price), most, limit)
+            Kind(offer.key, offer.pool, offer.resources, offer.labels, micros(offer.added_price), most, limit)
         )
     return kinds
 

@@ -37,7 +37,7 @@ def start_replacements(turn: Turn, state: State, catalog: Catalog, most: int) ->
         lambda r: replace(r, replaces="") if r.replaces and r.replaces not in waiting else r
     )
     served = {*_partners(turn, state), *_resizing(state)}
-    for replica in (each for each in waiting.values() if each.id not in served):
+    for replica in (each for each in waiting.values() if each.id not in served and each.superseded != "fill"):
         state = _launch_partner(turn, state, catalog.offers[replica.offer], replica, most)
     return state
 
@@ -95,17 +95,17 @@ def _launch_partner(turn: Turn, state: State, old: Offer, replica: Replica, most
     own = [at_size(o, size) if size else o for o in state.rollout.usable if o.pool == old.pool]
     others = [
         offer
-        for offer in sorted(state.rollout.usable, key=lambda offer: offer.price)
+        for offer in sorted(state.rollout.usable, key=lambda offer: offer.added_price)
         if offer.pool != old.pool
         and all(offer.resources.get(name, 0) >= n for name, n in old.resources.items())
     ]
     room, budget = limits_of(turn, state, build_catalog(turn, state), most)
     offers = launchable(turn, state, [*own, *others], "a replacement")
     for offer, kind in zip(offers, kinds_of(turn, state, offers), strict=True):
-        if room and kind.most and (budget is None or micros(offer.price) <= budget):
+        if room and kind.most and (budget is None or micros(offer.added_price) <= budget):
             return launch_in_place_of(turn, with_offers(state, [offer]), offer, replica)
     if offers:
-        capped = budget is not None and all(micros(offer.price) > budget for offer in offers)
+        capped = budget is not None and all(micros(offer.added_price) > budget for offer in offers)
         text = f"{replica.id} cannot be replaced within {'the cost cap' if capped else 'max'}"
         turn.trail.note("place", Code.COST_CAP if capped else Code.NO_ROOM, text)
     # A node that works stays a member until its replacement can be launched.

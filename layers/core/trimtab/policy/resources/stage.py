@@ -10,6 +10,7 @@ from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
 from trimtab.model.state import Sizing, State
+from trimtab.policy.capacity.backoff import launches_have_failed
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.level import build_catalog
 from trimtab.policy.context import Turn
@@ -91,7 +92,7 @@ def _not_launched(turn: Turn, state: State) -> int:
 
 def _keep_floors(turn: Turn, state: State, catalog: Catalog, least: int, most: int) -> State:
     """Meet each pool's `min` and then the fleet's minimum, from draining nodes and then from the cheapest pools."""
-    by_price, capped = sorted(state.rollout.usable, key=lambda offer: offer.price), False
+    by_price, capped = sorted(state.rollout.usable, key=lambda offer: offer.added_price), False
     for offer, floor in (*((offer, offer.min) for offer in by_price), *((offer, None) for offer in by_price)):
         members = turn.members(state)
         lacking = (
@@ -166,7 +167,7 @@ def _group_is_paused(turn: Turn, state: State, packing: Packing) -> bool:
     be launched again after it.
     """
     waiting = any(unmet.kind == "group" and unmet.limit for unmet in packing.unmet)
-    return waiting and any(setback.until > turn.now for setback in state.setbacks)
+    return waiting and launches_have_failed(setback for setback in state.setbacks if setback.until > turn.now)
 
 
 def _is_blind(turn: Turn, state: State, usage: Usage) -> bool:

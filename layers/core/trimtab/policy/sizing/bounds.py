@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.schedule import Schedule
 from trimtab.model.overrides import signed
 from trimtab.model.state import State
 from trimtab.policy.capacity.schedules import highest_in_force
@@ -28,8 +29,7 @@ def bound(fleet: Fleet, view: View, count: int, trail: Trail) -> tuple[int, int]
         count = move(count + replicas.buffer * scale.spare, "buffer", f"plus a buffer of {replicas.buffer}")
     least = replicas.min
     count = move(max(count, least * scale.smallest), "min", f"raised to min {replicas.min}")
-    # Look ahead by a boot plus one interval, because a tick may run just before the moment when launches must start.
-    if schedule := highest_in_force(fleet.schedules, view.now, view.boot_s + fleet.interval):
+    if schedule := _schedule_in_force(fleet, view):
         text = f"raised to {schedule.min} by the schedule until {schedule.end} {schedule.time_zone}"
         count, least = (
             move(max(count, schedule.min * scale.smallest), "schedule", text),
@@ -49,6 +49,19 @@ def bound(fleet: Fleet, view: View, count: int, trail: Trail) -> tuple[int, int]
     for limit, pick, code, text in _group_limits(view):
         count = move(pick(count, limit), code, text)
     return count, min(least, count)
+
+
+def _schedule_in_force(fleet: Fleet, view: View) -> Schedule | None:
+    def boot_s(schedule: Schedule) -> float:
+        # Once the target has been raised nothing is lacking, and the longer time keeps the schedule in force.
+        lacking = schedule.min * view.scale.smallest - view.current
+        return view.warm_boot_s if 0 < lacking <= view.warm else max(view.boot_s, view.warm_boot_s)
+
+    # Look ahead by a boot plus one interval, because a tick may run just before the moment when launches must start.
+    due = (
+        each for each in fleet.schedules if highest_in_force([each], view.now, boot_s(each) + fleet.interval)
+    )
+    return max(due, key=lambda schedule: schedule.min, default=None)
 
 
 def _group_limits(view: View) -> Iterator[tuple[int, Callable[[int, int], int], str, str]]:

@@ -16,6 +16,7 @@ from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.silence import mute_among
 from trimtab.policy.capacity.timing import any_steady, is_coming, is_late
 from trimtab.policy.capacity.unit import PLAIN, Scale
+from trimtab.policy.capacity.warm import warm_capacity
 from trimtab.policy.context import Turn
 from trimtab.policy.sizing.throughput import Flow, measure_flow
 
@@ -64,6 +65,12 @@ class View:
     # for a router that shares load evenly.
     offers: Mapping[str, str] = field(default_factory=dict)
     offer_sizes: Mapping[str, int] = field(default_factory=dict)
+    warm: int = 0  # the capacity that the warm pool can add, in `warm_boot_s`
+    warm_boot_s: float = 0.0
+
+    def boot_s_for(self, growth: float) -> float:
+        """How long it takes to add this much capacity, on average over its replicas."""
+        return self.boot_s + min(1.0, self.warm / growth) * (self.warm_boot_s - self.boot_s)
 
     @property
     def capacity(self) -> int:
@@ -144,6 +151,8 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         offers={replica.id: replica.offer for replica in serving} if fleet.learning else {},
         offer_sizes=catalog.true_sizes,
         elapsed_s=elapsed_s,
+        warm=warm_capacity(turn, state, catalog),
+        warm_boot_s=state.warm_boot_s(fleet) if state.parked else boot_s,
     )
 
 

@@ -52,15 +52,19 @@ def recallable(turn: Turn, state: State, most: int) -> list[Replica]:
     ]
     if not fit:
         return []
+
+    def price_of(replica: Replica) -> int:
+        return 0 if replica.reservation else micros(offers[replica.offer].full_price)
+
     stranded = {machine.id for machine in turn.observation.listing.machines if not machine.returnable}
     members = turn.members(state)
     cap = turn.fleet.max_hourly_cost
-    budget = math.inf if cap is None else micros(cap) - sum(micros(offers[r.offer].price) for r in members)
+    budget = math.inf if cap is None else micros(cap) - sum(map(price_of, members))
     room = Counter({name: pool.max for name, pool in turn.fleet.pools.items() if pool.max is not None})
     bounded, chosen = set(room), []
     room.subtract(pool_of(replica.offer) for replica in members)
     for replica in sorted(fit, key=lambda replica: -replica.since):
-        pool, price = pool_of(replica.offer), micros(offers[replica.offer].price)
+        pool, price = pool_of(replica.offer), price_of(replica)
         if (pool not in bounded or room[pool] > 0) and price <= budget and replica.id not in stranded:
             room[pool], budget = room[pool] - 1, budget - price
             chosen.append(replica)
@@ -87,8 +91,8 @@ def pick_victims(
     `take` receives the candidate and the victims so far. `about` is roughly how many victims are expected.
 
     Replicas that their group protects from scale-in come last, unless they are failing. Otherwise the order is by
-    status, then highest price per unit of capacity, smallest size, oldest version, fullest zone, least
-    load, and newest replica.
+    status, then those outside reservations, highest price per unit of capacity, smallest size, oldest version, fullest
+    zone, least load, and newest replica.
     """
     members = [replica for replica in members if replica.drain is None and not replica.protected]
     ranks = {replica.id: (_load(turn, replica), -replica.since, replica.id) for replica in members}
@@ -97,19 +101,19 @@ def pick_victims(
     silent = [r.id for r in members if _status(r) is Status.WELL and ranks[r.id][0] == math.inf]
     too_many = set(silent[max(0, len(members) - about) // 2 :])
     worth = {
-        key: (-offer.price / catalog.true_sizes[key], catalog.true_sizes[key], age)
+        key: (-offer.full_price / catalog.true_sizes[key], catalog.true_sizes[key], age)
         for age, (key, offer) in enumerate(catalog.offers.items())
     }
     spared = {machine.id for machine in turn.observation.listing.machines if machine.scale_in_protected}
-    tiers: dict[tuple[bool, Status, bool, tuple[float, int, int]], dict[str, list[Replica]]] = {}
+    tiers: dict[tuple[bool, Status, bool, bool, tuple[float, int, int]], dict[str, list[Replica]]] = {}
     for replica in sorted(members, key=lambda replica: ranks[replica.id], reverse=True):
         status = Status.SILENT if replica.id in too_many else _status(replica)
         # A job can outlast any drain timeout, so an idle node is drained before a more expensive one that is working.
         working = bool(turn.fleet.demand and ranks[replica.id][0])
         last = replica.id in spared and status not in (Status.UNHEALTHY, Status.FAILING)
-        tiers.setdefault((last, status, working, worth[replica.offer]), {}).setdefault(
-            replica.zone, []
-        ).append(replica)
+        tiers.setdefault(
+            (last, status, working, bool(replica.reservation), worth[replica.offer]), {}
+        ).setdefault(replica.zone, []).append(replica)
 
     population = Counter(replica.zone for replica in members)
     victims: list[Replica] = []

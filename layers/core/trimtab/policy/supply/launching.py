@@ -4,14 +4,18 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from trimtab.model.config.offer import Offer
 from trimtab.model.config.units import format_duration
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Launch
-from trimtab.model.replica import Replica
+from trimtab.model.parked import Parked
+from trimtab.model.replica import Replica, Superseded
+from trimtab.model.reservation import Reservation
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import (
+    ANYWHERE,
     closed_subnets,
     is_paused,
     is_untried,
@@ -20,7 +24,9 @@ from trimtab.policy.capacity.backoff import (
     starts_keep_failing,
     subnets_of,
 )
-from trimtab.policy.capacity.zones import SUSPECT, failures_by_zone, has_untried_zone, zone_of
+from trimtab.policy.capacity.places import places_for, within_places
+from trimtab.policy.capacity.warm import paused_for_starts, startable
+from trimtab.policy.capacity.zones import SUSPECT, failures_by_zone, has_untried_zone, subnets_in, zone_of
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code
 
@@ -45,14 +51,17 @@ def launchable(
         return []
     ready = [offer for offer in offers if offer.settings and not is_paused(state.setbacks, offer, turn.now)]
     paused = [
-        s for s in state.setbacks if s.until > turn.now and any(s.offer == offer.key for offer in offers)
+        s
+        for s in state.setbacks
+        if s.until > turn.now and s.kind != "warm" and any(s.offer == offer.key for offer in offers)
     ]
     if paused and not ready:
-        last = max(paused, key=lambda setback: (not setback.subnet, setback.last_at))
+        last = max(paused, key=lambda setback: (setback.kind != "full", not setback.subnet, setback.last_at))
         pause = (
             f"pause for {format_duration(last.until - turn.now)} after {last.count} setbacks ({last.kind})"
         )
-        turn.trail.note("place", Code.BACKING_OFF, f"short by {lacking}, but launches {pause}: {last.code}")
+        why = last.message if last.kind == "full" else f"launches {pause}: {last.code}"
+        turn.trail.note("place", Code.BACKING_OFF, f"short by {lacking}, but {why}")
     sound = soundest(state, [offer for offer in ready if fits(offer)])
     return [offer for offer in sound if has_untried_zone(turn, state, offer)] or sound or ready
 
@@ -73,41 +82,119 @@ def disregard_advice(turn: Turn, state: State) -> State:
 
 
 def launch(turn: Turn, state: State, mix: Sequence[tuple[Offer, int]]) -> State:
-    """Add launches and their requested replicas to the state, within the launch limits. An action calls AWS later."""
+    """Add launches and their requested replicas to the state, within the launch limits. An action calls AWS later.
+
+    An offer's parked instances are started before any new one is launched.
+    """
     for offer, count in mix:
-        state = _request(turn, state, offer, _allowed(turn, state, offer, count))
+        allowed = _allowed(turn, state, offer, within_places(turn, state, offer, count))
+        starts = _starts(turn, state, offer, allowed) if state.parked else []
+        state = _request(turn, state, offer, starts)
+        state = _request(turn, state, offer, _new_instances(turn, state, offer, allowed - len(starts)))
     return state
 
 
-def _request(turn: Turn, state: State, offer: Offer, count: int) -> State:
-    if offer.settings is None:
-        return state
+def launch_for_warm_pool(turn: Turn, state: State, offer: Offer, count: int) -> State:
+    """Launch replicas that are outside the target, and so are drained as soon as they pass their health check."""
+    orders = _new_instances(turn, state, offer, _allowed(turn, state, offer, count))
+    orders = [order for order in orders if not order.reservation or order.reservation.kind == "ordinary"]
+    return _request(turn, state, offer, orders, "fill")
+
+
+class _Order(NamedTuple):
+    subnet: str
+    size: int
+    reservation: Reservation | None = None
+    parked: Parked | None = None
+
+
+def _starts(turn: Turn, state: State, offer: Offer, count: int) -> list[_Order]:
+    """Up to `count` parked instances, each from the zone that has the fewest members."""
+    stock, population = (
+        startable(turn, state, offer),
+        Counter(replica.zone for replica in turn.members(state)),
+    )
+    reservations, orders = {each.id: each for each in state.reservations}, []
+    for _ in range(min(count, len(stock))):
+        stock.remove(parked := min(stock, key=lambda each: population[each.zone]))
+        population[parked.zone] += 1
+        orders.append(
+            _Order(subnets_in(turn, offer, parked.zone)[0], 1, reservations.get(parked.reservation), parked)
+        )
+    return orders
+
+
+def _new_instances(turn: Turn, state: State, offer: Offer, count: int) -> list[_Order]:
+    if not count:
+        return []
     members = turn.members(state)
-    launches, batch = [], min(turn.fleet.launch.batch, offer.settings.most_per_call)
-    for subnet, share in _spread(turn, _best_subnets(turn, state, offer), members, count).items():
-        what = f"{share} {offer.pool}" if turn.fleet.pools else share
-        turn.trail.note(
-            "place", Code.LAUNCH, f"launching {what} in {zone_of(turn, subnet) or 'the cluster'}", count=share
+    if not offer.reserved:
+        return [
+            _Order(*share)
+            for share in _spread(turn, _best_subnets(turn, state, offer), members, count).items()
+        ]
+    places, failures = places_for(turn, state, offer), failures_by_zone(turn, state)
+    population, taken = Counter(replica.zone for replica in members), Counter[str]()
+    for _ in range(min(count, sum(free for _, _, free in places))):
+        with_room = (each for each, _, free in places if taken[each.id] < free)
+        chosen = min(
+            with_room, key=lambda r: (failures[r.zone] >= SUSPECT, r.kind != "ordinary", population[r.zone])
         )
-        for done in range(0, share, batch):
-            token = _token(turn, state, subnet, done)
-            launches.append(
-                Launch(token, min(batch, share - done), subnet, offer.settings, turn.now, offer=offer.key)
+        taken[chosen.id] += 1
+        population[chosen.zone] += 1
+    return [_Order(subnet, taken[each.id], each) for each, subnet, _ in places if taken[each.id]]
+
+
+def _request(
+    turn: Turn, state: State, offer: Offer, orders: Sequence[_Order], superseded: Superseded | None = None
+) -> State:
+    if offer.settings is None or not orders:
+        return state
+    launches, batch = list[Launch](), min(turn.fleet.launch.batch, offer.settings.most_per_call)
+    requested: list[Replica] = []
+    for order in orders:
+        turn.trail.note("place", Code.LAUNCH, _wording(turn, offer, order, superseded), count=order.size)
+        instance, reservation = order.parked.id if order.parked else "", order.reservation
+        for done in range(0, order.size, batch):
+            token = _token(
+                turn, state, order.subnet + (instance or (reservation.id if reservation else "")), done
             )
-    requested = [
-        Replica(
-            f"{each.token[:8]}-{n}",
-            Phase.REQUESTED,
-            turn.now,
-            zone=zone_of(turn, each.subnet),
-            token=each.token,
-            requested_at=turn.now,
-            offer=offer.key,
-        )
-        for each in launches
-        for n in range(each.count)
-    ]
+            count = min(batch, order.size - done)
+            launches.append(
+                Launch(
+                    token,
+                    count,
+                    order.subnet,
+                    offer.settings,
+                    turn.now,
+                    offer=offer.key,
+                    instance=instance,
+                    reservation=reservation,
+                )
+            )
+            requested += [
+                Replica(
+                    f"{token[:8]}-{n}",
+                    Phase.REQUESTED,
+                    turn.now,
+                    zone=zone_of(turn, order.subnet),
+                    token=token,
+                    requested_at=turn.now,
+                    offer=offer.key,
+                    superseded=superseded,
+                    reservation=reservation.id if reservation else "",
+                )
+                for n in range(count)
+            ]
     return replace(state, replicas=(*state.replicas, *requested), launches=(*state.launches, *launches))
+
+
+def _wording(turn: Turn, offer: Offer, order: _Order, superseded: Superseded | None) -> str:
+    if order.parked:
+        return f"starting {order.parked.id} from the warm pool"
+    what = f"{order.size} {offer.pool}" if turn.fleet.pools else order.size
+    where = order.reservation.id if order.reservation else zone_of(turn, order.subnet) or "the cluster"
+    return f"launching {what} in {where}{' for the warm pool' if superseded else ''}"
 
 
 def _best_subnets(turn: Turn, state: State, offer: Offer) -> list[str]:
@@ -115,7 +202,9 @@ def _best_subnets(turn: Turn, state: State, offer: Offer) -> list[str]:
     usable = [subnet for subnet in subnets_of(offer) if subnet not in closed]
     # A lack of capacity affects a whole zone, so other subnets in a paused subnet's zone are used only as a last
     # resort.
-    refused_zones = {zone_of(turn, subnet) for subnet in closed}
+    refused_zones = {
+        zone_of(turn, subnet) for subnet in closed | paused_for_starts(turn, state, offer) - {ANYWHERE}
+    }
     usable = [subnet for subnet in usable if zone_of(turn, subnet) not in refused_zones] or usable
     failures = failures_by_zone(turn, state)
     fewest = min((failures[zone_of(turn, subnet)] for subnet in usable), default=0)

@@ -14,7 +14,9 @@ from trimtab.model.replica import UNNEEDED, Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import keeps_crashing
 from trimtab.policy.capacity.catalog import Catalog, micros
-from trimtab.policy.capacity.cheapest_mix import best_mix
+from trimtab.policy.capacity.cheapest_mix import best_mix_from_stock
+from trimtab.policy.capacity.places import within_places
+from trimtab.policy.capacity.warm import startable
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Code, Trail
 from trimtab.policy.sizing.stage import Sized
@@ -22,7 +24,9 @@ from trimtab.policy.supply.draining import call_back, drain, pick_victims, recal
 from trimtab.policy.supply.launching import launch, launchable
 from trimtab.policy.supply.over_limit import obey_limits
 from trimtab.policy.supply.replacing import gate_for
+from trimtab.policy.supply.scarcity import without_scarce
 from trimtab.policy.supply.spot_split import Split, base_of
+from trimtab.policy.supply.unavailable import allowed_missing
 
 Chosen = Callable[[Replica], bool]
 
@@ -40,11 +44,14 @@ class Markets:
     def is_member(self, replica: Replica) -> bool:
         return replica.is_member(self.turn.fleet, self.turn.now)
 
-    def _split(self, offers: Sequence[Offer]) -> Split:
+    def _split(self, state: State, offers: Sequence[Offer]) -> Split:
         target = self.sized.target
         if not any(offer.spot for offer in offers):
             return Split(target, 0, base=target)
-        base = base_of(self.turn.fleet, self.catalog, offers)
+        paid_for = self.catalog.capacity(
+            replica for replica in self.turn.members(state) if replica.reservation
+        )
+        base = max(paid_for, base_of(self.turn.fleet, self.catalog, offers))
         return Split(target, min(self.sized.memory.buffer, max(0, target - self.sized.need)), base)
 
     def _in_market(self, replicas: Sequence[Replica], spot: bool, offers: Sequence[Offer]) -> list[Replica]:
@@ -67,7 +74,7 @@ class Markets:
         )
 
     def grow(self, state: State, offers: Sequence[Offer], counts: Chosen) -> State:
-        """Launch what is missing: each pool's `min`, then the on-demand base, then Spot, then on-demand cover.
+        """Launch what is missing: each pool's `min`, paid places, the on-demand base, Spot, and then on-demand cover.
 
         `counts` selects the replicas that count as existing capacity. No cover is launched for Spot that is booting,
         because the cover would not be ready sooner.
@@ -80,7 +87,6 @@ class Markets:
 
         if not self.sized.target:
             return state
-        split = self._split(offers)
         on_demand, spot = ([offer for offer in offers if offer.spot == market] for market in (False, True))
         for offer in offers:
             if (
@@ -88,6 +94,12 @@ class Markets:
                 - sum(counts(r) and pool_of(r.offer) == offer.pool for r in state.replicas)
             ) > 0:
                 state = self._buy(state, [offer], counts, lacking * self.catalog.sizes[offer.key], last=False)
+        if reserved := [
+            offer for offer in offers if offer.reserved and within_places(self.turn, state, offer, 1)
+        ]:
+            lacking = self.sized.target - capacity(False) - capacity(True)
+            state = self._buy(state, reserved, counts, lacking, last=True, others_follow=True)
+        split = self._split(state, offers)
         if on_demand:
             state = self._buy(
                 state, on_demand, counts, min(split.base, split.target) - capacity(False), last=not spot
@@ -126,13 +138,24 @@ class Markets:
         by_market = {spot: best_view(spot) for spot in (False, True)}
         # Launch the old version only when capacity is short. An old replica that was launched just to correct the mix
         # of pools would be superseded, and then launched again.
-        short = catalog.capacity(filter(counts, state.replicas)) < self.sized.target
+        # Nor may it take the room that `max_unavailable` has made for the new version.
+        enough = self.sized.target - allowed_missing(turn, state, catalog)
+        short = catalog.capacity(filter(counts, state.replicas)) < enough
         return self.grow(state, state.rollout.previous, counts) if short else state
 
-    def _buy(self, state: State, offers: Sequence[Offer], counts: Chosen, lacking: int, last: bool) -> State:
+    def _buy(
+        self,
+        state: State,
+        offers: Sequence[Offer],
+        counts: Chosen,
+        lacking: int,
+        last: bool,
+        others_follow: bool = False,
+    ) -> State:
         """Launch the cheapest mix of `offers` that covers the `lacking` capacity.
 
-        With `last`, also launch enough to bring the number of replicas up to the fleet's minimum.
+        With `last`, also launch enough to bring the number of replicas up to the fleet's minimum. With
+        `others_follow`, what these offers cannot supply is no shortage yet.
         """
         turn, catalog, fleet = self.turn, self.catalog, self.turn.fleet
         members = [replica for replica in state.replicas if counts(replica)]
@@ -158,39 +181,43 @@ class Markets:
         left = catalog.budget_left(fleet, state.replicas)
         budget = None if left is None else max(0, left)
 
+        def room_for(offer: Offer, share: float) -> int:
+            return within_places(turn, state, offer, self._most(state, offer, share) - running[offer.pool])
+
         def fits(offer: Offer) -> bool:
-            return self._most(offer, 1) > running[offer.pool] and (
-                budget is None or micros(offer.price) <= budget
-            )
+            return room_for(offer, 1) > 0 and (budget is None or micros(offer.added_price) <= budget)
 
         offers = launchable(
             turn, state, catalog.strong_enough(fleet, offers), catalog.scale.say(lacking), fits
         )
 
+        stock = [len(startable(turn, state, offer)) for offer in offers] if state.parked else []
+
         def mix(share: float, budget: int | None) -> tuple[list[int], int]:
-            options = tuple(catalog.option(o, self._most(o, share) - running[o.pool]) for o in offers)
-            counts = best_mix(options, max(0, lacking), max(0, least), room, budget)
+            options = tuple(catalog.option(o, room_for(o, share)) for o in offers)
+            counts = best_mix_from_stock(options, stock, max(0, lacking), max(0, least), room, budget)
             return list(counts), sum(n * option.size for n, option in zip(counts, options, strict=True))
 
         chosen, covered = mix(fleet.spot.max_share, budget)
         if covered < lacking or sum(chosen) < least:
             chosen, covered = mix(1, budget)
-        if (covered < lacking or sum(chosen) < least) and offers:
+        if (covered < lacking or sum(chosen) < least) and offers and not others_follow:
             uncapped, more = mix(1, None) if budget is not None else (chosen, covered)
             capped = more > covered if covered < lacking else sum(uncapped) > sum(chosen)
-            limit = f"the cost cap of ${fleet.max_hourly_cost:g} an hour" if capped else "max"
+            limit = "its reservations" if all(offer.reserved for offer in offers) else "max"
+            limit = f"the cost cap of ${fleet.max_hourly_cost:g} an hour" if capped else limit
             missing = catalog.scale.say(lacking - covered)
             gap = f"short by {missing}" if covered < lacking else f"{least - sum(chosen)} below the minimum"
             text = f"{gap}, held by {limit}"
             turn.trail.note("place", Code.COST_CAP if capped else Code.NO_ROOM, text)
         return launch(turn, state, [(offer, n) for offer, n in zip(offers, chosen, strict=True) if n])
 
-    def _most(self, offer: Offer, share: float) -> int:
+    def _most(self, state: State, offer: Offer, share: float) -> int:
         """The most replicas that this offer may have, if no Spot pool may supply more than `share` of the Spot."""
         most = offer.most(self.turn.fleet.replicas.max)
         if offer.spot and share < 1:
             known = [each for each in self.turn.fleet.offers if each.key in self.catalog.sizes]
-            goal = self._split(known).spot(self.sized.target)
+            goal = self._split(state, known).spot(self.sized.target)
             return min(most, math.ceil(share * goal / self.catalog.sizes[offer.key]))
         return most
 
@@ -231,7 +258,7 @@ class Markets:
         members, offers = self.turn.members(state), state.rollout.usable
         if all(offer.spot == spot for offer in offers):
             return members, self.sized.target
-        split = self._split(offers)
+        split = self._split(state, offers)
         relied_on = [r for r in members if r.carries and not self._is_on_trial(state, r)]
         other = self.catalog.capacity(self._in_market(relied_on, not spot, offers))
         return self._in_market(members, spot, offers), split.spot(other) if spot else split.on_demand(other)
@@ -258,4 +285,4 @@ class Markets:
             return True
 
         victims = pick_victims(self.turn, catalog, in_market, spare // catalog.scale.largest, may_go)
-        return drain(self.turn, state, victims, UNNEEDED)
+        return drain(self.turn, state, without_scarce(self.turn, state, victims), UNNEEDED)

@@ -32,6 +32,8 @@ def obey_limits(turn: Turn, state: State, catalog: Catalog, most: int) -> State:
         nonlocal extra, cost
         if over[pool_of(replica.offer)] <= 0 and (+over or (extra <= 0 and cost <= 0)):
             return False
+        if replica.reservation and extra <= 0 and not +over:
+            return False  # it saves nothing
         extra, cost = extra - 1, cost - catalog.cost([replica])
         over[pool_of(replica.offer)] -= 1
         return True

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from trimtab.model.config.offer import pool_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.observation import Route
-from trimtab.model.replica import OUTDATED, Replica, Superseded
+from trimtab.model.replica import BLOCK_ENDS, FILLS_WARM_POOL, OUTDATED, Replica, Superseded
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.gate import Gate
 from trimtab.policy.capacity.superseding import reinstate
-from trimtab.policy.capacity.timing import any_steady, is_late
+from trimtab.policy.capacity.timing import any_steady, boot_allowance_s, is_late
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.boots import record_failures, record_late
 from trimtab.policy.lifecycle.diagnosis import cause_of
@@ -27,6 +27,8 @@ CAUSES: dict[Superseded, str] = {
     "health": "it failed its health checks, or hung",
     "unrouted": "the router did not use it",
     "late": "it took too long to start",
+    "ending": BLOCK_ENDS,
+    "fill": FILLS_WARM_POOL,
 }
 FAULTS = ("health", "unrouted", "late")
 # A replica that has had no requests for this long goes even while the fleet is short, to make room for another.
@@ -52,6 +54,11 @@ def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State
     undoable = len(members) < most and not _swap_can_finish(turn, state, catalog, sized)
     for replica in (each for each in state.replicas if each.superseded == "swap" and undoable):
         if capacity + catalog.capacity(needed) < sized.need:
+            needed.append(replica)
+    # What is booting for the warm pool is nearer to serving than a new launch. Spot would soon displace it, though.
+    for replica in (each for each in state.replicas if each.superseded == "fill"):
+        wanted = capacity + catalog.capacity(needed) < sized.target and len(members) + len(needed) < most
+        if wanted and not any(offer.spot for offer in state.rollout.usable):
             needed.append(replica)
     # If a swap's launches have all failed, filling their places would only buy more of what it was to replace.
     failed = [] if any(replica.replaces for replica in members) else _swapped_out(turn, state, catalog)
@@ -146,6 +153,8 @@ def _must_wait(turn: Turn, state: State, sized: Sized, replica: Replica) -> bool
     """Whether a superseded replica stays for now, however much else carries."""
     if replica.receives and replica.failing_since is not None and not any_steady(turn, state):
         return True  # it may be swamped, and its replacement may soon be too
+    if replica.superseded == "fill" and replica.phase is Phase.STARTING:
+        return True  # it has yet to pass its health check
     if replica.carries and replica.superseded == "swap":
         # A swap is in no hurry, so it does not rely on a pool until one of that pool's replicas has lasted.
         members = turn.members(state)
@@ -185,6 +194,8 @@ def _is_made_up_for(turn: Turn, state: State, catalog: Catalog, replica: Replica
 
 
 def _is_useless(turn: Turn, state: State, replica: Replica) -> bool:
+    if replica.phase is Phase.STARTING and replica.restarted_at and not replica.served and state.boots_s:
+        return turn.now - replica.since > boot_allowance_s(turn, state)  # even a cold boot would have ended
     if replica.phase is Phase.STARTING:  # the start-up timeout ends the others
         return replica.superseded == "rollout" and not replica.served and is_late(turn, state, replica)
     waited_s = turn.now - (replica.unused_since or turn.now)

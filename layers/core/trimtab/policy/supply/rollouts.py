@@ -111,8 +111,9 @@ def waits_for_budget(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
     if cap is None or rollout.switched or not _is_blue_green(turn):
         return False
     return bool(rollout.previous and outdated(rollout, state.replicas)) and cap < sum(
-        min((offer.price * -(-sized.target // catalog.sizes[offer.key]) for offer in offers), default=0)
-        for offers in (rollout.previous, rollout.current)
+        min((offer.added_price * -(-sized.target // catalog.sizes[offer.key]) for offer in offers), default=0)
+        # The old version has the paid places.
+        for offers in (rollout.previous, [offer for offer in rollout.current if not offer.reserved])
     )
 
 

@@ -30,5 +30,5 @@ class Split(NamedTuple):
 def base_of(fleet: Fleet, catalog: Catalog, offers: Sequence[Offer]) -> int:
     """The capacity of the on-demand base, which is counted in replicas of the best-value on-demand offer."""
     sizes, on_demand = catalog.sizes, [offer for offer in offers if not offer.spot]
-    best = min(on_demand, key=lambda o: (o.price / sizes[o.key], sizes[o.key]), default=None)
+    best = min(on_demand, key=lambda o: (o.full_price / sizes[o.key], sizes[o.key]), default=None)
     return fleet.spot.on_demand_base * sizes[best.key] if best else 0

@@ -12,9 +12,11 @@ from trimtab.policy.supply.draining import call_back, drain, pick_victims, recal
 from trimtab.policy.supply.group_count import removable
 from trimtab.policy.supply.launching import disregard_advice
 from trimtab.policy.supply.markets import Markets
+from trimtab.policy.supply.paid_places import fill_paid_places
 from trimtab.policy.supply.replacing import gate_for, release, take_back
 from trimtab.policy.supply.rollouts import roll, waits_for_budget
 from trimtab.policy.supply.swaps import raise_level, restore_floors, swap, upsize
+from trimtab.policy.supply.unavailable import make_room_for_rollout
 
 
 def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
@@ -25,7 +27,7 @@ def meet(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     state = take_back(turn, state, catalog, sized)
     state = roll(turn, state, catalog, sized)
     state = (_meet_by_count if turn.group else _meet_by_launching)(turn, state, catalog, sized)
-    return release(turn, state, catalog, sized)
+    return make_room_for_rollout(turn, release(turn, state, catalog, sized), catalog, sized)
 
 
 def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
@@ -43,7 +45,7 @@ def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized)
     if state.setbacks and catalog.capacity(turn.members(state)) < min(sized.need, sized.target):
         state = disregard_advice(turn, state)
     state = restore_floors(turn, upsize(turn, state, catalog, sized, usable), catalog, sized)
-    return swap(turn, state, catalog, sized, usable)
+    return swap(turn, fill_paid_places(turn, state, catalog, sized), catalog, sized, usable)
 
 
 def _meet_by_count(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:

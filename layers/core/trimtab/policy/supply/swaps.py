@@ -11,6 +11,7 @@ from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import MICRO, Catalog, micros
 from trimtab.policy.capacity.cheapest_mix import best_mix
+from trimtab.policy.capacity.places import within_places
 from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.hangs import is_hung
@@ -18,6 +19,7 @@ from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.stage import Sized
 from trimtab.policy.supply.launching import launch
+from trimtab.policy.supply.scarcity import is_holding
 from trimtab.policy.supply.spot_split import base_of
 
 # The new mix must cover the highest need seen within this many boot times. Otherwise every dip in load would cause a
@@ -31,17 +33,29 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
     Only on-demand replicas are swapped, because Spot is spread over several pools on purpose.
     """
     fleet, boot_s = turn.fleet, state.boot_s(turn.fleet.boot_time)
-    offers = [o for o in catalog.strong_enough(fleet, usable) if not o.spot and o.price]
-    offers = _dependable(turn, state, offers)
+    offers = [o for o in catalog.strong_enough(fleet, usable) if o.price and not (o.spot or o.reserved)]
+    offers = dependable(turn, state, offers)
     if len(offers) < 2 or state.sizing.blind_since is not None or sized.memory.history is None:
         return state
-    if not _at_rest(turn, state) or catalog.capacity(state.replicas) < min(sized.need, sized.target):
+    if (
+        is_holding(turn)
+        or not at_rest(turn, state)
+        or catalog.capacity(state.replicas) < min(sized.need, sized.target)
+    ):
         return state
     since = turn.now - CALM_BOOTS * boot_s
     recent_peak = max((count for at, count in sized.memory.history.highs if at >= since), default=0)
     keys = {offer.key for offer in offers}
-    swappable = [replica for replica in state.replicas if replica.offer in keys and not replica.protected]
-    others = [replica for replica in state.replicas if replica.offer not in keys or replica.protected]
+    swappable = [
+        replica
+        for replica in state.replicas
+        if replica.offer in keys and not (replica.protected or replica.reservation)
+    ]
+    others = [
+        replica
+        for replica in state.replicas
+        if replica.offer not in keys or replica.protected or replica.reservation
+    ]
     running = Counter(replica.offer for replica in swappable)
     floors = [min(offer.min, running[offer.key]) for offer in offers]
     need = min(
@@ -52,7 +66,7 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
         need = catalog.capacity(swappable)
     need -= sum(n * catalog.sizes[offer.key] for n, offer in zip(floors, offers, strict=True))
     options = tuple(
-        catalog.option(offer, max(0, _room_in_pool(turn, others, offer) - floor))
+        catalog.option(offer, max(0, room_in_pool(turn, state, others, offer) - floor))
         for offer, floor in zip(offers, floors, strict=True)
     )
     fixed = len(others) + sum(floors)
@@ -76,10 +90,10 @@ def swap(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seque
         return state
     text = f"swapping {len(old)} for {sum(n for _, n in new)} that save ${saving / MICRO:.2f} an hour"
     turn.trail.note("place", Code.SWAP, text, saving=saving / MICRO)
-    return _begin(turn, state, old, "swap", new)
+    return begin_swap(turn, state, old, "swap", new)
 
 
-def _begin(
+def begin_swap(
     turn: Turn, state: State, old: Sequence[Replica], why: Superseded, new: Sequence[tuple[Offer, int]]
 ) -> State:
     """Supersede `old` and launch `new`, marked as replacements so that `take_back` can tell if none of them comes."""
@@ -88,18 +102,19 @@ def _begin(
     return state.with_replicas(lambda r: r if r.phase.has_machine else replace(r, replaces=old[0].id))
 
 
-def _room_in_pool(turn: Turn, replicas: Sequence[Replica], offer: Offer) -> int:
+def room_in_pool(turn: Turn, state: State, replicas: Sequence[Replica], offer: Offer) -> int:
     """How many more the offer's pool may have beside these. A halted rollout can leave two versions in one pool."""
-    return offer.most(turn.fleet.replicas.max) - sum(pool_of(r.offer) == offer.pool for r in replicas)
+    room = offer.most(turn.fleet.replicas.max) - sum(pool_of(r.offer) == offer.pool for r in replicas)
+    return within_places(turn, state, offer, room)
 
 
-def _dependable(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Offer]:
+def dependable(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Offer]:
     """The offers that are worth leaving a working replica for: those that are not paused, and have not been failing."""
     failing = {setback.offer for setback in state.setbacks if setback.kind in ("start", "crash")}
     return [o for o in offers if o.key not in failing and not is_paused(state.setbacks, o, turn.now)]
 
 
-def _at_rest(turn: Turn, state: State, overloaded: bool = False) -> bool:
+def at_rest(turn: Turn, state: State, overloaded: bool = False) -> bool:
     """Whether every replica carries, none is being replaced, and the replica records are complete.
 
     For a while after the state is lost, there may be machines that no listing has shown yet. In a fleet that is
@@ -127,18 +142,20 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seq
     fleet = turn.fleet
     if not catalog.scale.mixed or len(state.replicas) < fleet.replicas.max or sized.most < fleet.replicas.max:
         return state
-    if catalog.capacity(state.replicas) >= sized.target or not _at_rest(turn, state, overloaded=True):
+    if catalog.capacity(state.replicas) >= sized.target or not at_rest(turn, state, overloaded=True):
         return state
-    ready, budget = _dependable(turn, state, usable), catalog.budget_left(fleet, state.replicas)
+    ready, budget = dependable(turn, state, usable), catalog.budget_left(fleet, state.replicas)
     for large in sorted(ready, key=lambda offer: -catalog.sizes[offer.key]):
         old = _outgrown(turn, state, catalog, sized, large)
         affordable = (
-            old if budget is None or not large.price else old[: max(0, budget // micros(large.price))]
+            old
+            if budget is None or not large.added_price
+            else old[: max(0, budget // micros(large.added_price))]
         )
         if affordable:
             text = f"at max and short, so {large.pool} replaces"
             turn.trail.note_replicas("place", Code.SWAP, text, [replica.id for replica in affordable])
-            return _begin(turn, state, affordable, "upsize", [(large, len(affordable))])
+            return begin_swap(turn, state, affordable, "upsize", [(large, len(affordable))])
         if old:
             text = f"at max and short, and the cost cap leaves no room to start a {large.pool} first"
             turn.trail.note("place", Code.COST_CAP, text)
@@ -148,7 +165,7 @@ def upsize(turn: Turn, state: State, catalog: Catalog, sized: Sized, usable: Seq
 def _outgrown(turn: Turn, state: State, catalog: Catalog, sized: Sized, large: Offer) -> list[Replica]:
     """The replicas to replace with the offer `large`: the smallest first, and at most `rollout.surge` of them."""
     running, sizes = Counter(pool_of(replica.offer) for replica in state.replicas), catalog.sizes
-    room = min(turn.fleet.rollout.surge, _room_in_pool(turn, state.replicas, large))
+    room = min(turn.fleet.rollout.surge, room_in_pool(turn, state, state.replicas, large))
     lacking, above_base = (
         sized.target - catalog.capacity(state.replicas),
         _above_base(turn, state, catalog, sized),
@@ -182,7 +199,7 @@ def restore_floors(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     Other pools fill the fleet while launches of these are refused, and then leave no room to launch them.
     """
     fleet, offers, sizes = turn.fleet, catalog.offers, catalog.sizes
-    if len(state.replicas) != min(sized.most, fleet.replicas.max) or not _at_rest(turn, state):
+    if len(state.replicas) != min(sized.most, fleet.replicas.max) or not at_rest(turn, state):
         return state
     if len(offers) < 2 or (outdated(state.rollout, state.replicas) and not state.rollout.abandoned):
         return state
@@ -196,14 +213,16 @@ def restore_floors(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
         spare = running[was.pool] > was.min and not old.protected
         return owed and spare and sizes[new.key] >= sizes[was.key]
 
-    for new in sorted(_dependable(turn, state, state.rollout.usable), key=lambda o: o.price / sizes[o.key]):
+    for new in sorted(
+        dependable(turn, state, state.rollout.usable), key=lambda o: o.added_price / sizes[o.key]
+    ):
         old = next((replica for replica in state.replicas if gives_way(replica, new)), None)
-        if old is None or _room_in_pool(turn, state.replicas, new) <= 0:
+        if old is None or room_in_pool(turn, state, state.replicas, new) <= 0:
             continue
         problem = f"at max, and below the minimum for {new.pool}"
-        if budget is None or micros(new.price) <= budget:
+        if budget is None or micros(new.added_price) <= budget:
             turn.trail.note_replicas("place", Code.SWAP, f"{problem}, which replaces", [old.id])
-            return _begin(turn, state, [old], "swap", [(new, 1)])
+            return begin_swap(turn, state, [old], "swap", [(new, 1)])
         turn.trail.note(
             "place", Code.COST_CAP, f"{problem}, and the cost cap leaves no room to start one first"
         )

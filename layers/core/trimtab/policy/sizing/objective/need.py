@@ -25,6 +25,8 @@ from trimtab.policy.sizing.objective.reach import set_aside
 from trimtab.policy.sizing.objective.sustained import FIRST_USABLE, LEAST_USABLE
 
 PEAK_FADES_S = 3600
+# The forecast looks as far ahead as it takes the fleet to grow by this share, which a warm pool may or may not cover.
+USUAL_GROWTH = 0.25
 
 
 def need_from_objective(
@@ -51,7 +53,8 @@ def need_from_objective(
         note_fresh_start(old, trail)
         first = first_forecaster(math.sqrt(lesson.seen.demand), _least_spread(lesson))
         old = replace(_unlearned(objective, view.now, held), forecaster=first)
-    ahead, learned = _updated(objective, view, held, old, lesson, unbroken, view.boot_s + fleet.interval)
+    horizon_s = view.boot_s_for(max(view.scale.smallest, USUAL_GROWTH * held)) + fleet.interval
+    ahead, learned = _updated(objective, view, held, old, lesson, unbroken, horizon_s)
     plan = plan_for(objective, view, held, learned, lesson, ahead)
     learned = replace(learned, wanted=plan.wanted, keep=plan.keep, removal=plan.removal)
     explain(signal, objective, view, learned, lesson.seen, plan, trail)
