@@ -6,7 +6,16 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
-from tests.scenarios.fleets import GROUP_KINDS, OFFICE, interrupt, one_task, spot_fleet, started
+from tests.scenarios.fleets import (
+    GROUP_KINDS,
+    OFFICE,
+    in_a_block,
+    interrupt,
+    one_task,
+    spot_fleet,
+    started,
+    with_three_parked,
+)
 from tests.scenarios.served import Served
 from tests.scenarios.story import Story
 from trimtab.model.codec import FORMAT, encode
@@ -29,6 +38,7 @@ from trimtab.model.machine import Machine, Power, Refusal
 from trimtab.model.overrides import Overrides, Pause, Pin
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
+from trimtab.ports import LaunchRefusedError
 
 KINDS = {"spec": Spec, "state": State, "record": Record, "fact": Fact, "demand": Posted}
 FACTS = [
@@ -64,7 +74,16 @@ def stories():
     resizing.run(30)
     learning = Served(3, serving=2)
     learning.run(600)
-    return [rolling, spot, service, objective, resizing, learning]
+    warm = with_three_parked()
+    warm.cloud.start_refusal, warm.load = (
+        LaunchRefusedError(Refusal.CAPACITY, "InsufficientInstanceCapacity", "no"),
+        50,
+    )
+    warm.run(30)
+    block = in_a_block(125)
+    while not block.said("block_ending"):
+        block.run(15)
+    return [rolling, spot, service, objective, resizing, learning, warm, block]
 
 
 def items():

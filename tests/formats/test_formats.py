@@ -1,6 +1,7 @@
 """What any release stored opens, whole, today."""
 
 import json
+import re
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from tests.formats.capture import KINDS, plain
 from tests.scenarios.served import LATENCY, Served, promising
 from trimtab.model.codec import FORMAT, decode
+from trimtab.model.config.fleet import Fleet
 from trimtab.model.observation import Reading
 from trimtab.model.overrides import Overrides
 from trimtab.policy.decide import decide
@@ -51,6 +53,20 @@ def test_a_tick_goes_on_from_a_stored_state_and_replaces_nothing(version):
         assert [(r.id, r.phase, r.offer) for r in again.replicas] == [
             (r.id, r.phase, r.offer) for r in state.replicas
         ]
+
+
+def test_a_fleet_of_the_first_release_gains_a_warm_pool_and_keeps_its_versions():
+    items = list(opened(1))
+    specs, states = ([value for kind, _, value in items if kind == each] for each in ("spec", "state"))
+    on_ec2 = [(spec, state) for spec, state in zip(specs, states, strict=True) if spec.fleet.compute.ec2]
+    assert on_ec2
+    for spec, state in on_ec2:
+        file = spec.fleet.model_dump()
+        # The first release refuses keys that it does not know.
+        assert not re.search("warm_pool|reservation|instance_types|max_unavailable|when_scarce", str(file))
+        assert (state.parked, state.reservations, state.refused_at) == ((), (), {})
+        edited = Fleet.model_validate(file | {"warm_pool": {"max": 2}})
+        assert [offer.key for offer in edited.offers] == [offer.key for offer in state.rollout.current]
 
 
 def resumed():

@@ -7,7 +7,9 @@ from trimtab.control.vitals import vitals
 from trimtab.model.config.demand import Demand, Posted
 from trimtab.model.facts import Notice
 from trimtab.model.observation import Reading
+from trimtab.model.reservation import BLOCK_RECLAIMED_S
 from trimtab.sim.drill.history import History
+from trimtab.sim.fakes.reservations import Booking
 
 SERVICE = {"ecs_service": {"cluster": "main", "service": "chat"}}
 ASG = {"asg": {"name": "chat"}}
@@ -38,6 +40,11 @@ ELASTIC = {
     "price": 0.05,
     "resize": {"max_cpu": 8, "max_memory": "32Gi", "timeout": "3m"},
 }
+
+AT_ONCE = {"scale_up": {"limits": []}, "scale_down": {"window": 0}}
+VERSION_2 = {"ec2": CHAT["compute"]["ec2"] | {"version": 2}}
+RESERVED = {"reserved": {"price": 2, "reservations": ["cr-1"]}}
+RESERVED_AND_OTHER = RESERVED | {"other": {"price": 1}}
 
 OFFICE = {"min": 3, "days": "mon-fri", "start": "08:00", "end": "22:00", "time_zone": "Europe/Berlin"}
 
@@ -144,3 +151,33 @@ def stopped(history):
 
 def gauge(store, name):
     return next(sample.value for sample in vitals(store.load("chat"), None) if sample.name == name)
+
+
+def warm(load=100, warm_pool=None, **settings):
+    story = Story(
+        load=load, boot_s=480, warm_pool=warm_pool or {"max": 8}, **AT_ONCE | {"boot_time": "8m"} | settings
+    )
+    story.cloud.warm_boot_s = 150
+    return story
+
+
+def with_three_parked(**settings):
+    story = warm(**settings)
+    story.run(1200)
+    story.load = 25
+    story.run(300)
+    assert (len(story.alive), len(story.cloud.stopped("chat"))) == (1, 3)
+    return story
+
+
+def reserved(load, places=3, booking=None, pools=RESERVED_AND_OTHER, **settings):
+    story = Story(load=load, boot_s=60, pools=pools, **AT_ONCE | {"boot_time": 60} | settings)
+    story.booking = story.cloud.reservations.booked["cr-1"] = booking or Booking("zone-b", places)
+    story.run(600)
+    return story
+
+
+def in_a_block(load, places=4, **settings):
+    """EC2 takes the instances back an hour after the story's first ten minutes."""
+    ends_at = 1_000_000 + 600 + 3600 + BLOCK_RECLAIMED_S
+    return reserved(load, booking=Booking("zone-b", places, "block", ends_at=ends_at), **settings)

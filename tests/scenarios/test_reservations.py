@@ -2,29 +2,12 @@ from collections import Counter
 
 import pytest
 
-from tests.scenarios.story import CHAT, Story, fleet
+from tests.scenarios.fleets import AT_ONCE, RESERVED, VERSION_2, in_a_block, reserved
+from tests.scenarios.story import Story, fleet
 from trimtab.model.facts import Notice
-from trimtab.model.reservation import BLOCK_RECLAIMED_S
 from trimtab.sim.fakes.reservations import Booking
 
 GROUP = "arn:aws:resource-groups:us-east-1:123456789012:group/gpus"
-RESERVED = {"reserved": {"price": 2, "reservations": ["cr-1"]}}
-POOLS = RESERVED | {"other": {"price": 1}}
-QUICK = {"scale_up": {"limits": []}, "scale_down": {"window": 0}, "boot_time": 60}
-VERSION_2 = {"ec2": CHAT["compute"]["ec2"] | {"version": 2}}
-
-
-def reserved(load, places=3, booking=None, pools=POOLS, **settings):
-    story = Story(load=load, boot_s=60, pools=pools, **QUICK | settings)
-    story.booking = story.cloud.reservations.booked["cr-1"] = booking or Booking("zone-b", places)
-    story.run(600)
-    return story
-
-
-def in_a_block(load, places=4, **settings):
-    """EC2 takes the instances back an hour after the story's first ten minutes."""
-    ends_at = 1_000_000 + 600 + 3600 + BLOCK_RECLAIMED_S
-    return reserved(load, booking=Booking("zone-b", places, "block", ends_at=ends_at), **settings)
 
 
 def where(story):
@@ -61,7 +44,7 @@ def test_paid_places_come_before_spot_and_displace_it_when_they_come_free():
 
 
 def test_a_group_is_spread_over_its_zones():
-    story = Story(load=100, boot_s=60, pools={"all": {"reservation_group": GROUP}}, **QUICK)
+    story = Story(load=100, boot_s=60, pools={"all": {"reservation_group": GROUP}}, **AT_ONCE)
     story.cloud.reservations.booked |= {f"cr-{z}": Booking(f"zone-{z}", 4, group=GROUP) for z in "abc"}
     story.run(300)
     assert where(story) == {"cr-a": 2, "cr-b": 2}  # the fleet has no subnet in the third zone

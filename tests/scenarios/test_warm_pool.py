@@ -4,29 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.scenarios.fleets import SPOT_POOLS
-from tests.scenarios.story import CHAT, Story, fleet
+from tests.scenarios.fleets import SPOT_POOLS, VERSION_2, warm, with_three_parked
+from tests.scenarios.story import CHAT, fleet
 from trimtab.model.facts import Notice
 from trimtab.model.machine import Launch, Refusal
 from trimtab.ports import LaunchRefusedError, PortError
-
-QUICK = {"scale_up": {"limits": []}, "scale_down": {"window": 0}, "boot_time": "8m"}
-VERSION_2 = {"ec2": CHAT["compute"]["ec2"] | {"version": 2}}
-
-
-def warm(load=100, warm_pool=None, **settings):
-    story = Story(load=load, boot_s=480, warm_pool=warm_pool or {"max": 8}, **QUICK | settings)
-    story.cloud.warm_boot_s = 150
-    return story
-
-
-def with_three_parked(**settings):
-    story = warm(**settings)
-    story.run(1200)
-    story.load = 25
-    story.run(300)
-    assert (len(story.alive), len(stopped(story))) == (1, 3)
-    return story
 
 
 def stopped(story):
