@@ -1,6 +1,7 @@
 """Each example's fleet file agrees with the stack beside it."""
 
 import re
+from configparser import ConfigParser
 from pathlib import Path
 
 import pytest
@@ -73,10 +74,16 @@ def test_the_outputs_are_those_that_the_fleet_file_asks_for(name):
     assert set(asked) == set(template["Outputs"]) - {"Url"}
 
 
-def test_instances_start_the_server_on_the_fleets_port():
+def test_instances_start_the_server_on_the_fleets_port_at_every_boot():
     fleet, _, parts = load("vllm-ec2")
     script = parts["LaunchTemplate"]["LaunchTemplateData"]["UserData"]["Fn::Base64"]["Fn::Sub"]
-    assert script.split()[-2:] == ["--port", str(fleet.endpoint.port)]
+    name, text = re.search(r"/etc/systemd/system/(\S+) <<'UNIT'\n(.*)\nUNIT\n", script, re.DOTALL).groups()
+    unit = ConfigParser()
+    unit.read_string(text)
+    assert unit["Service"]["ExecStart"].split()[-2:] == ["--port", str(fleet.endpoint.port)]
+    assert unit["Install"]["WantedBy"] == "multi-user.target"
+    assert script.splitlines()[-1] == f"systemctl enable --now {name}"
+    assert fleet.warm_pool.max
 
 
 def test_the_service_carries_the_fleets_tag_and_leaves_its_count_to_trimtab():

@@ -17,5 +17,9 @@ signals:
     target: 25 # requests in flight on each replica
 boot_time: 10m
 startup_timeout: 20m
+warm_pool: # scale-in stops an instance, and scale-out starts it again; each costs its 200 GB disk meanwhile
+  min: 0
+  max: 4
+  boot_time: 4m # a first guess, until starts have been measured
 drain:
   timeout: 15m # at most the deregistration delay

@@ -110,14 +110,34 @@ Resources:
         BlockDeviceMappings:
           - DeviceName: /dev/xvda
             Ebs: {VolumeSize: 200, VolumeType: gp3, Throughput: 500, Encrypted: true, DeleteOnTermination: true}
+        # User data runs only on the first boot, so it installs a service that starts on every boot. The container
+        # image, the weights and the compile cache stay on the root volume, because a stop erases the instance store.
         UserData:
           Fn::Base64: !Sub |
             #!/bin/bash
             set -euo pipefail
-            systemctl enable --now docker
-            docker run --detach --name vllm --restart unless-stopped --gpus all --ipc host --network host \
-              --volume /var/cache/models:/root/.cache/huggingface --entrypoint vllm \
-              ${ServerImage} serve ${Model} --host 0.0.0.0 --port 8000
+            cat > /etc/systemd/system/vllm.service <<'UNIT'
+            [Unit]
+            Description=vLLM
+            Requires=docker.service
+            Wants=network-online.target
+            After=docker.service network-online.target
+            StartLimitIntervalSec=0
+
+            [Service]
+            ExecStartPre=-/usr/bin/docker rm --force vllm
+            ExecStart=/usr/bin/docker run --rm --name vllm --gpus all --ipc host --network host \
+              --volume /var/cache/models:/root/.cache/huggingface --volume /var/cache/vllm:/root/.cache/vllm \
+              --entrypoint vllm ${ServerImage} serve ${Model} --host 0.0.0.0 --port 8000
+            ExecStop=/usr/bin/docker stop vllm
+            Restart=always
+            RestartSec=5
+
+            [Install]
+            WantedBy=multi-user.target
+            UNIT
+            systemctl daemon-reload
+            systemctl enable --now vllm.service
 
 Outputs:
   LaunchTemplateId:
