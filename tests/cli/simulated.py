@@ -10,7 +10,9 @@ from tests.cli.driving import run
 
 def shown(story, *arguments, exits=0):
     """What the command prints. Of `doctor`'s checks, only those that ask nothing of AWS are run."""
-    connection = SimpleNamespace(ports=story.ports, load=story.store.load, clients=None, stack=None)
+    connection = SimpleNamespace(
+        ports=story.ports, load=story.store.load, clients=None, stack=SimpleNamespace(name="trimtab")
+    )
     with ExitStack() as stack:
         stack.enter_context(
             patch(f"trimtab.cli.commands.{arguments[0]}.connect", lambda choice: nullcontext(connection))

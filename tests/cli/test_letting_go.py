@@ -234,3 +234,35 @@ def test_tagged_services_are_found_though_other_searches_are_denied():
         stubs.ecs.add_response("describe_services", {"services": [service | tags, service]})
         (found,), problems = find_tagged(CLIENTS, "trimtab")
     assert (found.id, found.state, len(problems)) == ("models/chat", "3 desired", 2)
+
+
+def stopped(aws, *, marked=True, fleet="chat", stack="trimtab", **tags):
+    name = launch(aws, fleet=fleet, stack=stack, **tags, **({"warm": "true"} if marked else {}))
+    aws.client("ec2").stop_instances(InstanceIds=[name])
+    aws.power.settle()
+    return name
+
+
+def test_uninstall_terminates_every_stopped_instance_of_its_own_and_no_other(site):
+    aws = site.aws
+    site.apply(more="warm_pool: {max: 2}\n")
+    parked = stopped(aws, pool=site.store.load("chat").spec.fleet.offers[0].key)
+    site.pass_time()
+    orphan, theirs = stopped(aws, fleet="old"), stopped(aws, stack="another")
+    by_hand, protected = stopped(aws, marked=False), stopped(aws, fleet="old", protected="true")
+    found = {
+        name: (row["tracked"], row["warm_pool"]) for name, row in leaks().items() if row["state"] == "stopped"
+    }
+    assert found == {
+        parked: (True, True),
+        orphan: (False, True),
+        by_hand: (False, False),
+        protected: (False, True),
+    }
+
+    plan, running = run("uninstall --keep-fleet --dry-run").stdout, site.running()
+    assert "stopped instances of its warm pool (1)" in plan
+    assert f"earlier warm pools: {orphan}." in plan
+    result = json.loads(run("uninstall --keep-fleet --yes --json").stdout)
+    assert (result["stopped_terminated"], site.running()) == ([parked, orphan], running)
+    assert {each.id for each in aws.instances(("stopped",))} == {theirs, by_hand, protected}

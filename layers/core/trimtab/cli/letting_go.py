@@ -1,15 +1,19 @@
-"""What the commands that let go of a fleet share: waiting for its drains, and naming what they leave behind."""
+"""Letting go of a fleet: waiting for its drains, ending its warm pool, and naming what is left behind."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from time import sleep
 
 from trimtab.cli.connection import Connection
 from trimtab.cli.fleet_argument import group_name
-from trimtab.cli.output import console
+from trimtab.cli.output import Failure, console, warn
+from trimtab.model.config.compute import PROTECTED_TAG
 from trimtab.model.lifecycle import DRAIN_SLACK_S, LISTING_LAG_S, Phase
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
-from trimtab.ports import Snapshot
+from trimtab.operate.mode import set_mode
+from trimtab.operate.stopped import empty_warm_pool, may_have_stopped
+from trimtab.ports import PortError, Snapshot
 
 POLL_S = 2
 
@@ -17,6 +21,14 @@ POLL_S = 2
 def machines(snapshot: Snapshot | None) -> list[Replica]:
     replicas = snapshot.state.replicas if snapshot and snapshot.state else ()
     return [each for each in replicas if each.phase.has_machine]
+
+
+def without(snapshot: Snapshot, ended: Collection[str]) -> Snapshot:
+    """The snapshot without the replicas that have just been terminated."""
+    if snapshot.state is None:
+        return snapshot
+    replicas = tuple(each for each in snapshot.state.replicas if each.id not in ended)
+    return replace(snapshot, state=replace(snapshot.state, replicas=replicas))
 
 
 def draining(snapshot: Snapshot | None) -> set[str]:
@@ -39,6 +51,27 @@ def loose_ends(snapshot: Snapshot) -> Iterator[str]:
         yield "the router keeps the replicas that it lists, but nothing will add them again when it restarts"
     if (group := group_name(fleet)) and fleet.traffic.we_route:
         yield f"trimtab did the routing for {group}, so its new members will not be registered"
+
+
+def end_warm_pool(connection: Connection, snapshot: Snapshot) -> list[str]:
+    """Terminate the fleet's stopped instances, which nothing would start again, and return their IDs.
+
+    The fleet is put in shadow mode first, so that no tick or drain starts or stops an instance meanwhile.
+    """
+    ports, name = connection.ports, snapshot.spec.fleet.name
+    if not may_have_stopped(snapshot):
+        return []
+    set_mode(ports.store, name, "shadow", ports.clock())
+    try:
+        emptied = empty_warm_pool(ports, ports.store.load(name) or snapshot)
+    except PortError as error:
+        raise Failure(
+            f"{name} still has stopped instances, so it stays, in shadow mode: {error}; "
+            "repeat this with the right to terminate them, or apply its file to keep the fleet"
+        ) from error
+    if emptied.protected:
+        warn(f"{name}: left stopped, because of the tag {PROTECTED_TAG}: {', '.join(emptied.protected)}")
+    return list(emptied.terminated)
 
 
 def after_drains(connection: Connection, snapshot: Snapshot) -> Snapshot | None:

@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from statistics import median_high
 from typing import NamedTuple
 
 from trimtab.control.failing import failing
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import DEFAULT_POOL, pool_of
-from trimtab.model.cost import hourly_cost
+from trimtab.model.cost import hourly_cost, standing_cost
 from trimtab.model.decision import Record
 from trimtab.model.facts import TickFailed
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
 from trimtab.model.shortfall import Cause
 from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import launches_have_failed
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.objective.explain import spent_share
 from trimtab.ports import Snapshot, Store
@@ -28,6 +30,13 @@ GAUGES = {
     "demand": "Bundles, groups and floor bundles that are asked for.",
     "demand_unmet": "Demand that is too large for any pool, or blocked by a limit.",
     "hourly_cost_dollars": "What the replicas with a known price cost an hour.",
+    "stopped": "Instances in the warm pool, by pool.",
+    "stopped_cost_dollars": "What the disks of the warm pool cost an hour.",
+    "warm_pool_paused": "1 while starts from the warm pool are paused, or stops for it fail.",
+    "boot_time_seconds": "The median of the latest boots, warm or cold, in a fleet with a warm pool.",
+    "reserved_places": "Places in the fleet's active reservations that it uses, and that are free.",
+    "unused_places_cost_dollars": "What the free places in those reservations cost an hour.",
+    "block_seconds_left": "Time until EC2 begins to clear the first Capacity Block that has replicas.",
     "last_tick_timestamp_seconds": "When the last completed tick began.",
     "tick_duration_seconds": "How long that tick took, up to its commit.",
     "short": "What the fleet lacks, once it has been short for two minutes with no boot on time to cover it.",
@@ -87,6 +96,8 @@ def vitals(snapshot: Snapshot, record: Record | None) -> list[Sample]:
     if state := snapshot.state:
         samples += [
             *_sizes(snapshot.spec.fleet, state),
+            *_warm_pool(snapshot.spec.fleet, state),
+            *_reservations(snapshot.spec.fleet, state),
             *_cluster(state),
             *_objectives(snapshot.spec.fleet, state),
         ]
@@ -119,6 +130,35 @@ def _sizes(fleet: Fleet, state: State) -> Iterator[Sample]:
                 yield Sample("replicas", counts[pool, phase], (("pool", pool), ("phase", phase.value)))
     if (cost := hourly_cost(state)[0]) is not None:
         yield Sample("hourly_cost_dollars", cost)
+
+
+def _warm_pool(fleet: Fleet, state: State) -> Iterator[Sample]:
+    if not (fleet.warm_pool or state.parked):
+        return
+    counts = Counter(pool_of(each.offer) or DEFAULT_POOL for each in state.parked)
+    for pool in sorted({*(offer.pool for offer in fleet.offers if not offer.spot), *counts}):
+        yield Sample("stopped", counts[pool], (("pool", pool),))
+    if (cost := standing_cost(fleet, state).stopped) or not state.parked:
+        yield Sample("stopped_cost_dollars", cost)
+    paused = any(each.kind == "warm" and each.until > (state.ticked_at or 0) for each in state.setbacks)
+    yield Sample("warm_pool_paused", int(paused))
+    for start, boots_s in (("warm", state.warm_boots_s), ("cold", state.boots_s)):
+        if boots_s:
+            yield Sample("boot_time_seconds", median_high(boots_s), (("start", start),))
+
+
+def _reservations(fleet: Fleet, state: State) -> Iterator[Sample]:
+    """These are sums, since a series for each reservation would be billed, and would change with every block."""
+    if not state.reservations:
+        return
+    used = [replica.reservation for replica in state.replicas if replica.reservation]
+    free = sum(each.free for each in state.reservations if each.active and each.pools)
+    yield Sample("reserved_places", len(used), (("state", "used"),))
+    yield Sample("reserved_places", free, (("state", "free"),))
+    if (cost := standing_cost(fleet, state).unused_places) or not free:
+        yield Sample("unused_places_cost_dollars", cost)
+    if ends := [each.reclaimed_at for each in state.reservations if each.reclaimed_at and each.id in used]:
+        yield Sample("block_seconds_left", max(0, min(ends) - (state.ticked_at or 0)))
 
 
 def _cluster(state: State) -> Iterator[Sample]:
@@ -158,7 +198,8 @@ def _troubles(snapshot: Snapshot, record: Record | None) -> Iterator[Sample]:
         # A setback (a run of failed launches) stays in the state long after its pause ends, so count it only while it
         # is paused or being retried. Counting the retry keeps the gauge from dropping between two pauses.
         trying = {each.offer for each in state.replicas if each.phase is Phase.REQUESTED}
-        paused = (s.until > now or s.offer in trying for s in state.setbacks if s.kind not in SPOT_SETBACKS)
+        failures = (s for s in state.setbacks if s.kind not in SPOT_SETBACKS and launches_have_failed([s]))
+        paused = (s.until > now or s.offer in trying for s in failures)
         short = state.shortfall if state.shortfall and state.shortfall.stuck else None
         group_fails = short is not None and short.cause is Cause.GROUP
         yield Sample("launches_failing", int(any(paused) or group_fails))

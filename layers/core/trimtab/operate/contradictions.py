@@ -7,7 +7,10 @@ from trimtab.model.lifecycle import DRAIN_SLACK_S, LISTING_LAG_S, Phase
 from trimtab.model.machine import Power
 from trimtab.model.observation import Listing, Route
 from trimtab.model.state import State
+from trimtab.policy.capacity.warm import spare_parked
 from trimtab.ports import PortError, Ports, ReplicatedTraffic, Snapshot
+
+_OFF = (Power.STOPPED, Power.TERMINATED)
 
 
 class Contradiction(NamedTuple):
@@ -22,7 +25,7 @@ def compare(ports: Ports, snapshot: Snapshot) -> tuple[list[Contradiction], str]
         listing = ports.compute(snapshot.spec).listing()
     except PortError as error:
         return [], f"machines were not compared with AWS: {error}"
-    found = list(_of_machines(state, listing, now))
+    found = [*_of_machines(state, listing, now), *_of_warm_pool(state, listing, now)]
     running = [m.target(fleet.endpoint) for m in listing.machines if m.power is Power.RUNNING and m.address]
     try:
         if running and (traffic := ports.traffic(fleet)):
@@ -49,16 +52,25 @@ def _of_machines(state: State, listing: Listing, now: float) -> Iterator[Contrad
             continue  # a requested or draining replica may or may not have a live machine
         if machine is None and (replica.phase is not Phase.STARTING or now - replica.since > LISTING_LAG_S):
             yield Contradiction(replica.id, f"{recorded}, but not listed by AWS")
-        elif machine and machine.power in (Power.STOPPED, Power.TERMINATED):
+        elif machine and machine.power in _OFF and not replica.is_misreported(machine, now):
             yield Contradiction(replica.id, f"{recorded}, but {machine.power} in AWS")
+    warm = {*(each.id for each in state.parked), *(launch.instance for launch in state.launches)}
     gone, tokens = {each.id: each for each in state.gone}, {launch.token for launch in state.launches}
     for machine in unmatched.values():
-        if machine.power is not Power.RUNNING or machine.token in tokens:
+        if machine.power is not Power.RUNNING or machine.token in tokens or machine.id in warm:
             continue
         if machine.id not in gone:
             yield Contradiction(machine.id, "running in AWS, but not recorded")
         elif now - gone[machine.id].since > LISTING_LAG_S:
             yield Contradiction(machine.id, "recorded as gone, but running in AWS")
+
+
+def _of_warm_pool(state: State, listing: Listing, now: float) -> Iterator[Contradiction]:
+    powers = {machine.id: machine.power for machine in listing.machines}
+    for parked in spare_parked(state):
+        power = powers.get(parked.id, "not listed")
+        if power is not Power.STOPPED and now - parked.since > LISTING_LAG_S:
+            yield Contradiction(parked.id, f"recorded as stopped for the warm pool, but {power} in AWS")
 
 
 def _of_routes(

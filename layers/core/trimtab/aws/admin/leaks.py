@@ -1,7 +1,7 @@
 """Everything in a Region that carries a fleet's tag. It needs neither the table nor the stack."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -9,10 +9,10 @@ from trimtab.aws.admin.native_scaling import GroupScaling, NativeScaling, Servic
 from trimtab.aws.admin.takeover import SUSPENDED_TAG
 from trimtab.aws.batches import batches
 from trimtab.aws.clients import Clients, port_errors
-from trimtab.aws.compute.ec2 import instances_where
+from trimtab.aws.compute.ec2 import instances_where, is_protected
 from trimtab.aws.compute.ecs import Cluster, short_name, tags_of
 from trimtab.aws.compute.ownership import ec2_tags
-from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG, WARM_TAG
 from trimtab.ports import PortError
 
 Kind = Literal["instance", "task", "standby", "retained", "asg", "service"]
@@ -29,6 +29,12 @@ class Tagged:
     stack: str  # empty if the tag is absent, and then any stack may claim it
     state: str
     stop: tuple[str, ...]  # the arguments to `aws` that would stop it
+    parked: bool = False  # it is an instance that trimtab stopped for a warm pool
+    protected: bool = False  # it is an instance whose tag forbids trimtab to terminate it
+
+    def is_disposable_by(self, stack: str) -> bool:
+        """Whether it is a stopped instance that `stack` should terminate before that stack goes."""
+        return self.parked and self.stack == stack and not self.protected
 
     def group(self, clients: Clients) -> NativeScaling | None:
         if self.kind == "service":
@@ -58,6 +64,13 @@ def find_tagged(clients: Clients, stack: str, vpc: str = "") -> tuple[list[Tagge
     return sorted(found, key=lambda each: (each.fleet, each.kind, each.id)), problems
 
 
+def abandoned_warm_instances(clients: Clients, stack: str, fleets: Collection[str] = ()) -> list[Tagged]:
+    """The stack's parked instances that belong to none of `fleets`, and may be terminated. Raises PortError."""
+    with port_errors("searching instances"):
+        found = _instances(clients, vpc="")
+        return [each for each in found if each.is_disposable_by(stack) and each.fleet not in fleets]
+
+
 def _tagged(kind: Kind, name: str, tags: Mapping[str, str], state: str, *stop: str) -> Tagged:
     if SUSPENDED_TAG in tags and kind not in ("standby", "retained"):
         state += f", suspended: {tags[SUSPENDED_TAG]}"
@@ -71,7 +84,11 @@ def _instances(clients: Clients, vpc: str) -> Iterator[Tagged]:
             continue
         # A group may hand its tags down, and would replace a member that was terminated.
         if state not in ("shutting-down", "terminated") and _GROUP_TAG not in tags:
-            yield _tagged("instance", name, tags, state, "ec2", "terminate-instances", "--instance-ids", name)
+            found = _tagged(
+                "instance", name, tags, state, "ec2", "terminate-instances", "--instance-ids", name
+            )
+            parked = WARM_TAG in tags and state in ("stopping", "stopped")
+            yield replace(found, parked=parked, protected=is_protected(tags))
 
 
 def _groups(clients: Clients) -> Iterator[Tagged]:
@@ -82,10 +99,12 @@ def _groups(clients: Clients) -> Iterator[Tagged]:
         name = group["AutoScalingGroupName"]
         update = ("autoscaling", "update-auto-scaling-group", "--auto-scaling-group-name", name)
         state = f"{group['DesiredCapacity']} desired"
+        if "WarmPoolConfiguration" in group:  # a count of zero does not empty it
+            state += f", and {group.get('WarmPoolSize', 0)} in its own warm pool"
         yield _tagged("asg", name, tags, state, *update, "--min-size", "0", "--desired-capacity", "0")
         for member in group.get("Instances", ()):
             machine, phase = member["InstanceId"], member["LifecycleState"]
-            if phase.endswith(("Standby", ":Retained")):
+            if phase.endswith(("Standby", ":Retained")) and not phase.startswith("Warmed"):
                 kind: Kind = "standby" if phase.endswith("Standby") else "retained"
                 stop = ("autoscaling", "terminate-instance-in-auto-scaling-group", "--instance-id", machine)
                 yield _tagged(

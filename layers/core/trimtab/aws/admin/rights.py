@@ -7,7 +7,7 @@ from typing import Any
 from trimtab.aws.admin.native_scaling import GroupScaling, native_scaling
 from trimtab.aws.clients import Clients, port_errors
 from trimtab.aws.runtime.stack import Stack
-from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG, WARM_TAG
 from trimtab.model.config.fleet import Fleet
 
 _GROUP_ACTIONS = ("SetDesiredCapacity", "EnterStandby", "ExitStandby", "TerminateInstanceInAutoScalingGroup")
@@ -29,6 +29,10 @@ def denied_actions(clients: Clients, stack: Stack, fleet: Fleet) -> list[str]:
         for kind in ("ResourceTag", "RequestTag")
         for key, value in tags.items()
     ]
+    if fleet.warm_pool:
+        context.append(
+            {"ContextKeyName": "aws:TagKeys", "ContextKeyValues": [WARM_TAG], "ContextKeyType": "stringList"}
+        )
     denied = []
     with port_errors("simulating the tick's role"):
         role = clients.lambda_.get_function_configuration(FunctionName=stack.tick_function)["Role"]
@@ -63,6 +67,19 @@ def _needs(clients: Clients, fleet: Fleet, role: str) -> Iterator[tuple[str, lis
         yield arn("ecs", f"task-definition/{tasks.task_definition}"), ["ecs:RunTask"]
         yield arn("ecs", f"task/{tasks.cluster}/*"), ["ecs:StopTask"]
     else:
-        yield arn("ec2", "instance/*"), ["ec2:RunInstances", "ec2:TerminateInstances"]
+        yield from _ec2_needs(fleet, arn("ec2", "instance/*"), arn("ec2", "capacity-reservation/*"))
     for target_group in () if fleet.traffic.group_routes else fleet.target_groups:
         yield target_group, ["elasticloadbalancing:RegisterTargets", "elasticloadbalancing:DeregisterTargets"]
+
+
+def _ec2_needs(fleet: Fleet, instances: str, reservations: str) -> Iterator[tuple[str, list[str]]]:
+    yield instances, ["ec2:RunInstances", "ec2:TerminateInstances"]
+    if fleet.warm_pool:
+        yield instances, ["ec2:StopInstances", "ec2:StartInstances", "ec2:CreateTags", "ec2:DeleteTags"]
+    if fleet.reserves:
+        yield reservations, ["ec2:RunInstances"]
+        yield "*", ["ec2:DescribeCapacityReservations"]
+    if fleet.reserves and fleet.warm_pool:
+        yield instances, ["ec2:ModifyInstanceCapacityReservationAttributes"]
+    for group in {pool.reservation_group for pool in fleet.pools.values() if pool.reservation_group}:
+        yield group, ["resource-groups:ListGroupResources"]

@@ -46,6 +46,11 @@ def standing(clients: Clients, name: str) -> Standing | None:
     )
 
 
+def terminate(clients: Clients, instance: str) -> None:
+    with port_errors(f"terminating {instance}"):
+        clients.ec2.terminate_instances(InstanceIds=[instance])
+
+
 def delete_stack(clients: Clients, name: str) -> None:
     with port_errors(f"deleting stack {name}"):
         clients.cloudformation.delete_stack(StackName=name)

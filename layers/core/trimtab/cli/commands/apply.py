@@ -8,6 +8,7 @@ import click
 from trimtab.cli.connection import Connection, StackChoice, connect, stack_options, tick_soon
 from trimtab.cli.fleet_argument import fleet_file, group_name
 from trimtab.cli.output import dry_run_option, json_option, print_json, say, warn
+from trimtab.cli.views.pool_order import in_order_tried, order_lines
 from trimtab.files.advice import advice
 from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.config.fleet import Fleet
@@ -46,9 +47,12 @@ def command(file: str, dry_run: bool, choice: StackChoice, as_json: bool) -> Non
     warnings = list(dict.fromkeys([*advice(resolved.fleet), *resolved.warnings, *unreached]))
     if as_json:
         details = {"dry_run": dry_run, "warnings": warnings, "access": access, "tick": reply}
-        print_json(outcome_of(applied) | details)
+        order = [offer.pool for offer in in_order_tried(applied.spec.fleet)]
+        print_json(outcome_of(applied) | details | {"pool_order": order})
     else:
         show_applied(applied, reply, dry_run=dry_run)
+        for line in order_lines(applied.spec.fleet) if "instance_types" in fleet.model_fields_set else ():
+            say(line)
         _show_access(applied, access)
     for warning in warnings:
         warn(warning)

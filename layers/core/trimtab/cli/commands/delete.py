@@ -6,7 +6,14 @@ import click
 
 from trimtab.cli.connection import Connection, StackChoice, connect, stack_options, tick_soon
 from trimtab.cli.fleet_argument import fleet_name, group_name
-from trimtab.cli.letting_go import after_retiring, loose_ends, machines, out_of_routing
+from trimtab.cli.letting_go import (
+    after_retiring,
+    end_warm_pool,
+    loose_ends,
+    machines,
+    out_of_routing,
+    without,
+)
 from trimtab.cli.output import BadInput, Failure, json_option, print_json, say, warn
 from trimtab.cli.views.status_data import report
 from trimtab.model.config.compute import FLEET_TAG
@@ -24,6 +31,8 @@ def command(
     fleet: str, drain: bool, keep_running: bool, wait: bool, choice: StackChoice, as_json: bool
 ) -> None:
     """Stop managing a fleet. FLEET is a name or a fleet file.
+
+    With either option, the stopped instances of its warm pool are terminated.
 
     \b
     Example:
@@ -46,11 +55,20 @@ def command(
     if as_json:
         print_json({"fleet": name, **result})
     else:
-        say(f"{name}: {text}")
+        ended = ", ".join(result["stopped_terminated"])
+        say(f"{name}: {text}" + (f"; terminated its stopped instances: {ended}" if ended else ""))
 
 
 def _drain(connection: Connection, name: str, wait: bool) -> tuple[dict[str, Any], str]:
-    spec = retire(connection.ports.store, name, connection.ports.clock())
+    snapshot, now = connection.load(name), connection.ports.clock()
+    # A tick forgets a fleet in shadow mode without touching its instances.
+    shadow, pause = snapshot.spec.fleet.mode == "shadow", snapshot.spec.overrides.at(now).pause
+    ended = end_warm_pool(connection, snapshot) if shadow else []
+    if pause and pause.scope == "all":
+        warn(
+            f"{name} is paused, so nothing is terminated until the pause ends or you run `trimtab resume {name}`"
+        )
+    spec = retire(connection.ports.store, name, now)
     if spec is None:
         raise connection.unknown(name)
     tick_soon(connection, name)
@@ -65,9 +83,13 @@ def _drain(connection: Connection, name: str, wait: bool) -> tuple[dict[str, Any
         if not left.spec.retiring:
             raise Failure(f"{name} was applied again, which called off its deletion")
         raise Failure(f"{name} is overdue and still retiring; `trimtab status {name}` shows why")
-    if connection.ports.store.load(name) is None:
-        return {"outcome": "deleted"}, f"deleted{stays or ', with no replica left'}"
-    return {"outcome": "retiring"}, f"draining every replica; follow it with `trimtab status {name}`{stays}"
+    if connection.ports.store.load(name) is not None:
+        stopped = ", and terminating the warm pool" if snapshot.spec.fleet.warm_pool and not shadow else ""
+        text = f"draining every replica{stopped}; follow it with `trimtab status {name}`{stays}"
+        return {"outcome": "retiring", "stopped_terminated": ended}, text
+    running = ", ".join(each.id for each in machines(snapshot) if shadow and each.id not in ended)
+    rest = f"; it was in shadow mode, so these still run: {running}" if running else ", with no replica left"
+    return {"outcome": "deleted", "stopped_terminated": ended}, f"deleted{stays or rest}"
 
 
 def _is_untagged(connection: Connection, name: str) -> bool:
@@ -80,6 +102,8 @@ def _is_untagged(connection: Connection, name: str) -> bool:
 
 def _abandon(connection: Connection, name: str) -> tuple[dict[str, Any], str]:
     snapshot = connection.load(name)
+    ended = end_warm_pool(connection, snapshot)
+    snapshot = without(snapshot, ended)
     connection.ports.store.remove(name)
     state, group = snapshot.state, group_name(snapshot.spec.fleet)
     running = [replica.id for replica in machines(snapshot)]
@@ -92,7 +116,12 @@ def _abandon(connection: Connection, name: str) -> tuple[dict[str, Any], str]:
     if state and (held := ", ".join(state.helm.protected)):
         warn(f"scale-in protection stays on {held} until it expires or you release it")
     unrouted = [replica.id for replica in out_of_routing(snapshot)]
-    result = {"outcome": "deleted", "left_running": running, "out_of_routing": unrouted}
+    result = {
+        "outcome": "deleted",
+        "left_running": running,
+        "out_of_routing": unrouted,
+        "stopped_terminated": ended,
+    }
     if group:
         return result, f"deleted; {group} keeps its count, and trimtab no longer scales it"
     return result, f"deleted; left running: {', '.join(running) or 'none'}"

@@ -75,7 +75,10 @@ def _tracked(found: "Tagged", fleets: Fleets | None) -> bool | None:
         service = compute.ecs_service if compute else None
         names = (service.cluster, service.service) if service else ()
         return found.id == "/".join(each.rpartition("/")[2] for each in names)
-    return any(each.id == found.id for each in snapshot.state.replicas) if snapshot.state else None
+    if (state := snapshot.state) is None:
+        return None
+    recorded = (*(each.id for each in state.replicas), *(each.id for each in state.parked))
+    return found.id in (*recorded, *(launch.instance for launch in state.launches))
 
 
 def _row(found: "Tagged", fleets: Fleets | None, where: list[str]) -> dict[str, Any]:
@@ -84,15 +87,20 @@ def _row(found: "Tagged", fleets: Fleets | None, where: list[str]) -> dict[str, 
         "kind": found.kind,
         "id": found.id,
         "state": found.state,
+        "warm_pool": found.parked,
         "stack": found.stack or None,
         "tracked": _tracked(found, fleets),
         "stop": shlex.join(["aws", *found.stop, *where]),
     }
 
 
+def _state(row: dict[str, Any]) -> str:
+    return f"{row['state']}, for a warm pool" if row["warm_pool"] else str(row["state"])
+
+
 def _show(rows: list[dict[str, Any]]) -> None:
     words = {True: "yes", False: "no", None: "unknown"}
-    cells = [(row["fleet"], row["kind"], row["id"], words[row["tracked"]], row["state"]) for row in rows]
+    cells = [(row["fleet"], row["kind"], row["id"], words[row["tracked"]], _state(row)) for row in rows]
     say_columns([("FLEET", "KIND", "ID", "TRACKED", "STATE"), *cells])
     loose = [row for row in rows if not row["tracked"]]
     if not loose:
@@ -103,5 +111,7 @@ def _show(rows: list[dict[str, Any]]) -> None:
         say(f"  {row['stop']}")
     if any(row["kind"] in ("asg", "service") and row["stack"] for row in loose):
         say("To keep a group or a service instead, give it back to AWS's scaling: `trimtab handback FLEET`.")
+    if any(row["kind"] == "instance" and row["state"] in ("stopping", "stopped") for row in loose):
+        say("A stopped instance is billed for its disks until it is terminated.")
     if any(row["stack"] is None for row in loose):
         say("Some name no stack in their tags, so check first that no other stack has that fleet.")

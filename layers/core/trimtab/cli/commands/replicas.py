@@ -49,7 +49,9 @@ def command(fleet: str, choice: StackChoice, as_json: bool) -> None:
         raise Failure(
             f"the replica records of {name} are lost; keep your last list until a tick rebuilds them"
         )
-    serving = [r for r in snapshot.state.replicas if r.phase is Phase.SERVING and not r.held_back]
+    # One that was launched for the warm pool is about to be stopped, so it must get no requests.
+    meant = (r for r in snapshot.state.replicas if not r.held_back and r.superseded != "fill")
+    serving = [replica for replica in meant if replica.phase is Phase.SERVING]
     offers = {
         offer.key: offer
         for offer in with_learned_capacities(snapshot.spec.fleet, snapshot.state).rollout.offers

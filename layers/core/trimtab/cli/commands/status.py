@@ -33,7 +33,7 @@ WATCH_EVERY_S = 5
 @stack_options
 @json_option
 def command(fleet: str | None, watch: bool, choice: StackChoice, as_json: bool) -> None:
-    """Show a fleet's replicas, launches, demand, cost and troubles; without FLEET, every fleet in brief.
+    """Show a fleet's replicas, warm pool, reservations, cost and troubles; without FLEET, every fleet in brief.
 
     FLEET is a name or a fleet file.
 
@@ -76,7 +76,8 @@ def _checked(connection: Connection, snapshot: Snapshot) -> Report:
     """The report, with what only a look at the cloud can add."""
     fleet = report(connection.ports.store, snapshot, connection.ports.clock())
     found, unchecked = compare(connection.ports, snapshot)
-    placed = (*fleet["launches"], *fleet["setbacks"])
+    warm_setbacks = fleet["warm_pool"]["setbacks"] if fleet["warm_pool"] else ()
+    placed = (*fleet["launches"], *fleet["setbacks"], *warm_setbacks)
     zones = _zones(connection, {each["subnet"] for each in placed} - {""})
     for each in placed:
         each["zone"] = zones.get(each["subnet"], "")

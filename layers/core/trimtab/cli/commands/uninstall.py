@@ -1,6 +1,7 @@
 """`trimtab uninstall`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from time import sleep
 from typing import TYPE_CHECKING, Any
@@ -14,15 +15,18 @@ from trimtab.cli.letting_go import (
     after_drains,
     after_retiring,
     draining,
+    end_warm_pool,
     loose_ends,
     machines,
     out_of_routing,
+    without,
 )
 from trimtab.cli.output import BadInput, Failure, console, dry_run_option, json_option, print_json, say, warn
 from trimtab.model.overrides import signed
 from trimtab.operate.apply import retire
 from trimtab.operate.mode import set_mode
-from trimtab.ports import Snapshot
+from trimtab.operate.stopped import may_have_stopped
+from trimtab.ports import PortError, Snapshot
 
 if TYPE_CHECKING:
     from trimtab.aws.admin.uninstall import Standing
@@ -43,7 +47,7 @@ def command(
 ) -> None:
     """Hand every group back and delete the stack, with its table and history.
 
-    It is safe to interrupt and to repeat.
+    With either option, the stopped instances of warm pools are terminated. It is safe to interrupt and to repeat.
 
     \b
     Example:
@@ -54,9 +58,10 @@ def command(
     if keep_fleet == drain_fleet:
         raise BadInput("choose one: --keep-fleet leaves the replicas running, --drain-fleet terminates them")
     result: dict[str, Any] = {"outcome": "absent", "plan": [], "out_of_routing": [], "still_tagged": []}
+    result["stopped_terminated"] = []
     with sign_in(choice) as clients:
         if stack := standing(clients, choice.name):
-            result |= {"outcome": "planned", "plan": _plan(choice, stack, drain=drain_fleet)}
+            result |= {"outcome": "planned", "plan": _plan(choice, clients, stack, drain=drain_fleet)}
             for line in () if as_json and (yes or dry_run) else result["plan"]:
                 console(stderr=as_json).print(line, soft_wrap=True)
             if not dry_run:
@@ -71,25 +76,39 @@ def command(
         "planned": "This was a dry run, so nothing was changed.",
         "deleted": f"Stack {choice.name} is deleted.",
     }
+    if result["stopped_terminated"]:
+        say(f"Terminated these stopped instances: {', '.join(result['stopped_terminated'])}.")
     say(ending[result["outcome"]])
     if result["still_tagged"]:
         say(f"Still there: {', '.join(result['still_tagged'])}. `trimtab leaks` shows how to stop them.")
 
 
-def _plan(choice: StackChoice, stack: "Standing", *, drain: bool) -> list[str]:
+def _plan(choice: StackChoice, clients: "Clients", stack: "Standing", *, drain: bool) -> list[str]:
     """Whatever would stop the work halfway is refused here, before any change."""
     if not stack.ours:
         raise BadInput(f"stack {stack.name} ({stack.status}) is not a trimtab stack; check --stack")
     if stack.protected:
         raise Failure(f"stack {stack.name} has termination protection; turn it off in CloudFormation first")
     if stack.going:
-        return [f"Finish deleting stack {stack.name} ({stack.status}). It can no longer drain anything."]
+        finish = f"Finish deleting stack {stack.name} ({stack.status}). It can no longer drain anything."
+        return [*_abandoned_steps(clients, stack, ()), finish]
     with connect(choice) as connection:
         lines = [
             f"{each.spec.fleet.name}: {', then '.join(_steps(connection, stack, each, drain=drain))}"
             for each in _snapshots(connection)
         ]
+        lines += _abandoned_steps(clients, stack, connection.ports.store.fleets())
     return [*lines, f"Delete stack {stack.name}, with its table and history."]
+
+
+def _abandoned_steps(clients: "Clients", stack: "Standing", fleets: Collection[str]) -> Iterator[str]:
+    from trimtab.aws.admin.leaks import abandoned_warm_instances
+
+    with suppress(
+        PortError
+    ):  # the search is repeated before the stack is deleted, and a failure is reported then
+        if found := abandoned_warm_instances(clients, stack.name, fleets):
+            yield f"Terminate the stopped instances of earlier warm pools: {', '.join(each.id for each in found)}."
 
 
 def _steps(connection: Connection, stack: "Standing", snapshot: Snapshot, *, drain: bool) -> Iterator[str]:
@@ -115,35 +134,50 @@ def _steps(connection: Connection, stack: "Standing", snapshot: Snapshot, *, dra
             yield f"let the drains of {', '.join(sorted(leavers))} finish"
             count -= len(leavers)
         yield f"leave its replicas ({count}) running, unmanaged"
+    if may_have_stopped(snapshot):
+        known = f" ({len(snapshot.state.parked)})" if snapshot.state else ""
+        yield f"terminate the stopped instances of its warm pool{known}"
     yield from hand_back(connection.clients, fleet, snapshot.state, dry_run=True, stack=stack.name)
 
 
 def _uninstall(choice: StackChoice, clients: "Clients", stack: "Standing", *, drain: bool) -> dict[str, Any]:
     from trimtab.aws.admin.leaks import find_tagged
     from trimtab.aws.admin.takeover import hand_group_back
+    from trimtab.aws.admin.uninstall import terminate
 
     unrouted: list[str] = []
+    ended: list[str] = []
     if not stack.going:
         with connect(choice) as connection:
             snapshots = _snapshots(connection)
             retiring = [each for each in snapshots if drain and each.spec.fleet.mode != "shadow"]
             _drain(connection, retiring)
             for snapshot in (each for each in snapshots if each not in retiring):
-                unrouted += _keep(connection, snapshot)
+                left_unrouted, terminated = _keep(connection, snapshot)
+                unrouted += left_unrouted
+                ended += terminated
             if late := connection.ports.store.fleets():
                 raise Failure(f"{', '.join(late)} was applied meanwhile, so the stack stays; repeat this")
     found, problems = find_tagged(clients, stack.name, stack.vpc)
     for problem in problems:
         warn(problem)
     left = []
-    for each in found:
+    for each in (each for each in found if each.id not in ended):  # EC2 may still list those as stopped
         # Taken over for a fleet that has been forgotten since, perhaps while this command was interrupted.
         if each.stack == stack.name and (group := each.group(clients)):
             hand_group_back(group, each.fleet)
+        elif each.is_disposable_by(stack.name):
+            terminate(clients, each.id)
+            ended.append(each.id)
         else:
             left.append(each.id)
     _delete(clients, stack)
-    return {"outcome": "deleted", "out_of_routing": unrouted, "still_tagged": left}
+    return {
+        "outcome": "deleted",
+        "out_of_routing": unrouted,
+        "still_tagged": left,
+        "stopped_terminated": ended,
+    }
 
 
 def _drain(connection: Connection, snapshots: Sequence[Snapshot]) -> None:
@@ -159,15 +193,17 @@ def _drain(connection: Connection, snapshots: Sequence[Snapshot]) -> None:
         _hand_back(connection, replace(snapshot, state=None))
 
 
-def _keep(connection: Connection, snapshot: Snapshot) -> list[str]:
-    """Returns the replicas that may be out of routing."""
+def _keep(connection: Connection, snapshot: Snapshot) -> tuple[list[str], list[str]]:
+    """Returns the replicas that may be out of routing, and the stopped instances that were terminated."""
     store, name = connection.ports.store, snapshot.spec.fleet.name
     after_drains(connection, snapshot)
     set_mode(store, name, "shadow", connection.ports.clock())  # no tick or drain acts after this
     latest = store.load(name) or replace(snapshot, state=None)
+    ended = end_warm_pool(connection, latest)
+    latest = without(latest, ended)
     _hand_back(connection, latest)
     store.remove(name)  # last, so that a repeat still finds the group
-    return [each.id for each in out_of_routing(latest)]
+    return [each.id for each in out_of_routing(latest)], ended
 
 
 def _hand_back(connection: Connection, snapshot: Snapshot) -> None:

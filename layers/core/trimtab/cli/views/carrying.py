@@ -30,6 +30,8 @@ SUPERSEDED: dict[Superseded, str] = {
     "health": "to be replaced for failing health checks, or hanging",
     "unrouted": "to be replaced for getting no requests from the router",
     "late": "to be replaced for taking too long to start",
+    "ending": "to be replaced before its Capacity Block ends",
+    "fill": "to be stopped for the warm pool once healthy",
 }
 
 

@@ -15,6 +15,7 @@ NEXT_STEPS = {
     Cause.PERMISSION: "run `trimtab deploy` with the roles, keys and secrets that the fleet uses; then check your SCPs",
     Cause.INVALID: "correct what AWS names in the launch template, the task definition or the fleet file, "
     "and run `trimtab apply`",
+    Cause.RESERVATION: "add a reservation, or a pool with no reservations to fall back on, and run `trimtab apply`",
     Cause.INTERRUPTED: "add an on-demand pool, or Spot pools of other instance types, and run `trimtab apply`",
     Cause.GROUP: "read the ECS service's events or the Auto Scaling group's activity history, "
     "and mend what keeps it from launching",

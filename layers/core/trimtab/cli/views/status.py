@@ -13,10 +13,17 @@ from trimtab.cli.views.objectives import capacity_unit, objective_notes, objecti
 from trimtab.cli.views.ownership import foreign_machines, obstructed_group
 from trimtab.cli.views.rollout import summary
 from trimtab.cli.views.shortfall import extent, is_routine
+from trimtab.cli.views.standing import standing_notes, standing_troubles
 from trimtab.cli.views.status_cluster import cluster_notes, cluster_troubles
 from trimtab.cli.views.status_data import Report
 from trimtab.cli.views.status_events import event_troubles, launches
-from trimtab.cli.views.status_replicas import ACTIVITIES, replica_notes, replica_table, replica_troubles
+from trimtab.cli.views.status_replicas import (
+    ACTIVITIES,
+    replica_notes,
+    replica_table,
+    replica_troubles,
+    warm_pool_table,
+)
 from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.overrides import Pause, Pin
 
@@ -26,6 +33,8 @@ def screen(fleets: list[Report], now: float, *, detailed: bool) -> Iterator[Text
         yield from (Text(printable(text), style) for text, style in _lines(fleet, now))
         if detailed and fleet["replicas"]:
             yield from replica_table(fleet["replicas"], now, pooled=bool(fleet["pools"]))
+        if detailed and fleet["warm_pool"] and fleet["warm_pool"]["instances"]:
+            yield from warm_pool_table(fleet["warm_pool"]["instances"], now)
 
 
 def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
@@ -35,13 +44,21 @@ def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
     notes = (
         _overrides(fleet, now),
         _basics(fleet),
+        standing_notes(fleet, now, lambda at: moment(at, now)),
         objective_notes(fleet["objectives"]),
         cluster_notes(fleet),
         launches(fleet, now),
         _notes(fleet, now),
         replica_notes(fleet, now),
     )
-    troubles = (_troubles, event_troubles, cluster_troubles, _group_troubles, replica_troubles)
+    troubles = (
+        _troubles,
+        event_troubles,
+        standing_troubles,
+        cluster_troubles,
+        _group_troubles,
+        replica_troubles,
+    )
     for style, groups in (("", notes), ("yellow", [each(fleet, now) for each in troubles])):
         yield from ((f"  {label:<10} {text}", style) for group in groups for label, text in group)
 
@@ -66,7 +83,12 @@ def _basics(fleet: Report) -> Iterator[tuple[str, str]]:
         yield "Reason", fleet["brief_reason"]
     if fleet["hourly_cost"] is not None:
         rest = f", and {fleet['unpriced_replicas']} with no price" if fleet["unpriced_replicas"] else ""
-        yield "Cost", f"${fleet['hourly_cost']:,.2f} an hour{rest}"
+        idle = [each["unused_hourly_cost"] for each in fleet["reservations"]]
+        standing = sum(filter(None, [*idle, fleet["warm_pool"] and fleet["warm_pool"]["hourly_cost"]]))
+        total = (
+            f"; ${fleet['hourly_cost'] + standing:,.2f} with what is stopped or unused" if standing else ""
+        )
+        yield "Cost", f"${fleet['hourly_cost']:,.2f} an hour{rest}{total}"
 
 
 def _notes(fleet: Report, now: float) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from trimtab.cli.views.cuts import left_running, requests_cut
 from trimtab.cli.views.objective_data import OBJECTIVE_CODES, objective_reports
 from trimtab.cli.views.rollout import rollout_report
 from trimtab.cli.views.shortfall import shortfall_report
+from trimtab.cli.views.standing_data import launch_setbacks, standing_report
 from trimtab.control.failing import failing
 from trimtab.control.vitals import last_record
 from trimtab.model.config.fleet import Fleet
@@ -30,7 +31,15 @@ Report = dict[str, Any]
 LATE_AFTER_S = 180
 # The parts of a decision's summary that have a line of their own in `status`.
 TOLD_APART = frozenset(
-    {Code.SHORT, Code.BACKING_OFF, Code.HALTED, Code.ROUTING_FAILED, "obstacle", *OBJECTIVE_CODES}
+    {
+        Code.SHORT,
+        Code.RESERVATIONS_UNREAD,
+        Code.BACKING_OFF,
+        Code.HALTED,
+        Code.ROUTING_FAILED,
+        "obstacle",
+        *OBJECTIVE_CODES,
+    }
 )
 
 
@@ -89,7 +98,11 @@ def report(store: Store, snapshot: Snapshot, now: float) -> Report:
         **_cluster(spec.fleet, state, record),
         "recent_drains": [_replica(replica) for replica in state.gone if replica.drain],
         "recent_cuts": _recent_cuts(state, record),
-        "setbacks": [asdict(setback) | {"pool": pool_of(setback.offer)} for setback in state.setbacks],
+        "setbacks": [
+            asdict(setback) | {"pool": pool_of(setback.offer)} for setback in launch_setbacks(state)
+        ],
+        **standing_report(spec, state),
+        "reservation_problem": record.observation.reservation_problem if record else "",
         "failed_actions": [reason.text for reason in reasons if reason.code == Code.ACTION_FAILED],
     }
 
@@ -161,6 +174,9 @@ def _replica(replica: Replica) -> Report:
         "stop_error": replica.drain.stop_error if replica.drain else "",
         "drained": bool(replica.drain and replica.drain.stopping_since is not None),
         "requests_cut": requests_cut(replica),
+        "warm_start": replica.restarted_at is not None,
+        "will_be_kept_warm": bool(replica.drain and replica.drain.parks),
+        "reservation": replica.reservation or None,
     }
 
 
@@ -181,6 +197,8 @@ def _launch(launch: Launch) -> Report:
         "subnet": launch.subnet,
         "requested_at": launch.requested_at,
         "attempt": launch.attempt,
+        "instance": launch.instance or None,
+        "reservation": launch.reservation.id if launch.reservation else None,
     }
 
 

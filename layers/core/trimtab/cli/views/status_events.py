@@ -38,7 +38,9 @@ def launches(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
     texts = []
     for group in grouped(fleet["launches"], "pool", "subnet"):
         count, first = sum(each["count"] for each in group), min(each["requested_at"] for each in group)
-        texts.append(f"{count} requested{_where(fleet, group[0])} since {moment(first, now)}")
+        warm = sum(bool(each["instance"]) for each in group)
+        starts = f" ({warm} from the warm pool)" if warm else ""
+        texts.append(f"{count} requested{starts}{_where(fleet, group[0])} since {moment(first, now)}")
     return capped("Launching", texts)
 
 

@@ -1,6 +1,6 @@
 """Status lines that name replicas, and the table of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.table import Table
 from rich.text import Text
@@ -18,7 +18,7 @@ def replica_notes(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
     yield from (("Waiting", text) for text in _not_carrying(fleet, WAITS, now))
     for why, words in SUPERSEDED.items():
         if found := [each for each in fleet["replicas"] if each["superseded"] == why]:
-            yield "Superseded", f"{names(found)}: {words}"
+            yield "Warming" if why == "fill" else "Superseded", f"{names(found)}: {words}"
     if recalled := [each for each in fleet["replicas"] if each["calling_off"]]:
         yield "Returning", f"load is back, so the drain of {names(recalled)} is being called off"
 
@@ -60,17 +60,34 @@ def _cut(replica: Report, now: float) -> str:
 
 
 def replica_table(replicas: list[Report], now: float, *, pooled: bool) -> Iterator[Text | Table]:
-    table = Table(box=None)
-    for title in ("Replica", *(["Pool"] if pooled else []), "Phase", "For", "Zone", "Address", "Cause"):
-        table.add_column(title, overflow="fold", no_wrap=title == "Replica")
-    for replica in sorted(replicas, key=_rank)[:MOST_ROWS]:
+    rows = []
+    for replica in sorted(replicas, key=_rank):
         pool = [replica["pool"]] if pooled else []
         age, zone, address = span(now - replica["since"]), replica["zone"], replica["address"]
-        table.add_row(replica["id"], *pool, _phase(replica), age, zone, address, replica["cause"])
+        rows.append((replica["id"], *pool, _phase(replica), age, zone, address, replica["cause"]))
+    return _table(
+        ("Replica", *(["Pool"] if pooled else []), "Phase", "For", "Zone", "Address", "Cause"), rows
+    )
+
+
+def warm_pool_table(instances: list[Report], now: float) -> Iterator[Text | Table]:
+    rows = [
+        (each["id"], each["pool"], each["state"], span(now - each["since"]), each["zone"], each["cause"])
+        for each in instances
+    ]
+    return _table(("Warm instance", "Pool", "State", "For", "Zone", "Cause"), rows)
+
+
+def _table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Text | Table]:
+    table = Table(box=None)
+    for title in titles:
+        table.add_column(title, overflow="fold", no_wrap=title == titles[0])
+    for row in rows[:MOST_ROWS]:
+        table.add_row(*row)
     yield Text()
     yield table
-    if len(replicas) > MOST_ROWS:
-        yield Text(f" and {len(replicas) - MOST_ROWS} more; --json lists them all")
+    if len(rows) > MOST_ROWS:
+        yield Text(f" and {len(rows) - MOST_ROWS} more; --json lists them all")
 
 
 def _rank(replica: Report) -> tuple[bool, bool, int]:
@@ -87,6 +104,9 @@ def _phase(replica: Report) -> str:
         "unused": why in FAULTS,
         "hung": why == HUNG,
         "idle": replica["activity"] == "idle" and not why,
-        "superseded": replica["superseded"],
+        "superseded": replica["superseded"] not in (None, "", "fill"),
+        "to be stopped": replica["superseded"] == "fill" or replica["will_be_kept_warm"],
+        "warm start": replica["warm_start"] and replica["activity"] == "pending",
+        "reserved": replica["reservation"],
     }
     return ", ".join([replica["phase"], *(mark for mark, applies in marks.items() if applies)])

@@ -10,9 +10,10 @@ from trimtab.cli.views.cuts import in_all
 from trimtab.cli.views.objective_data import OBJECTIVE_CODES
 from trimtab.cli.views.objectives import objective_notes, objective_troubles
 from trimtab.cli.views.shortfall import extent, without_repeat
+from trimtab.cli.views.standing import standing_notes, standing_troubles
 from trimtab.cli.views.status_data import Report
 from trimtab.cli.views.status_events import capped
-from trimtab.model.decision import Reason, Record
+from trimtab.model.decision import Action, Reason, Record, StartMachines
 from trimtab.policy.reasons import Code, figure
 
 # Only a stage's first few reasons are shown, so these give way to the ones that tell of trouble.
@@ -37,6 +38,8 @@ def lines(record: Record, report: Report, zone: Zone) -> Iterator[tuple[str, str
     yield "Actions", actions(record)
     phases = ", ".join(f"{count} {phase}" for phase, count in report["phases"].items())
     yield "Replicas", f"{phases}; {report['carrying']} carrying" if phases else "none"
+    yield from standing_notes(report, report["at"], lambda at: stamp(at, zone))
+    yield from standing_troubles(report, report["at"])
     yield from _shortfall(record, report, zone)
     yield from capped(
         "Setback", [text for text in report["setbacks"] if not (short and text in short["detail"])]
@@ -65,8 +68,13 @@ def effect(reason: Reason) -> str:
 
 
 def actions(record: Record) -> str:
-    kinds = Counter(action.kind.replace("_", " ") for action in record.actions)
+    kinds = Counter(map(_kind, record.actions))
     return ", ".join(kind if count == 1 else f"{kind} x{count}" for kind, count in kinds.items()) or "none"
+
+
+def _kind(action: Action) -> str:
+    warm = isinstance(action, StartMachines) and action.launch.instance
+    return "warm start" if warm else action.kind.replace("_", " ")
 
 
 def _reading(reading: Report) -> str:
@@ -100,7 +108,8 @@ def _fate(replica: Report, at: float) -> str:
     elif replica["outcome"] == "draining" and cut is None:
         ending = "still draining when last seen"
     else:
-        ending = f"gone {when}" if replica["outcome"] == "gone" else "being stopped"
+        gone = "stopped for the warm pool" if replica["kept_warm"] else "gone"
+        ending = f"{gone} {when}" if replica["outcome"] == "gone" else "being stopped"
         if cut is not None:
             ending += f", requests cut: {cut}"
         else:

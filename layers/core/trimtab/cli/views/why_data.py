@@ -8,6 +8,7 @@ from trimtab.cli.past_ticks import previous_target
 from trimtab.cli.views.cuts import left_running, requests_cut
 from trimtab.cli.views.objective_data import objective_reports
 from trimtab.cli.views.shortfall import shortfall_report
+from trimtab.cli.views.standing_data import NOTHING_STANDING, launch_setbacks, standing_report
 from trimtab.cli.views.status_data import Report
 from trimtab.model.decision import Record
 from trimtab.model.lifecycle import Phase
@@ -41,7 +42,8 @@ def explain(store: Store, fleet: str, record: Record) -> Report:
         "phases": dict(Counter(replica.phase.value for replica in state.replicas)),
         "carrying": sum(replica.carries for replica in state.replicas),
         "shortfall": shortfall_report(fleet, after.shortfall if after else None),
-        "setbacks": [f"{each.code}: {each.message}" for each in state.setbacks if each.until > at],
+        "setbacks": [f"{each.code}: {each.message}" for each in launch_setbacks(state) if each.until > at],
+        **(standing_report(spec, state) if spec else NOTHING_STANDING),
         "leaving": [_fate(each, causes[each.id], each.id in running) for each in fates(went, later)],
         "nearby_changes": _nearby(store, fleet, at),
     }
@@ -75,6 +77,7 @@ def _fate(replica: Replica, cause: str, running: bool) -> Report:
         "since": replica.since,
         "served": replica.served,
         "requests_cut": requests_cut(replica),
+        "kept_warm": bool(replica.drain and replica.drain.parks),
         "left_running": running and replica.phase is Phase.GONE and replica.drain is None,
     }
 

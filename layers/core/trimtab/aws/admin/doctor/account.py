@@ -1,5 +1,6 @@
 """Checks that the account still suits the fleet, and that only trimtab scales its group."""
 
+from trimtab.aws.admin.doctor.capacity import is_about_reservations
 from trimtab.aws.admin.doctor.subject import Subject, Verdict
 from trimtab.aws.admin.native_scaling import native_scaling
 from trimtab.aws.admin.preflight import Resolved
@@ -57,7 +58,9 @@ def check_delay(subject: Subject) -> Verdict:
 
 
 def check_account(subject: Subject) -> Verdict:
-    misfits = [f"{field}: {text}" for field, text in subject.misfits.items() if field != "drain.timeout"]
+    # The deregistration delay and the reservations have checks of their own.
+    fields = (each for each in subject.misfits if each != "drain.timeout" and not is_about_reservations(each))
+    misfits = [f"{field}: {subject.misfits[field]}" for field in fields]
     if misfits:
         return Verdict("fail", "; ".join(misfits), "mend the account or the file, then run `trimtab apply`")
     again = subject.applied_again

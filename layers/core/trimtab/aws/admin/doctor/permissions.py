@@ -9,7 +9,7 @@ from trimtab.model.facts import ActionFailed, LaunchRefused, TickFailed
 from trimtab.model.machine import Refusal
 from trimtab.ports import PortError
 
-_DENIED = re.compile("AccessDenied|Unauthorized|not authorized")
+DENIED = re.compile("AccessDenied|Unauthorized|not authorized")
 
 
 def check_permissions(subject: Subject) -> Verdict:
@@ -41,8 +41,8 @@ def _refusals(subject: Subject) -> Iterator[str]:
             yield f"{setback.code}: {setback.message}"
     for facts in (subject.snapshot.facts, *(record.observation.facts for record in subject.records)):
         for fact in facts.values():
-            if isinstance(fact, ActionFailed | TickFailed | LaunchRefused) and _DENIED.search(fact.message):
+            if isinstance(fact, ActionFailed | TickFailed | LaunchRefused) and DENIED.search(fact.message):
                 yield fact.message
     for seen in (record.observation for record in subject.records[:1]):
         problems = (seen.routing_problem, seen.survey.problem, *(r.problem for r in seen.totals.values()))
-        yield from filter(_DENIED.search, problems)
+        yield from filter(DENIED.search, problems)

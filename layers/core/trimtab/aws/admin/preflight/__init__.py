@@ -1,7 +1,7 @@
 """What `apply` looks up and checks before it stores anything. Every call here only reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trimtab.aws.admin.preflight import signals
@@ -11,6 +11,7 @@ from trimtab.aws.admin.preflight.ecs import resolve_tasks
 from trimtab.aws.admin.preflight.findings import Findings
 from trimtab.aws.admin.preflight.groups import resolve_asg, resolve_service
 from trimtab.aws.admin.preflight.pools import resolve_pools
+from trimtab.aws.admin.preflight.reservations import check_reservations
 from trimtab.aws.admin.preflight.traffic import resolve_traffic
 from trimtab.aws.admin.preflight.warm_pool import check_warm_pool
 from trimtab.aws.clients import Clients
@@ -27,6 +28,7 @@ class Resolved:
     warnings: tuple[str, ...]
     security_groups: tuple[str, ...] = ()  # the replicas', where they are known
     instance_types: Mapping[str, str] = field(default_factory=dict)  # by pool
+    reservation_warnings: tuple[str, ...] = ()  # those of `warnings` that concern reservations
 
 
 def resolve(
@@ -52,6 +54,10 @@ def resolve(
     pinned = Fleet.model_construct(**written)
     found.problems += signals.problems(pinned, clients)
     check_credentials(found, pinned)
+    reserving = replace(found, warnings=[])
+    if pinned.reserves:
+        check_reservations(reserving, pinned)
+    found.warnings += reserving.warnings
     # Pools that share a setting find the same things.
     if found.problems:
         raise RejectedError(list(dict.fromkeys(found.problems)))
@@ -59,7 +65,7 @@ def resolve(
         note_foreign_instances(found, pinned)
     warnings, groups = (tuple(dict.fromkeys(each)) for each in (found.warnings, found.security_groups))
     types = {offer.pool: name for offer in pinned.offers if (name := found.type_of(offer.pool))}
-    return Resolved(pinned, found.zones, warnings, groups, types)
+    return Resolved(pinned, found.zones, warnings, groups, types, tuple(reserving.warnings))
 
 
 def _resolve_compute(found: Findings, fleet: Fleet) -> Compute | None:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from trimtab.aws.admin.preflight.findings import Findings, check_subnets
-from trimtab.aws.clients import port_errors
 from trimtab.aws.compute.ec2 import Ec2Compute
 from trimtab.aws.compute.ownership import subnets_of
 from trimtab.model.config.compute import FLEET_TAG, Ec2
@@ -41,21 +40,6 @@ def note_foreign_instances(found: Findings, fleet: Fleet) -> None:
                 f"instances with the tag {FLEET_TAG}={fleet.name} that belong to another stack or VPC are left "
                 f"alone: {len(foreign)} now, such as {foreign[0]}"
             )
-
-
-def image_of(found: Findings, pool: str) -> Mapping[str, Any]:
-    """Describe the pool's image. The result is empty if the image cannot be read, which refuses no file."""
-    image = found.templates.get(("pools", pool), {}).get("ImageId", "")
-    if not image.startswith("ami-"):  # EC2 reads it from an SSM parameter at each launch
-        return {}
-    try:
-        with port_errors(f"reading image {image}"):
-            query: Any = [{"Name": "image-id", "Values": [image]}]
-            images = found.clients.ec2.describe_images(Filters=query, IncludeDeprecated=True)["Images"]
-    except PortError as error:
-        found.warnings.append(f"the image's platform and root device were not checked, since {error}")
-        return {}
-    return images[0] if images else {}
 
 
 def instance_resources(described: Mapping[str, Any]) -> dict[str, float]:

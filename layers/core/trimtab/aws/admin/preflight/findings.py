@@ -1,6 +1,7 @@
 """What the checks of one fleet have found so far."""
 
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Findings:
     meshes: list[str] = field(default_factory=list)  # routers that a service feeds, and trimtab does not read
     templates: dict[Place, Mapping[str, Any]] = field(default_factory=dict)  # their launch data
     earlier: Spec | None = None  # the fleet as it is stored now
+    now: float = field(default_factory=time.time)
 
     def type_of(self, pool: str) -> str:
         """The pool's instance type, or "" if EC2 has not described one."""

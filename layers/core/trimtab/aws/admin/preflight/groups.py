@@ -113,6 +113,11 @@ def _check_asg(found: Findings, fleet: Fleet, group: Described, place: Place) ->
         _warn_rebalancing(
             found, "autoscaling", "suspend-processes", *which, "--scaling-processes", "AZRebalance"
         )
+    if group.get("WarmPoolConfiguration", {}).get("InstanceReusePolicy", {}).get("ReuseOnScaleIn"):
+        found.warnings.append(
+            f"{name} reuses instances on scale-in, but trimtab terminates each instance that it drains, "
+            "so expect the group to refill its warm pool with new ones"
+        )
     if group["MinSize"] > fleet.replicas.min or group["MaxSize"] < fleet.replicas.max:
         found.warnings.append(
             f"{name} allows {group['MinSize']} to {group['MaxSize']} instances, so the fleet cannot use all of its "

@@ -5,9 +5,10 @@ from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 
-from trimtab.aws.admin.preflight.ec2 import image_of
 from trimtab.aws.admin.preflight.findings import Findings
+from trimtab.aws.clients import port_errors
 from trimtab.model.config.fleet import Fleet
+from trimtab.ports import PortError
 
 # The usual ways in which user data makes something run on every boot. Enabling Docker alone starts no container.
 _ON_EVERY_BOOT = re.compile(
@@ -43,8 +44,23 @@ def _obstacles(found: Findings, pool: str) -> Iterator[str]:
         yield "asks for Spot instances, which cannot be stopped; take that out of the template"
     if template.get("DisableApiStop"):
         yield "turns on stop protection; turn it off"
-    if image_of(found, pool).get("RootDeviceType") == "instance-store":
+    if _root_device(found, template.get("ImageId", "")) == "instance-store":
         yield "has an image whose root device is instance store, which cannot be stopped; use an image on EBS"
+
+
+def _root_device(found: Findings, image: str) -> str:
+    """The kind of the image's root device, or "" if that cannot be read, which refuses no file."""
+    if not image.startswith("ami-"):  # an alias, which EC2 resolves at each launch
+        return ""
+    try:
+        with port_errors(f"reading image {image}"):
+            answer = found.clients.ec2.describe_images(
+                Filters=[{"Name": "image-id", "Values": [image]}], IncludeDeprecated=True
+            )
+    except PortError as error:
+        found.warnings.append(f"only an instance whose root is on EBS can be stopped, and {error}")
+        return ""
+    return next((each.get("RootDeviceType", "") for each in answer["Images"]), "")
 
 
 def _runs_only_once(user_data: str) -> bool:
