@@ -225,7 +225,10 @@ Resources:
           Properties:
             Pattern:
               source: [aws.ec2]
-              detail-type: [EC2 Spot Instance Interruption Warning, EC2 Instance Rebalance Recommendation]
+              detail-type:
+                - EC2 Spot Instance Interruption Warning
+                - EC2 Instance Rebalance Recommendation
+                - EC2 Capacity Reservation Instance Interruption Warning
         OwnedTaskStops:
           Type: EventBridgeRule
           Properties:
@@ -276,7 +279,9 @@ Resources:
         Version: "2012-10-17"
         Statement:
           - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
-      ManagedPolicyArns: [!Ref DrainPolicy]  # a tick finishes a drain whose execution died
+      ManagedPolicyArns:
+        - !Ref DrainPolicy  # a tick finishes a drain whose execution died
+        - !Ref CapacityPolicy
       Policies:
         - PolicyName: tick
           PolicyDocument:
@@ -478,7 +483,7 @@ Resources:
                 - !Ref AWS::NoValue
               - !If
                 - UsesKeys
-                - Sid: LetEc2AttachEncryptedVolumes
+                - Sid: LetEc2AttachEncryptedVolumes  # at a launch, and again at each start
                   Effect: Allow
                   Action: kms:CreateGrant
                   Resource: !Ref KmsKeyArns
@@ -494,6 +499,65 @@ Resources:
                   Condition:
                     StringEquals: {"iam:PassedToService": [ec2.amazonaws.com, ecs-tasks.amazonaws.com]}
                 - !Ref AWS::NoValue
+
+  # This is not part of TickRole's own policy, whose limited size is kept for the ARNs in the parameters.
+  CapacityPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Read capacity reservations, and start the instances of warm pools.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Sid: DescribeCallsTakeNoResource
+            Effect: Allow
+            Action:
+              - ec2:DescribeAvailabilityZones
+              - ec2:DescribeCapacityReservations
+              - ec2:DescribeImages
+            Resource: "*"
+          - Effect: Allow
+            Action: resource-groups:ListGroupResources
+            Resource: !Sub arn:${AWS::Partition}:resource-groups:${AWS::Region}:*:group/*
+          - !If
+            - MakesChanges
+            - Sid: StartOnlyParkedInstances
+              Effect: Allow
+              Action: ["ec2:StartInstances", "ec2:ModifyInstanceCapacityReservationAttributes"]
+              Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+              Condition:
+                "Null": {"aws:ResourceTag/trimtab:fleet": "false", "aws:ResourceTag/trimtab:warm": "false"}
+                StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+            - !Ref AWS::NoValue
+          - !If
+            - MakesChanges
+            - Sid: UseWhatParkedInstancesName
+              Effect: Allow
+              Action: ["ec2:StartInstances", "ec2:ModifyInstanceCapacityReservationAttributes"]
+              Resource:
+                - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:capacity-reservation/*
+                - !Sub arn:${AWS::Partition}:resource-groups:${AWS::Region}:*:group/*
+                - !Sub arn:${AWS::Partition}:license-manager:${AWS::Region}:*:license-configuration:*
+            - !Ref AWS::NoValue
+          - !If
+            - MakesChanges
+            - Sid: RemoveOnlyTheWarmTag
+              Effect: Allow
+              Action: ec2:DeleteTags
+              Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+              Condition:  # a call that names no key would remove every tag
+                "Null": {"aws:ResourceTag/trimtab:fleet": "false", "aws:TagKeys": "false"}
+                StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+                ForAllValues:StringEquals: {"aws:TagKeys": ["trimtab:warm"]}
+            - !Ref AWS::NoValue
+          - !If
+            - IsStrict
+            - Sid: StartOnlyWhatNamesThisStack
+              Effect: Deny
+              Action: ["ec2:StartInstances", "ec2:ModifyInstanceCapacityReservationAttributes", "ec2:DeleteTags"]
+              Resource: !Sub arn:${AWS::Partition}:ec2:*:*:instance/*
+              Condition:
+                StringNotEquals: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+            - !Ref AWS::NoValue
 
   # Probe: the only part in the VPC. It calls no AWS API.
 
@@ -659,6 +723,7 @@ Resources:
               - ec2:DescribeInstances
               - ec2:DescribeSubnets
               - autoscaling:DescribeAutoScalingGroups
+              - autoscaling:DescribeWarmPool
               - ecs:ListTasks
               - elasticloadbalancing:DescribeTargetGroups
               - elasticloadbalancing:DescribeTargetHealth
@@ -704,11 +769,22 @@ Resources:
               StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
           - Sid: StopOnlyTaggedInstances
             Effect: Allow
-            Action: ec2:TerminateInstances
+            Action: ["ec2:TerminateInstances", "ec2:StopInstances"]
             Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
             Condition:
               "Null": {"aws:ResourceTag/trimtab:fleet": "false"}
               StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+          - Sid: AddOnlyTheWarmTag
+            Effect: Allow
+            Action: ec2:CreateTags
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+            Condition:
+              "Null": !If  # the strict denial below cannot name this action, which launches need too
+                - IsStrict
+                - {"aws:ResourceTag/trimtab:fleet": "false", "aws:TagKeys": "false", "aws:ResourceTag/trimtab:stack": "false"}
+                - {"aws:ResourceTag/trimtab:fleet": "false", "aws:TagKeys": "false"}
+              StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+              ForAllValues:StringEquals: {"aws:TagKeys": ["trimtab:warm"]}
           - Sid: StopOnlyTaggedTasksAndMembersOfTaggedGroups
             Effect: Allow
             Action: ["ecs:StopTask", "autoscaling:TerminateInstanceInAutoScalingGroup"]
@@ -727,6 +803,7 @@ Resources:
                 - autoscaling:ExitStandby
                 - autoscaling:SetDesiredCapacity
                 - autoscaling:TerminateInstanceInAutoScalingGroup
+                - ec2:StopInstances
                 - ec2:TerminateInstances
                 - ecs:StopTask
                 - ecs:UpdateService
@@ -758,6 +835,7 @@ Resources:
                 - kms:Decrypt
                 - lambda:InvokeFunction
                 - logs:*
+                - resource-groups:ListGroupResources
                 - secretsmanager:GetSecretValue
                 - servicediscovery:Get*
                 - servicediscovery:List*

@@ -7,12 +7,13 @@ import pytest
 from trimtab.agent.router import FleetRouter
 from trimtab.files.fleet_file import parse_fleet
 from trimtab.model.codec import FORMAT, decode
-from trimtab.model.config.compute import Traffic
+from trimtab.model.config.compute import Compute, Traffic
 from trimtab.model.config.offer import Offer
 from trimtab.model.facts import DrainEnded
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route, Survey
+from trimtab.model.parked import Parked
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.spec import Spec
 from trimtab.model.state import Rollout, State
@@ -57,6 +58,22 @@ def test_a_replica_that_a_tick_took_out_is_not_registered(phase):
     router = make_router(state_with(phase))
     assert router.join()
     assert router.traffic.calls == 0
+
+
+def test_a_restarted_instance_is_not_judged_by_the_drain_of_its_earlier_run():
+    earlier = Replica(ME.id, Phase.GONE, 0, drain=Drain(0, 60, stopping_since=40))
+    router = make_router(State(replicas=(Replica(ME.id, Phase.STARTING, 200),), gone=(earlier,)))
+    router.join()
+    assert (router.traffic.targets, router.drained()) == ({ME}, False)
+
+
+def test_an_instance_of_a_warm_pool_is_not_registered_until_a_tick_has_made_it_a_replica():
+    parked = make_router(State(parked=(Parked(ME.id, "", "", 0),)))
+    unrecorded, recorded = make_router(State()), make_router(state_with(Phase.STARTING))
+    for each in (unrecorded, recorded):
+        each.store.put_spec(Spec(FLEET.model_copy(update={"compute": Compute(asg={"name": "chat"})}), 2))
+    routers = (parked, unrecorded, recorded)
+    assert [(each.join(), each.traffic.calls) for each in routers] == [(True, 0), (True, 0), (True, 1)]
 
 
 def test_lost_state_registers_nothing():

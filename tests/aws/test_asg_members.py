@@ -1,4 +1,4 @@
-"""Members of an Auto Scaling group that are protected, on their way to standby, or retained."""
+"""Members of an Auto Scaling group that are protected, on their way to standby, retained, or in its warm pool."""
 
 import pytest
 
@@ -64,3 +64,48 @@ def test_a_retained_member_runs_on_outside_the_count_and_is_left_to_the_user(aws
     with pytest.raises(PortError, match="terminate it yourself"):
         rig.compute.stop(retained)
     assert ("retained", retained) in {(each.kind, each.id) for each in find_tagged(clients, "stack")[0]}
+
+
+def with_warm_pool(aws, rig, **settings):
+    """Give the group a pool of one, and return a function that lists the states of the pool's members."""
+    client, group = aws.client("autoscaling"), {"AutoScalingGroupName": rig.spec.fleet.name}
+    aws.groups.pools.warming_s = 0
+    client.put_warm_pool(**group, MaxGroupPreparedCapacity=3, **settings)
+
+    def states():
+        aws.power.settle()
+        return {
+            each["InstanceId"]: each["LifecycleState"]
+            for each in client.describe_warm_pool(**group)["Instances"]
+        }
+
+    return states
+
+
+@pytest.mark.parametrize("state", ["Stopped", "Running"])
+def test_a_member_of_the_warm_pool_is_no_capacity_and_is_never_stopped_until_the_group_takes_it(
+    aws, rig, state
+):
+    before = rig.members()
+    pool = with_warm_pool(aws, rig, PoolState=state)
+    (warm,) = pool()
+    rig.compute.stop(warm)
+    assert (rig.members(), pool(), rig.compute.find(warm).parked) == (before, {warm: f"Warmed:{state}"}, True)
+    rig.compute.steer(Steering(3, tuple(before)))
+    machine = rig.compute.find(warm)
+    assert (machine.power, machine.parked) == (Power.PENDING if state == "Stopped" else Power.RUNNING, False)
+    assert (pool(), rig.members()) == ({}, sorted([*before, warm]))
+
+
+def test_a_drained_member_that_the_group_reuses_has_ended_as_far_as_its_drain_goes(aws, rig):
+    leaver, survivor = rig.members()
+    pool = with_warm_pool(aws, rig, InstanceReusePolicy={"ReuseOnScaleIn": True})
+    rig.compute.steer(Steering(1, (survivor,), (leaver,)))
+    # The pool has grown by one since the count fell, so the group reuses a member only if there is room for another.
+    aws.launches.refusal = "InsufficientInstanceCapacity"
+    with_warm_pool(aws, rig, MinSize=3, InstanceReusePolicy={"ReuseOnScaleIn": True})
+    for _ in range(2):
+        rig.compute.stop(leaver)
+    aws.launches.refusal = None
+    assert leaver in pool()
+    assert (rig.compute.find(leaver).power, rig.members()) == (Power.TERMINATED, [survivor])

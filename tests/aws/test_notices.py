@@ -8,7 +8,7 @@ from tests.contract.backends import spec
 from trimtab.aws.adapters import compute_for
 from trimtab.aws.clients import Clients
 from trimtab.aws.runtime.events import TickRequest
-from trimtab.aws.runtime.notices import SPOT_EVENTS, TASK_EVENT, Notices
+from trimtab.aws.runtime.notices import SPOT_EVENTS, TASK_EVENT, Notices, is_notice
 from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.facts import Notice
 from trimtab.model.machine import Launch
@@ -67,6 +67,15 @@ def test_a_spot_event_becomes_a_notice_about_its_instance(clients, stubs, kind, 
     instance(stubs, {FLEET_TAG: "chat"})
     request = hear(clients, WARNING | {"detail-type": kind})
     assert request == TickRequest("chat", "notice", news=Notice(5.0, "i-1", what))
+
+
+def test_the_warning_of_an_interruptible_reservation_is_an_interruption(clients, stubs):
+    instance(stubs, {FLEET_TAG: "chat"})
+    event = WARNING | {"detail-type": "EC2 Capacity Reservation Instance Interruption Warning"}
+    notice = hear(clients, event).news
+    assert is_notice(event)
+    assert (notice.replica, notice.what) == ("i-1", "interruption")
+    assert "interruptible reservation" in notice.detail
 
 
 @pytest.mark.parametrize(("tags", "fleet"), OWNERS)

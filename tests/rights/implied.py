@@ -4,7 +4,7 @@ from threading import Lock
 
 import boto3
 
-from tests.rights.policy import Request, arn
+from tests.rights.policy import STARTING, Request, arn
 
 _PREFIXES = {"elbv2": "elasticloadbalancing", "stepfunctions": "states"}
 _ITEM_ACTIONS = {
@@ -16,7 +16,11 @@ _ITEM_ACTIONS = {
 _ANY_RESOURCE = {
     "autoscaling:DescribeAutoScalingGroups",
     "autoscaling:DescribeScalingActivities",
+    "autoscaling:DescribeWarmPool",
     "cloudwatch:GetMetricData",
+    "ec2:DescribeAvailabilityZones",
+    "ec2:DescribeCapacityReservations",
+    "ec2:DescribeImages",
     "ec2:DescribeInstances",
     "ec2:DescribeLaunchTemplateVersions",
     "ec2:DescribeSubnets",
@@ -27,10 +31,15 @@ _ANY_RESOURCE = {
     "elasticloadbalancing:DescribeTargetHealth",
 }
 _ARN_PARAMETERS = {
+    "resource-groups:ListGroupResources": "Group",
     "secretsmanager:GetSecretValue": "SecretId",
     "ssm:GetParameter": "Name",
     "states:DescribeExecution": "executionArn",
     "states:StartExecution": "stateMachineArn",
+}
+_ON_INSTANCES = {
+    *STARTING,
+    *(f"ec2:{name}" for name in ("TerminateInstances", "StopInstances", "CreateTags", "DeleteTags")),
 }
 # AWS documents that RegisterTargets makes these calls with its caller's rights.
 _FOR_REGISTERING = ("Instances", "InternetGateways", "Subnets", "Vpcs")
@@ -73,11 +82,32 @@ def _partition(params):
 def _ec2(client, action, params):
     if action == "ec2:RunInstances":
         yield from _run_instances(client, params)
-    elif action == "ec2:TerminateInstances":
-        for reservation in client.describe_instances(InstanceIds=params["InstanceIds"])["Reservations"]:
+    elif action in _ON_INSTANCES:
+        names = params.get("InstanceIds") or params.get("Resources") or [params["InstanceId"]]
+        keys = {"aws:TagKeys": [tag["Key"] for tag in params["Tags"]]} if "Tags" in params else {}
+        for reservation in client.describe_instances(InstanceIds=names)["Reservations"]:
             for each in reservation["Instances"]:
                 tags = _tags("Resource", each.get("Tags", ()))
-                yield Request(action, arn("ec2", f"instance/{each['InstanceId']}"), tags)
+                yield Request(action, arn("ec2", f"instance/{each['InstanceId']}"), tags | keys)
+                yield from (Request(action, named) for named in _used_by(client, action, each, params))
+
+
+def _used_by(client, action, instance, params):
+    """What a start, or a change of an instance's reservation, is authorized against besides the instance."""
+    target = (
+        (instance | params).get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+    )
+    if action == "ec2:StartInstances":
+        yield from filter(None, [target.get("CapacityReservationResourceGroupArn")])
+        # moto keeps no licences on an instance, so they are read from its template.
+        template = {tag["Key"]: tag["Value"] for tag in instance["Tags"]}["aws:ec2launchtemplate:id"]
+        for version in client.describe_launch_template_versions(LaunchTemplateId=template)[
+            "LaunchTemplateVersions"
+        ]:
+            licences = version["LaunchTemplateData"].get("LicenseSpecifications", ())
+            yield from (each["LicenseConfigurationArn"] for each in licences)
+    elif "CapacityReservationSpecification" in params and "CapacityReservationId" in target:
+        yield arn("ec2", f"capacity-reservation/{target['CapacityReservationId']}")
 
 
 def _run_instances(client, params):

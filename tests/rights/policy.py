@@ -34,6 +34,7 @@ _ARNS = {
     "AWS::Serverless::Function": arn("lambda", "function:{}"),
     "AWS::Serverless::StateMachine": arn("states", "stateMachine:{}"),
 }
+STARTING = ("ec2:StartInstances", "ec2:ModifyInstanceCapacityReservationAttributes")
 _COMPARISONS = {
     "StringEquals": str.__eq__,
     "Bool": str.__eq__,
@@ -48,6 +49,11 @@ class Request(NamedTuple):
     action: str
     resource: str = "*"
     context: Mapping[str, str | list[str]] = {}
+
+
+def is_only_named(request):
+    """Whether it is about a reservation or licence that an instance uses, and so changes nothing by itself."""
+    return request.action in STARTING and ":instance/" not in request.resource
 
 
 class Statement(NamedTuple):

@@ -8,7 +8,17 @@ import pytest
 import requests
 
 from tests.rights.implied import requests_of
-from tests.rights.policy import PARAMETERS, Request, Statement, allows, arn, roles, unused
+from tests.rights.policy import (
+    ACCOUNT,
+    PARAMETERS,
+    Request,
+    Statement,
+    allows,
+    arn,
+    is_only_named,
+    roles,
+    unused,
+)
 from tests.rights.recording import recording
 from tests.rights.tour import touring
 from trimtab.aws.runtime.table_layout import SPEC, STATE, fleet_key
@@ -42,7 +52,7 @@ USED_BY_AWS = {
     "drain": LAMBDA_LOGS | CLOUD_MAP_KEEPS_RECORDS | {"kms:Decrypt"},
     "agent": CLOUD_MAP_KEEPS_RECORDS,
 }
-READS = re.compile(r"\w+:(Describe|Get|List|Query)\w*")
+READS = re.compile(r"[\w-]+:(Describe|Get|List|Query)\w*")
 OWN_PLUMBING = re.compile(r"dynamodb:\w+|sqs:SendMessage|lambda:InvokeFunction")
 CHANGES_WHAT_EXISTS = re.compile(
     r"(autoscaling|ec2|ecs|elasticloadbalancing|servicediscovery):(?!Describe|Get|List|Run|CreateTags|TagResource)\w+"
@@ -53,7 +63,7 @@ WHOSE = f"aws:ResourceTag/{STACK_TAG}"
 @pytest.fixture(scope="module")
 def toured():
     with recording() as made, touring() as tour:
-        for visit in (instances, adopted, weighted_pools, tasks, service, group, signals):
+        for visit in (instances, reserved_and_warm, adopted, weighted_pools, tasks, service, group, signals):
             visit(tour)
         tour.invoke("Dispatch", {})
         templates = tour.aws.client("ec2").describe_launch_templates()["LaunchTemplates"]
@@ -83,6 +93,11 @@ def test_every_right_is_used(made, function):
     assert set(unused(roles()[function], made.requests[function])) == USED_BY_AWS[function]
 
 
+def changes_what_exists(request):
+    tags_later = request.action == "ec2:CreateTags" and "ec2:CreateAction" not in request.context
+    return tags_later or (CHANGES_WHAT_EXISTS.fullmatch(request.action) and not is_only_named(request))
+
+
 def tagged_for(stack, request):
     return request._replace(context={**request.context, WHOSE: stack})
 
@@ -93,7 +108,7 @@ def denied(given, made):
 
 def test_no_change_is_allowed_once_its_resource_carries_another_stacks_tag(made):
     for role in ("tick", "drain", "agent"):
-        changes = [each for each in made.requests[role] if CHANGES_WHAT_EXISTS.fullmatch(each.action)]
+        changes = [each for each in made.requests[role] if changes_what_exists(each)]
         assert changes
         assert [each for each in changes if allows(roles()[role], tagged_for("staging", each))] == []
 
@@ -111,7 +126,7 @@ def test_the_recommended_parameters_deny_only_changes_to_what_lacks_the_stacks_t
         each
         for asked in toured.made.requests.values()
         for each in asked
-        if CHANGES_WHAT_EXISTS.fullmatch(each.action) and WHOSE not in each.context
+        if changes_what_exists(each) and WHOSE not in each.context
     ]
     # A service's tasks need not carry its tags, so their protection is limited by cluster.
     expected = [each for each in untagged if each.action != "ecs:UpdateTaskProtection"]
@@ -130,6 +145,16 @@ def test_the_recommended_parameters_deny_only_changes_to_what_lacks_the_stacks_t
 def test_a_stack_that_names_another_vpc_template_or_cluster_is_denied_these(toured, elsewhere, actions):
     tagged = {"tick": [tagged_for(STACK, each) for each in toured.made.requests["tick"]]}
     assert {each.action for each in denied(roles(**toured.recommended | elsewhere), tagged)} == actions
+
+
+@pytest.mark.parametrize("kind", ["capacity-reservation/", "group/"])
+def test_a_launch_may_use_a_reservation_or_a_group_even_of_another_account(made, kind):
+    (used, *_) = (
+        each for each in made.requests["tick"] if each.action == "ec2:RunInstances" and kind in each.resource
+    )
+    shared = used._replace(resource=used.resource.replace(ACCOUNT, "210987654321"))
+    assert allows(roles()["tick"], used)
+    assert allows(roles()["tick"], shared)
 
 
 def test_the_drain_may_not_put_the_item_that_apply_stores(toured):
@@ -179,7 +204,7 @@ def test_the_check_fails_when_any_right_is_removed(made, function):
 @pytest.mark.parametrize(
     ("action", "resources", "spare"),
     [
-        ("ec2:StopInstances", ["*"], "ec2:StopInstances"),
+        ("ec2:RebootInstances", ["*"], "ec2:RebootInstances"),
         ("ec2:RunInstances", ["arn:*:subnet/*", "arn:*:dedicated-host/*"], "arn:*:dedicated-host/*"),
     ],
 )
@@ -218,6 +243,30 @@ def instances(tour):
     tour.tick_until("plain", lambda: tour.replicas("plain", Phase.SERVING))
     warn(tour, "plain")
     tour.delete_while_drains_die("plain")
+
+
+def reserved_and_warm(tour):
+    """An instance is parked by a drain and started in its group's reservation, then parked and started in another."""
+    aws, name = tour.aws, "warm"
+    member, other = aws.reservations.add(2), aws.reservations.add(3)
+    settings = {
+        "compute": {"ec2": {"launch_template": "full", "subnets": list(aws.subnets)}},
+        "warm_pool": {"max": 1},
+    }
+    in_group = settings | {
+        "pools": {"paid": {"price": 1, "reservation_group": aws.reservations.group("paid", member)}}
+    }
+    by_id = settings | {"pools": {"paid": {"price": 1, "reservations": [other.id]}}}
+    tour.grow(name, 2, **in_group)
+    for size, later in ((2, in_group), (3, by_id)):
+        tour.run_drain(name, tour.start_drain(name, 1, **in_group))
+        tour.tick_until(
+            name, lambda: any(each.ready for each in tour.ports.store.load(name).state.parked), every_s=70
+        )
+        tour.grow(name, size, **later)
+    # With its drain dead, a tick parks the instance itself.
+    tour.start_drain(name, 2, **by_id)
+    tour.tick_until(name, lambda: tour.kill_drains() or aws.instances(("stopping", "stopped")), every_s=250)
 
 
 def adopted(tour):
@@ -296,6 +345,8 @@ def group(tour):
     tour.tick_until("group", tour.aws.groups.standby)
     tour.apply("group", 2, compute=compute)
     tour.tick_until("group", lambda: not tour.aws.groups.standby())
+    # Ticks and drains read a group's warm pool if it has one.
+    tour.aws.client("autoscaling").put_warm_pool(AutoScalingGroupName="group", MaxGroupPreparedCapacity=0)
     tour.life("group", compute=compute)
 
 

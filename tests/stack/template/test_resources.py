@@ -11,7 +11,7 @@ from functions.probe.handler import BUDGET_S
 from tests.rights.policy import PARAMETERS, Request, allows, deployed, role_of, statements_of
 from tests.stack.template.mutations import ROOT, broken_by, drop, properties, put
 from trimtab.aws.clients import Clients
-from trimtab.aws.runtime.notices import SPOT_EVENTS, TASK_EVENT
+from trimtab.aws.runtime.notices import RESERVATION_EVENT, SPOT_EVENTS, TASK_EVENT
 from trimtab.control.dispatch import PERIOD_S
 from trimtab.control.drain import Step
 from trimtab.model.config.fleet import DrainRules
@@ -187,7 +187,11 @@ def test_every_function_may_write_to_its_log_and_the_log_expires_when_the_user_s
 )
 def test_the_rules_send_the_notices_that_the_tick_reads_and_no_starting_task(template):
     patterns = [each["Pattern"] for each in events(functions(template)["TickFunction"], "EventBridgeRule")]
-    assert {kind for each in patterns for kind in each["detail-type"]} >= {*SPOT_EVENTS, TASK_EVENT}
+    assert {kind for each in patterns for kind in each["detail-type"]} >= {
+        *SPOT_EVENTS,
+        RESERVATION_EVENT,
+        TASK_EVENT,
+    }
     tasks = [each["detail"] for each in patterns if TASK_EVENT in each["detail-type"]]
     assert all(each["desiredStatus"] == ["STOPPED"] and {"group", "startedBy"} & set(each) for each in tasks)
 

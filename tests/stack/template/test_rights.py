@@ -4,20 +4,31 @@ import json
 import re
 from itertools import product
 
-from tests.rights.policy import ACCOUNT, PARAMETERS, Request, allows, arn, deployed, role_of, statements_of
+from tests.rights.policy import (
+    ACCOUNT,
+    PARAMETERS,
+    STARTING,
+    Request,
+    allows,
+    arn,
+    deployed,
+    role_of,
+    statements_of,
+)
 from tests.stack.template.mutations import add_statement, amend, broken_by, drop, grant, properties, put
 from trimtab.local.aws import STACK
 from trimtab.local.isolation import REGION
-from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.config.compute import FLEET_TAG, STACK_TAG, WARM_TAG
 
 HOLDERS = ("AWS::IAM::Role", "AWS::IAM::ManagedPolicy", "AWS::Serverless::StateMachine")
-READING = re.compile(r"\w+:(Describe|Get|List|Query)\w*|kms:Decrypt")
+READING = re.compile(r"[\w-]+:(Describe|Get|List|Query)\w*|kms:Decrypt")
 OWN_PLUMBING = re.compile(r"(logs|dynamodb|sqs):\w+|lambda:InvokeFunction")
 ROUTING = re.compile(r"(elasticloadbalancing|servicediscovery):(Register|Deregister)\w+|route53:\w+")
 JOINING_THE_VPC = re.compile(r"ec2:((Create|Delete)NetworkInterface|(Assign|Unassign)PrivateIpAddresses)")
 
 # In a request's context, an empty list stands for a key that the request lacks.
 ABSENT = []
+INSTANCE = arn("ec2", "instance/i-0abc")
 FROM_CODE = {"lambda:SourceFunctionArn": arn("lambda", "function:any")}
 RECOMMENDED = {
     "StrictRights": "true",
@@ -25,6 +36,8 @@ RECOMMENDED = {
     "LaunchTemplateArns": [arn("ec2", "launch-template/lt-0ours")],
     "ClusterArns": [arn("ecs", "cluster/ours")],
 }
+AFTER_LAUNCH = {"ec2:CreateAction": ABSENT, "ecs:CreateAction": ABSENT}
+ONLY_WARM = {"StringEquals": {"aws:TagKeys": WARM_TAG}}
 FLEET_TAGGED = {"Null": {f"aws:ResourceTag/{FLEET_TAG}": "false"}}
 STACK_TAGGED = {"StringEquals": {f"aws:ResourceTag/{STACK_TAG}": STACK}}
 
@@ -51,6 +64,11 @@ def holders(template, read_only=("false", "true")):
 def could(statements, action, context=(), resource=None):
     """Whether any such request is allowed. What the question leaves open is taken in the caller's favour."""
     context, judged = dict(context), []
+    if action in (
+        *STARTING,
+        "ec2:DeleteTags",
+    ):  # such a call does nothing unless it is allowed on its instance
+        resource = resource or INSTANCE
     for each in statements:
         known = {op: {k: v for k, v in keys.items() if k in context} for op, keys in each.condition.items()}
         if each.effect == "Allow":
@@ -187,7 +205,7 @@ def test_by_default_nothing_needs_a_tag_that_the_first_release_did_not_ask_for(t
 
 @broken_by(
     never_strict=put("/Conditions.IsStrict", {"Fn::Equals": ["", "never"]}),
-    a_right_that_the_denial_omits=grant("DrainPolicy", "ec2:StopInstances", Condition=FLEET_TAGGED),
+    a_right_that_the_denial_omits=grant("DrainPolicy", "ec2:RebootInstances", Condition=FLEET_TAGGED),
     the_agent=grant("AgentPolicy", "servicediscovery:DeregisterInstance"),
 )
 def test_strict_rights_reach_what_names_this_stack_and_nothing_else(template):
@@ -279,11 +297,49 @@ def test_only_the_tick_launches_and_only_with_the_tags_of_a_fleet_and_this_stack
     a_group=grant("TickRole", "autoscaling:CreateOrUpdateTags"),
     the_stack_tag=grant("DrainPolicy", "ec2:DeleteTags", Condition=FLEET_TAGGED),
 )
-def test_no_role_may_change_the_tags_of_what_already_exists(template):
-    after_launch = {"ec2:CreateAction": ABSENT, "ecs:CreateAction": ABSENT}
-    for name, statements in holders(template):
-        changes = apart_from(rights(statements, after_launch), READING)
+def test_no_role_may_change_any_tag_but_the_warm_one_of_what_already_exists(template):
+    for (name, statements), keys in product(holders(template), ([STACK_TAG], [WARM_TAG, FLEET_TAG], ABSENT)):
+        changes = apart_from(rights(statements, AFTER_LAUNCH | {"aws:TagKeys": keys}), READING)
         assert not [each for each in changes if "tag" in each.lower()], name
+
+
+@broken_by(
+    added_anywhere=amend("ec2:CreateTags", Condition=ONLY_WARM),
+    removed_anywhere=grant("TickRole", "ec2:DeleteTags", Condition=ONLY_WARM),
+    never_strict=put("/Conditions.IsStrict", {"Fn::Equals": ["", "never"]}),
+)
+def test_the_warm_tag_may_be_changed_only_on_this_stacks_instances(template):
+    call, usual = AFTER_LAUNCH | {"aws:TagKeys": [WARM_TAG]}, of_role(template, "TickRole")
+    for action in ("ec2:CreateTags", "ec2:DeleteTags"):
+        assert could(usual, action, call | tags("Resource", "chat"), INSTANCE)
+        assert not could(usual, action, call | tags("Resource", "chat"), arn("ec2", "volume/vol-0abc"))
+        assert not could(
+            of_role(template, "TickRole", **RECOMMENDED), action, call | tags("Resource", "chat")
+        )
+        for context in not_ours("Resource"):
+            assert not who_could(template, action, call | context), (action, context)
+
+
+@broken_by(
+    any_tagged_instance=grant("TickRole", "ec2:StartInstances", Condition=FLEET_TAGGED),
+    the_drain=grant(
+        "DrainRole", "ec2:StartInstances", Condition={"Null": {f"aws:ResourceTag/{WARM_TAG}": "false"}}
+    ),
+)
+def test_only_the_tick_starts_an_instance_and_only_one_that_was_parked(template):
+    ours, mark = tags("Resource", "chat", STACK), f"aws:ResourceTag/{WARM_TAG}"
+    for action in STARTING:
+        assert who_could(template, action, ours | {mark: "true"}) == {"TickRole", "CapacityPolicy"}
+        assert not who_could(template, action, ours | {mark: ABSENT})
+
+
+@broken_by(no_grant=amend("kms:CreateGrant", Action="kms:DescribeKey"))
+def test_the_role_that_starts_instances_may_let_ec2_use_their_volumes_keys(template):
+    """Without this, a start succeeds and the instance falls back to stopped."""
+    by_ec2 = {"kms:ViaService": f"ec2.{REGION}.amazonaws.com", "kms:GrantIsForAWSResource": "true"}
+    assert allows(
+        of_role(template, "TickRole"), Request("kms:CreateGrant", PARAMETERS["KmsKeyArns"][0], by_ec2)
+    )
 
 
 @broken_by(

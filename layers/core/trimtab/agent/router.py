@@ -14,6 +14,7 @@ from trimtab.model.facts import DrainEnded
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Target
 from trimtab.model.observation import Route
+from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.ports import Metrics, PortError, ReplicatedTraffic, Snapshot, Store, Traffic
 
@@ -106,11 +107,11 @@ class FleetRouter:
 
     def drained(self) -> bool:
         snapshot, me = self._read(), self.target.id  # this also picks up edits to the drain's rules
-        replicas = (*snapshot.state.replicas, *snapshot.state.gone) if snapshot.state else ()
+        record = _record(snapshot.state, me) if snapshot.state else None
         # The stop follows the drain's last fact at once, usually before a tick has taken that in.
         return any(
             isinstance(fact, DrainEnded) and fact.replica == me for fact in snapshot.facts.values()
-        ) or any(each.id == me and each.drain and each.drain.stopping_since is not None for each in replicas)
+        ) or bool(record and record.drain and record.drain.stopping_since is not None)
 
     def _register(self, traffic: Traffic) -> None:
         # A tick records a drain before it deregisters. So either it undoes this call, or the second look sees it.
@@ -144,9 +145,13 @@ class FleetRouter:
             raise PortError(f"the state of {self.fleet.name} is lost, so a drain cannot be ruled out")
         if snapshot.spec.retiring:
             return "the fleet is being deleted"
-        for replica in (*snapshot.state.replicas, *snapshot.state.gone):
-            if replica.id == self.target.id and replica.phase in _KEPT_OUT:
-                return f"a tick has marked this replica {replica.phase}"
+        record, compute = _record(snapshot.state, self.target.id), self.fleet.compute
+        if record and record.phase in _KEPT_OUT:
+            return f"a tick has marked this replica {record.phase}"
+        if any(each.id == self.target.id for each in snapshot.state.parked):
+            return "a tick has put this instance in the warm pool"
+        if not record and compute and compute.asg:
+            return "no tick has recorded this instance, which may be in its group's warm pool"
         return self._version_objection(snapshot.state)
 
     def _version_objection(self, state: State) -> str | None:
@@ -169,6 +174,11 @@ class FleetRouter:
             if replica.id == self.target.id and replica.address:
                 self.target = replica.target(self.fleet)
         return snapshot
+
+
+def _record(state: State, name: str) -> Replica | None:
+    """An instance that was stopped and started keeps its ID, so a record among the gone may be of an earlier run."""
+    return next((each for each in (*state.replicas, *reversed(state.gone)) if each.id == name), None)
 
 
 def load(store: Store, fleet: str) -> Snapshot:

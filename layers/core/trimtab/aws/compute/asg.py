@@ -1,7 +1,7 @@
 """A fleet that is an Auto Scaling group. Leavers drain in standby, beyond health checks and rebalancing."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,7 +45,8 @@ class AsgCompute:
             # The group forgets its dead at once, but EC2 goes on listing them under its tag.
             found = self._instances(_GROUP_FILTER, [self.name])
             found |= self._instances("instance-id", [name for name in members if name not in found])
-        machines = (_machine(members.get(name), found.get(name)) for name in {**members, **found})
+            warm = self._warm_pool(group)
+        machines = (_machine(members.get(name), found.get(name), warm) for name in {**members, **found})
         status = Group(
             desired=group["DesiredCapacity"],
             tagged=carries_tag(group, self.fleet),
@@ -165,7 +166,17 @@ class AsgCompute:
     def _find(self, group: Described, machine_id: str) -> Machine | None:
         member = _members(group).get(machine_id)
         also = None if member else {_GROUP_FILTER: self.name}
-        return _machine(member, self._instances("instance-id", [machine_id], also).get(machine_id))
+        instance = self._instances("instance-id", [machine_id], also).get(machine_id)
+        return _machine(member, instance, () if member else self._warm_pool(group))
+
+    def _warm_pool(self, group: Described) -> set[str]:
+        """Return the IDs in the group's own warm pool. They carry its tags, and may be running."""
+        if "WarmPoolConfiguration" not in group:
+            return set()
+        pages = self.clients.autoscaling.get_paginator("describe_warm_pool").paginate(
+            AutoScalingGroupName=self.name
+        )
+        return {each["InstanceId"] for page in pages for each in page.get("Instances", ())}
 
     def _instances(
         self, name: str, values: list[str], also: Mapping[str, str] | None = None
@@ -214,8 +225,17 @@ def _members(group: Described) -> dict[str, Described]:
     }
 
 
-def _machine(member: Described | None, instance: Machine | None) -> Machine | None:
+def _machine(member: Described | None, instance: Machine | None, warm: Collection[str]) -> Machine | None:
     """The group's word on an instance, with EC2's. Either may be the first to know of a change."""
+    if member is None and instance and instance.id in warm:
+        # It is no capacity and needs no stop. Unlike a terminated machine it can come back, which `parked` says.
+        return instance._replace(
+            power=Power.TERMINATED,
+            token="",
+            returnable=True,
+            reason="it is in its group's warm pool",
+            parked=True,
+        )
     if member is None:
         return instance._replace(token="") if instance and instance.power is Power.TERMINATED else None
     state = member["LifecycleState"]

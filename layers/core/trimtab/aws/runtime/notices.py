@@ -19,15 +19,17 @@ SPOT_EVENTS: Mapping[str, Literal["interruption", "rebalance"]] = {
     "EC2 Spot Instance Interruption Warning": "interruption",
     "EC2 Instance Rebalance Recommendation": "rebalance",
 }
+RESERVATION_EVENT = "EC2 Capacity Reservation Instance Interruption Warning"
 TASK_EVENT = "ECS Task State Change"
 _SPOT_STOP_CODES = ("SpotInterruption", "TerminationNotice")
+_RESERVATION_TAKEN_BACK = "the owner of its interruptible reservation is reclaiming the capacity"
 _GROUP_TAG = "aws:autoscaling:groupName"
 
 Tags = Mapping[str, str]
 
 
 def is_notice(event: Event) -> bool:
-    return event.get("detail-type") in (*SPOT_EVENTS, TASK_EVENT)
+    return event.get("detail-type") in (*SPOT_EVENTS, RESERVATION_EVENT, TASK_EVENT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,9 @@ class Notices:
         detail = event["detail"]
         if what := SPOT_EVENTS.get(event["detail-type"]):
             notice = Notice(now, detail["instance-id"], what)
+            fleet = self._instance_fleet(notice.replica)
+        elif event["detail-type"] == RESERVATION_EVENT:
+            notice = Notice(now, detail["instance-id"], "interruption", _RESERVATION_TAKEN_BACK)
             fleet = self._instance_fleet(notice.replica)
         elif detail.get("desiredStatus") == "STOPPED":
             notice = _task_notice(detail, now)
