@@ -246,9 +246,9 @@ def instances(tour):
 
 
 def reserved_and_warm(tour):
-    """An instance is parked by a drain and started in its group's reservation, then parked and started in another."""
+    """An instance is parked and started twice: through its group, and then by its reservation's ID."""
     aws, name = tour.aws, "warm"
-    member, other = aws.reservations.add(2), aws.reservations.add(3)
+    member = aws.reservations.add(3)
     settings = {
         "compute": {"ec2": {"launch_template": "full", "subnets": list(aws.subnets)}},
         "warm_pool": {"max": 1},
@@ -256,12 +256,12 @@ def reserved_and_warm(tour):
     in_group = settings | {
         "pools": {"paid": {"price": 1, "reservation_group": aws.reservations.group("paid", member)}}
     }
-    by_id = settings | {"pools": {"paid": {"price": 1, "reservations": [other.id]}}}
+    by_id = settings | {"pools": {"paid": {"price": 1, "reservations": [member.id]}}}
     tour.grow(name, 2, **in_group)
     for size, later in ((2, in_group), (3, by_id)):
         tour.run_drain(name, tour.start_drain(name, 1, **in_group))
         tour.tick_until(
-            name, lambda: any(each.ready for each in tour.ports.store.load(name).state.parked), every_s=70
+            name, lambda: any(each.ready for each in tour.ports.store.load(name).state.parked), every_s=160
         )
         tour.grow(name, size, **later)
     # With its drain dead, a tick parks the instance itself.

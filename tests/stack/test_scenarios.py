@@ -75,6 +75,21 @@ def test_a_rollout_under_load_replaces_every_replica_and_never_serves_with_too_f
     assert report.final_by_kind == {"version 2": 1}
 
 
+def test_a_second_rush_is_met_by_warm_starts_which_beat_cold_launches():
+    report = play("warm", speed=100, interval_s=60, poll_s=30)
+    assert (len(report.cold_boots_s), len(report.warm_boots_s), report.final_stopped) == (3, 2, 2)
+    assert max(report.warm_boots_s) < min(report.cold_boots_s)
+
+
+def test_reserved_places_are_filled_first_and_emptied_last_and_a_block_is_left_in_time():
+    report = play("reserved", speed=100, interval_s=60, poll_s=30)
+    _, overflowing, left, _ = report.stages
+    assert overflowing.serving == {"reservation": 2, "block": 1, "on-demand": 1}
+    assert (left.serving, left.least_serving) == ({"reservation": 2, "on-demand": 2}, 4)
+    assert report.block_left_early_s > 0
+    assert report.final_by_kind == {"reservation": 1}
+
+
 def test_waiting_jobs_buy_cpu_and_gpu_nodes_which_go_when_idle():
     report = play("demand", speed=100, interval_s=30, poll_s=30)
     assert report.requests_by_kind == {"c5.2xlarge": 4, "g5.xlarge": 1}
@@ -105,14 +120,15 @@ def test_leftover_protection_counts_as_a_leak():
         assert f"protection of {task.id}" in demo.leaks()
 
 
-def test_an_instance_left_in_standby_counts_as_a_leak():
+def test_an_instance_left_in_standby_or_stopped_with_no_record_counts_as_a_leak():
     with LocalCloud(1) as cloud:
         demo, aws = Demo(cloud, SCENARIOS["asg"]), cloud.aws
         instance = aws.instances()[0].id
         aws.client("autoscaling").enter_standby(
             AutoScalingGroupName="chat", InstanceIds=[instance], ShouldDecrementDesiredCapacity=True
         )
-        assert f"standby {instance}" in demo.leaks()
+        aws.client("ec2").stop_instances(InstanceIds=[instance])
+        assert {f"standby {instance}", f"stopped instance {instance}"} <= set(demo.leaks())
 
 
 def test_help_lists_the_scenarios_without_moto():
@@ -122,4 +138,4 @@ def test_help_lists_the_scenarios_without_moto():
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True, timeout=180
     )
-    assert "ec2|ecs-service|ecs-tasks|asg|zero|mixed|spot|rollout|demand|resize" in done.stdout
+    assert "ec2|ecs-service|ecs-tasks|asg|zero|mixed|spot|rollout|demand|resize|warm|reserved" in done.stdout

@@ -17,14 +17,23 @@ class Host(NamedTuple):
     market: str = ""
     version: int = 0  # of the launch template that names its image
     size: Size | None = None
+    place: str = ""  # "reservation" or "block", if it runs in one
 
 
 def census(aws: "LocalAws") -> list[Host]:
     instances, versions = aws.instances(), aws.template_versions
+    places = {i.id: each.kind for each in list(aws.reservations.booked.values()) for i in list(each.inside)}
     return [
         *(Host(task.id, task.place.address, size=task.size) for task in aws.ecs.running()),
         *(
-            Host(i.id, i.private_ip, i.instance_type, i.lifecycle or "on-demand", versions.get(i.image_id, 0))
+            Host(
+                i.id,
+                i.private_ip,
+                i.instance_type,
+                i.lifecycle or "on-demand",
+                versions.get(i.image_id, 0),
+                place=places.get(i.id, ""),
+            )
             for i in instances
         ),
     ]

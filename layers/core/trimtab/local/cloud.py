@@ -62,7 +62,7 @@ class LocalCloud:
         self._close()
 
     def fill(self, fleet_file: str) -> str:
-        """Put this cloud's IDs in place of $launch_template, $subnets, $target_group and $port.
+        """Put this cloud's IDs in place of $launch_template, $subnets, $target_group, $port and $reservations.
 
         After `balancer.split_between("large")`, there are also $listener and $large_group.
         """
@@ -74,6 +74,7 @@ class LocalCloud:
             subnets=f"[{', '.join(aws.subnets)}]",
             target_group=self.balancer.target_group,
             port=aws.port,
+            reservations=f"[{', '.join(aws.reservations.booked)}]",
         )
 
     def apply(self, fleet_file: str) -> Fleet:

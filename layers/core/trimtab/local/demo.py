@@ -4,8 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from statistics import mean
 from typing import NamedTuple
 
+from trimtab.local.capacity_watch import CapacityWatch
 from trimtab.local.census import census
 from trimtab.local.cloud import LocalCloud
 from trimtab.local.load import NOBODY
@@ -14,6 +16,7 @@ from trimtab.local.shims.states import running_executions
 from trimtab.model.decision import Record, RunDrain
 from trimtab.model.lifecycle import Phase
 from trimtab.model.state import State
+from trimtab.policy.reasons import Code
 
 LOOK_EVERY_S = 2
 WIND_DOWN_S = 120
@@ -21,7 +24,7 @@ WIND_DOWN_S = 120
 
 class Event(NamedTuple):
     elapsed_s: float
-    kind: str  # stage, target, replicas, routing, spot or error
+    kind: str  # stage, target, replicas, routing, spot, boot, stopped, places, block or error
     text: str
 
 
@@ -52,6 +55,12 @@ class Report:
     final_by_kind: Mapping[str, int]
     stages: tuple[Outcome, ...]
     problems: tuple[str, ...]
+    cold_boots_s: tuple[int, ...] = ()
+    warm_boots_s: tuple[int, ...] = ()
+    final_stopped: int = 0
+    places: int = 0
+    most_places_used: int = 0
+    block_left_early_s: int | None = None
 
 
 class Demo:
@@ -62,6 +71,7 @@ class Demo:
         self.events: list[Event] = []
         self.state = State()
         self.kinds: dict[str, str] = {}  # of every machine that has run, by ID and by address
+        self.capacity = CapacityWatch(cloud.aws)
         self._outcomes: list[Outcome] = []
         self._told: dict[str, str] = {}
         self._began = cloud.clock.now()
@@ -121,19 +131,26 @@ class Demo:
             running=_count(self.kinds[host.id] for host in hosts),
             serving=_count(self.kinds[host.id] for host in hosts if routed & {host.id, host.address}),
             weights={name: weights.get(arn, 0) for name, arn in cloud.balancer.named_groups.items()},
+            stopped=len(self.capacity.stopped()),
         )
+        for text in self.capacity.boots(routed):
+            if self.fleet.warm_pool:
+                self._note("boot", text)
+        for text in self.capacity.blocks():
+            self._note("block", text)
         self._tell(sight)
         return sight
 
     def leaks(self) -> list[str]:
-        """What runs or routes though the state knows nothing of it, and what a drain left behind."""
+        """What runs, routes or is stopped though the state knows nothing of it, and what a drain left behind."""
         aws, known = self.cloud.aws, {replica.id for replica in self.state.replicas}
-        running = self._machines()
+        running, kept = self._machines(), {each.id for each in self.state.parked if not each.discarded}
         backed = {name for each, address in running.items() if each in known for name in (each, address)}
         groups = map(aws.targets.states, self.cloud.balancer.weights())
         routed = {key.id for states in groups for key, state in states.items() if state != "draining"}
         return [
             *(f"machine {each}" for each in sorted(running.keys() - known)),
+            *(f"stopped instance {each}" for each in self.capacity.stopped() if each not in kept),
             *(f"target {each}" for each in sorted(routed - backed)),
             *(f"protection of {task.id}" for task in aws.ecs.protected()),
             *(f"standby {each}" for each in aws.groups.standby()),
@@ -151,6 +168,8 @@ class Demo:
         news = {
             "spot": notices and f"{notices} given notice, {len(self.cloud.aws.spot.reclaimed)} reclaimed",
             "routing": self.scenario.kind is not alike and listed(sight.serving) + weights,
+            "stopped": (sight.stopped or "stopped" in self._told) and f"{sight.stopped} in the warm pool",
+            "places": self.capacity.places(),
         }
         for kind, text in news.items():
             if text and text != self._told.get(kind):
@@ -176,6 +195,10 @@ class Demo:
             change = f"{self._target} -> {record.target}" if self._target is not None else str(record.target)
             self._note("target", f"{change}: {record.summary}")
             self._target = record.target
+        ending = next((reason.text for reason in record.reasons if reason.code == Code.BLOCK_ENDING), "")
+        if ending and "block" not in self._told:
+            self._told["block"] = ending
+            self._note("block", f"trimtab is {ending}")
         orders = (action.order for action in record.actions if isinstance(action, RunDrain))
         self._drains.update((order.replica, order.started_at) for order in orders)
 
@@ -186,7 +209,13 @@ class Demo:
         answered: Counter[str] = Counter()
         for target, count in [*self.cloud.balancer.answered.items(), *self.cloud.jobs.finished.items()]:
             answered[self.kinds[target]] += count
+        capacity, reservations = self.capacity, self.cloud.aws.reservations
+        warm_s, cold_s = capacity.warm_boots_s, capacity.cold_boots_s
         checks = {
+            "warm starts were no quicker than cold launches": warm_s
+            and cold_s
+            and mean(warm_s) >= mean(cold_s),
+            f"EC2 terminated {', '.join(reservations.reclaimed)} as a Capacity Block ended": reservations.reclaimed,
             f"fewer replicas served than were needed in the stage {short and short.title!r}": short,
             f"the fleet did not follow the stage {stalled and stalled.title!r}": stalled,
             f"the fleet ended at {final} replicas, not {self.fleet.replicas.min}": final
@@ -211,6 +240,12 @@ class Demo:
             final_by_kind=self.look().running,
             stages=tuple(self._outcomes),
             problems=tuple(text for text, failed in checks.items() if failed),
+            cold_boots_s=tuple(cold_s),
+            warm_boots_s=tuple(warm_s),
+            final_stopped=len(capacity.stopped()),
+            places=sum(each.total for each in reservations.booked.values()),
+            most_places_used=capacity.most_places_used,
+            block_left_early_s=capacity.block_left_early_s,
         )
 
     def _elapsed_s(self) -> float:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from trimtab.local import workloads
 from trimtab.local.batch_scenarios import BATCH_SCENARIOS
+from trimtab.local.capacity_scenarios import CAPACITY_SCENARIOS
 from trimtab.local.census import census
 from trimtab.local.load import NOBODY, Crowd
 from trimtab.local.script import Scenario, Stage
@@ -264,4 +265,5 @@ SCENARIOS = {
         kind=lambda host: f"version {host.version}",
     ),
     **BATCH_SCENARIOS,
+    **CAPACITY_SCENARIOS,
 }

@@ -26,6 +26,7 @@ class Sight:
     running: Mapping[str, int]  # by the scenario's `kind`, as the cloud knows them
     serving: Mapping[str, int]  # those of them that are routable
     weights: Mapping[str, int]  # the listener's, by name, if it has several groups
+    stopped: int = 0  # instances that are stopping or stopped
 
     @property
     def replicas(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from statistics import mean
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -11,6 +12,7 @@ from rich.text import Text
 from trimtab.cli.output import printable
 from trimtab.local.demo import Demo, Event, Report, listed
 from trimtab.local.script import Sight, alike
+from trimtab.model.config.units import format_duration
 from trimtab.model.lifecycle import Phase
 
 PHASE_STYLES = {
@@ -20,7 +22,14 @@ PHASE_STYLES = {
     Phase.UNHEALTHY: "red",
     Phase.DRAINING: "magenta",
 }
-EVENT_STYLES = {"stage": "bold", "target": "cyan", "spot": "yellow", "error": "red"}
+EVENT_STYLES = {
+    "stage": "bold",
+    "target": "cyan",
+    "spot": "yellow",
+    "boot": "green",
+    "block": "yellow",
+    "error": "red",
+}
 LONGEST_BAR = 40
 
 
@@ -60,6 +69,18 @@ def summary(report: Report) -> str:
         lines.append(
             f"Spot: {report.interruptions} given notice, {report.reclaimed} still running when it ended."
         )
+    if report.warm_boots_s and report.cold_boots_s:
+        lines.append(
+            f"Emulated boots took {mean(report.cold_boots_s):.0f} s cold and "
+            f"{mean(report.warm_boots_s):.0f} s warm, on average."
+        )
+    if report.final_stopped:
+        lines.append(f"Stopped instances at the end: {report.final_stopped}.")
+    if report.places:
+        lines.append(f"Reserved places: {report.most_places_used} of {report.places} used at the peak.")
+    if report.block_left_early_s is not None:
+        early = format_duration(report.block_left_early_s)
+        lines.append(f"The Capacity Block was left {early} before EC2 would have emptied it.")
     return "\n".join(lines)
 
 
@@ -92,7 +113,7 @@ def _fleet(demo: Demo, sight: Sight) -> RenderableType:
             (f"{_minutes(sight.elapsed_s)}  {sight.in_flight} in flight", "bold"),
             f", {tally.completed} finished, ",
             (f"{tally.cut} cut", "bold red" if tally.cut else "green"),
-            f"    target {target}",
+            f"    target {target}" + (f", {sight.stopped} stopped" if sight.stopped else ""),
         ),
         replicas,
     )

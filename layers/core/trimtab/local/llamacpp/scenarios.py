@@ -31,6 +31,10 @@ def on_llama_cpp(scenario: Scenario, llama: LlamaCpp) -> Scenario:
         fleet_file=scenario.fleet_file.replace("scrape: vllm", "scrape: llamacpp"),
         stages=REAL_RUSH if scenario.stages is RUSH else scenario.stages,
         model=replace(
-            llama, boot_s=stand_in.boot_s, slots=stand_in.slots, slots_by_type=stand_in.slots_by_type
+            llama,
+            boot_s=stand_in.boot_s,
+            warm_boot_s=stand_in.warm_boot_s,
+            slots=stand_in.slots,
+            slots_by_type=stand_in.slots_by_type,
         ),
     )

@@ -59,6 +59,10 @@ class Booking:
     def reclaimed_at(self) -> float:
         return self.ends_at - (3600 if self.ultraserver else 1800) if self.market == BLOCK else math.inf
 
+    @property
+    def kind(self) -> str:
+        return "block" if self.market == BLOCK else "reservation"
+
     def state_at(self, now: float) -> str:
         return "scheduled" if now < self.starts_at else "expired" if now >= self.ends_at else self.state
 
@@ -78,8 +82,10 @@ class Reservations:
         self.groups: dict[str, list[str]] = {}  # the IDs of each resource group's members, by its ARN
         self.freeing_s = 30.0  # a place stays taken for this long after its instance has stopped or ended
         self.reclaimed: list[str] = []  # the instances that still ran when EC2 began to clear their block
-        self.now = clock.now
-        self._interruptions, self._lock = interruptions, lock
+        self._clock, self._interruptions, self._lock = clock, interruptions, lock
+
+    def now(self) -> float:
+        return self._clock.now()
 
     def add(self, total: int, **settings: Any) -> Booking:
         """The keywords are the fields of `Booking`."""
