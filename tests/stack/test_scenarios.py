@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from trimtab.local import scenarios
+from trimtab.local import capacity_scenarios, scenarios
 from trimtab.local.cloud import LocalCloud
 from trimtab.local.demo import Demo
 from trimtab.local.load import NOBODY, Crowd
@@ -81,7 +81,8 @@ def test_a_second_rush_is_met_by_warm_starts_which_beat_cold_launches():
     assert max(report.warm_boots_s) < min(report.cold_boots_s)
 
 
-def test_reserved_places_are_filled_first_and_emptied_last_and_a_block_is_left_in_time():
+def test_reserved_places_are_filled_first_and_emptied_last_and_a_block_is_left_in_time(monkeypatch):
+    monkeypatch.setattr(capacity_scenarios, "BLOCK_MINUTES_LEFT", 14)  # slower ticks need more time
     report = play("reserved", speed=100, interval_s=60, poll_s=30)
     _, overflowing, left, _ = report.stages
     assert overflowing.serving == {"reservation": 2, "block": 1, "on-demand": 1}

@@ -65,7 +65,7 @@ WARM = (
     ),
 )
 
-_BLOCK_MINUTES_LEFT = 10
+BLOCK_MINUTES_LEFT = 10
 
 
 def _with_reservations(cloud: "LocalCloud") -> None:
@@ -80,7 +80,7 @@ def _skip_to_the_blocks_end(cloud: "LocalCloud") -> None:
     """The clock cannot jump, so the end is brought forward."""
     for booking in cloud.aws.reservations.booked.values():
         if booking.market:
-            booking.ends_at = cloud.clock.now() + BLOCK_RECLAIMED_S + 60 * _BLOCK_MINUTES_LEFT
+            booking.ends_at = cloud.clock.now() + BLOCK_RECLAIMED_S + 60 * BLOCK_MINUTES_LEFT
 
 
 _OVERFLOW = Crowd(22, stream_s=40)
@@ -98,7 +98,7 @@ RESERVED = (
         need=1,
     ),
     Stage(
-        f"Skipping ahead: in {_BLOCK_MINUTES_LEFT} minutes EC2 will terminate what is in the block",
+        f"Skipping ahead: in {BLOCK_MINUTES_LEFT} minutes EC2 will terminate what is in the block",
         _OVERFLOW,
         lambda sight: sight.made_of({"reservation": 2, "on-demand": 2}),
         begin=_skip_to_the_blocks_end,

@@ -47,4 +47,5 @@ class CapacityWatch:
             early_s = block.reclaimed_at - self._aws.clock.now()
             if block.market == BLOCK and block.id in before - self._occupied and early_s > 0:
                 self.block_left_early_s = round(early_s)
-                yield f"the block is empty, {format_duration(round(early_s))} before EC2 begins to terminate what is in it"
+                early = format_duration(self.block_left_early_s)
+                yield f"the block is empty, {early} before EC2 begins to terminate what is in it"
