@@ -24,6 +24,8 @@ def is_read_only(clients: Clients, stack: str) -> bool:
 def denied_actions(clients: Clients, stack: Stack, fleet: Fleet) -> list[str]:
     """The changing calls that IAM's simulator denies the tick, given our tags. Raises PortError."""
     tags = {FLEET_TAG: fleet.name, STACK_TAG: stack.name}
+    if fleet.warm_pool:
+        tags[WARM_TAG] = "true"  # only an instance that has it may be started
     context = [
         {"ContextKeyName": f"aws:{kind}/{key}", "ContextKeyValues": [value], "ContextKeyType": "string"}
         for kind in ("ResourceTag", "RequestTag")
