@@ -3,6 +3,7 @@
 import json
 import time
 from base64 import b64encode
+from functools import partial
 from itertools import count
 
 import boto3
@@ -53,10 +54,18 @@ class Account:
         return str(caught.value)
 
 
+def asked_once(clients, call, **query):
+    return clients.remember(repr(query), lambda: call(**query))
+
+
 @pytest.fixture(scope="module")
 def cloud():
     with LocalAws() as aws:
-        yield aws, Clients(aws.session)
+        ec2 = (clients := Clients(aws.session)).ec2
+        # These never change, and asking moto again for each pool is slow.
+        for call in ("describe_instance_types", "describe_subnets", "describe_launch_template_versions"):
+            setattr(ec2, call, partial(asked_once, clients, getattr(ec2, call)))
+        yield aws, clients
 
 
 @pytest.fixture

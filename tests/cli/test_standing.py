@@ -1,14 +1,17 @@
 """What the commands show of a warm pool and of reservations, and what `delete` does with stopped instances."""
 
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 
 from tests.cli.simulated import data, line, shown
-from tests.scenarios.story import Story
+from tests.scenarios.story import Story, fleet
 from trimtab.aws.admin.doctor import Subject
 from trimtab.aws.admin.doctor.capacity import check_reservations, check_warm_pool
 from trimtab.aws.admin.preflight import Resolved
+from trimtab.aws.admin.rights import denied_actions
 from trimtab.control.vitals import last_record, vitals
 from trimtab.model.config.rejection import RejectedError
 from trimtab.model.machine import Refusal
@@ -70,7 +73,6 @@ def test_warm_and_cold_boots_are_shown_apart(warm):
     warm.load = 50
     warm.run(15)
     assert "warm start" in line(shown(warm, "why", "chat"), "Actions")
-    warm.cloud.listing_lag_s = 10
     warm.run(90)
     pool = data(warm, "status", "chat")["warm_pool"]
     assert pool["warm_boot_s"] == gauges(warm)["boot_time_seconds warm"] < 90 <= pool["cold_boot_s"]
@@ -189,3 +191,29 @@ def test_drain_leaves_no_stopped_instance_in_any_mode(warm, delete, how):
     assert ("these still run" in delete("--drain", "--wait")) == (how == "shadow")
     left = [machine.power for machine in compute.listing().machines if machine.power != "terminated"]
     assert left == (["running"] if how == "shadow" else [])
+
+
+def test_an_instance_that_someone_else_stopped_outlives_the_fleet(warm, delete):
+    (server,), compute = warm.alive, warm.ports.compute(warm.entry.spec)
+    warm.cloud.switch_off(server)
+    delete("--keep-running")
+    assert [machine.id for machine in compute.listing().machines if machine.power == "stopped"] == [server.id]
+
+
+def test_doctor_asks_iam_about_the_new_rights_only_for_a_fleet_that_needs_them():
+    def simulate(ActionNames, ContextEntries, **_):
+        parked = any(each["ContextKeyName"] == "aws:ResourceTag/trimtab:warm" for each in ContextEntries)
+        allowed = {"ec2:RunInstances", "ec2:TerminateInstances", *(["ec2:StartInstances"] if parked else [])}
+        verdicts = {name: "allowed" if name in allowed else "implicitDeny" for name in ActionNames}
+        return {"EvaluationResults": [{"EvalActionName": k, "EvalDecision": v} for k, v in verdicts.items()]}
+
+    clients, stack = MagicMock(), SimpleNamespace(name="trimtab", tick_function="tick")
+    clients.lambda_.get_function_configuration.return_value = {"Role": "arn:aws:iam::1:role/tick"}
+    clients.session.client.return_value.simulate_principal_policy = simulate
+
+    def denied(**settings):
+        return denied_actions(clients, stack, fleet(traffic={}, **settings))
+
+    assert denied() == []
+    assert denied(warm_pool={"max": 1}) == ["ec2:StopInstances", "ec2:CreateTags", "ec2:DeleteTags"]
+    assert denied(pools={"paid": {"reservations": ["cr-1"]}}) == ["ec2:DescribeCapacityReservations"]

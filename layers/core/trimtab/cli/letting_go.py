@@ -69,9 +69,15 @@ def end_warm_pool(connection: Connection, snapshot: Snapshot) -> list[str]:
             f"{name} still has stopped instances, so it stays, in shadow mode: {error}; "
             "repeat this with the right to terminate them, or apply its file to keep the fleet"
         ) from error
-    if emptied.protected:
-        warn(f"{name}: left stopped, because of the tag {PROTECTED_TAG}: {', '.join(emptied.protected)}")
+    warn_of_protected(name, emptied.protected)
     return list(emptied.terminated)
+
+
+def warn_of_protected(fleet: str, stopped: Collection[str]) -> None:
+    if stopped:
+        warn(
+            f"{fleet}: these stay stopped, and billed, because of the tag {PROTECTED_TAG}: {', '.join(stopped)}"
+        )
 
 
 def after_drains(connection: Connection, snapshot: Snapshot) -> Snapshot | None:

@@ -151,7 +151,7 @@ def _reservations(fleet: Fleet, state: State) -> Iterator[Sample]:
     """These are sums, since a series for each reservation would be billed, and would change with every block."""
     if not state.reservations:
         return
-    used = [replica.reservation for replica in state.replicas if replica.reservation]
+    used = [r.reservation for r in state.replicas if r.reservation and r.phase.has_machine]
     free = sum(each.free for each in state.reservations if each.active and each.pools)
     yield Sample("reserved_places", len(used), (("state", "used"),))
     yield Sample("reserved_places", free, (("state", "free"),))

@@ -12,6 +12,7 @@ from trimtab.cli.letting_go import (
     loose_ends,
     machines,
     out_of_routing,
+    warn_of_protected,
     without,
 )
 from trimtab.cli.output import BadInput, Failure, json_option, print_json, say, warn
@@ -64,6 +65,8 @@ def _drain(connection: Connection, name: str, wait: bool) -> tuple[dict[str, Any
     # A tick forgets a fleet in shadow mode without touching its instances.
     shadow, pause = snapshot.spec.fleet.mode == "shadow", snapshot.spec.overrides.at(now).pause
     ended = end_warm_pool(connection, snapshot) if shadow else []
+    if snapshot.state and not shadow:
+        warn_of_protected(name, [each.id for each in snapshot.state.parked if each.protected])
     if pause and pause.scope == "all":
         warn(
             f"{name} is paused, so nothing is terminated until the pause ends or you run `trimtab resume {name}`"

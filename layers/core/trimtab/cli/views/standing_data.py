@@ -20,7 +20,7 @@ from trimtab.policy.reasons import Trail
 NOTHING_STANDING: dict[str, Any] = {"warm_pool": None, "reservations": [], "pools_with_no_place": []}
 _WARM_FAILURES = {
     WARM_UNHEALTHY: "a started instance did not become healthy in time",
-    FELL_BACK: "a started instance did not stay running",
+    FELL_BACK: "a started instance failed",
     STOP_FAILED: "an instance could not be stopped",
 }
 
@@ -88,7 +88,7 @@ def _reservation(turn: Turn, state: State, reservation: Reservation) -> dict[str
     )
     cost = standing_cost(turn.fleet, State(reservations=(reservation,))).unused_places
     return asdict(reservation) | {
-        "used": sum(replica.reservation == reservation.id for replica in state.replicas),
+        "used": sum(r.reservation == reservation.id and r.phase.has_machine for r in state.replicas),
         "unused_hourly_cost": cost or (None if idle else 0),
         "leave_at": leaving_at(turn, state, reservation) if ends else None,
         "drain_by": last_drain_at(turn, reservation) if ends else None,

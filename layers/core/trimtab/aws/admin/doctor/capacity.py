@@ -58,7 +58,7 @@ def _explained(setback: Setback) -> Verdict:
     if setback.code == FELL_BACK:
         return Verdict(
             "fail",
-            f"EC2 accepted a start, but the instance did not stay running: {setback.message}",
+            f"EC2 accepted a start, but the instance failed: {setback.message}",
             _NO_GRANT,
         )
     return Verdict("fail", f"EC2 refused to start an instance: {said}", "correct what AWS names")

@@ -33,7 +33,7 @@ def check_warm_pool(found: Findings, fleet: Fleet) -> None:
     described = (found.instance_types.get(("pools", pool), {}) for pool in pools)
     if types := sorted({each["InstanceType"] for each in described if each.get("InstanceStorageSupported")}):
         found.warnings.append(
-            f"a stop erases the instance store (the local NVMe disks) of {' and '.join(types)}; "
+            f"a stop erases the instance store (the local NVMe disks) of {', '.join(types)}; "
             "keep the weights and the container image on EBS, or fetch them on every boot"
         )
 
