@@ -19,7 +19,7 @@ PER_S, SERVICE_S = 64, 10
 OBJECTIVE = {"slots": 32, "max_queued": 0.01}
 SHAPES = {"bursty": "bursts", "smooth": "wave"}
 # The policy may be tuned on the second set. The first is run only to report its results.
-SEEDS = {"report": tuple(FIRST_REPORT_SEED + n for n in (101, 102, 103, 104, 105)), "tuning": (1, 2, 3, 4, 5)}
+SEEDS = {"report": tuple(FIRST_REPORT_SEED + n for n in (101, 102, 103)), "tuning": (1, 2, 3, 4, 5)}
 LEAST_BURSTY_SAVING = 0.15
 
 

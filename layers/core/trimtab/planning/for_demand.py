@@ -12,7 +12,7 @@ from trimtab.model.observation import Observation
 from trimtab.model.spec import Spec
 from trimtab.model.state import Rollout, State
 from trimtab.planning.costs import Standing, running_cost, standing_of, unpriced
-from trimtab.planning.places import Places, empty_reservations, places_of, within_places
+from trimtab.planning.places import Places, empty_reservations, places_of
 from trimtab.policy.capacity.catalog import MICRO, micros
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Trail
@@ -65,13 +65,13 @@ def plan_for_demand(fleet: Fleet, demand: Demand, places: Places | None = None) 
     `places` says how many places each reserved pool has. One that it leaves out has as many as its `max`.
     """
     places = places_of(fleet, places)
-    fleet = within_places(as_active(fleet), places)
+    fleet = as_active(fleet)
     turn = Turn(Spec(fleet), fleet, 0, Observation(0), Trail())
     state = State(rollout=Rollout(fleet.offers), reservations=empty_reservations(fleet.offers, places))
     offers, cap = _offers(turn, state, demand), fleet.max_hourly_cost
     kinds = kinds_of(turn, state, offers)
     stock = Stock(kinds, Limits(fleet.replicas.max, None if cap is None else micros(cap)), {})
-    by_price = sorted(range(len(fleet.offers)), key=lambda at: offers[at].price)
+    by_price = sorted(range(len(fleet.offers)), key=lambda at: offers[at].added_price)
     counts: Counter[int] = Counter()
 
     def add(at: int, wanted: int) -> None:

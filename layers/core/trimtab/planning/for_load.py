@@ -88,10 +88,9 @@ class _Launched:
     capacity: Fraction
     cost: int  # what the replicas add to the bill, so nothing for those in reservations
     unmet: tuple[str, ...]
-    unpriced: int = 0  # the replicas that add an unknown amount
 
-    def rank(self, load: Fraction) -> tuple[Fraction, int, int, int]:
-        return max(load - self.capacity, Fraction(0)), len(self.unmet), self.unpriced, self.cost
+    def rank(self, load: Fraction) -> tuple[Fraction, int, int]:
+        return max(load - self.capacity, Fraction(0)), len(self.unmet), self.cost
 
 
 def missing_figures(fleet: Fleet) -> Iterator[tuple[str, str]]:
@@ -154,13 +153,13 @@ def _best(fleet: Fleet, load: Fraction) -> _Launched:
     return best
 
 
-def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int, int, int]:
+def _at_best(fleet: Fleet, load: Fraction, level: float) -> tuple[Fraction, int, int]:
     """A lower bound on the rank of any plan at this level. It lets `_best` skip most levels without planning them."""
     most, cap = fleet.replicas.max, fleet.max_hourly_cost
     options = tuple(Option(1, micros(o.added_price), o.most(most)) for o in _as_strong(fleet, level))
     counts = best_mix(options, math.ceil(load / exact(level)), 0, most, micros(cap) if cap else None)
     cost = sum(n * option.price for n, option in zip(counts, options, strict=True))
-    return max(load - sum(counts) * exact(level), Fraction(0)), 0, 0, cost
+    return max(load - sum(counts) * exact(level), Fraction(0)), 0, cost
 
 
 def _levels(fleet: Fleet) -> list[float]:
@@ -204,7 +203,6 @@ def _launch(fleet: Fleet, load: Fraction, level: float | None) -> _Launched:
         _carried(fleet, running),
         sum(running[offer.key] * micros(offer.added_price) for offer in offers),
         tuple(setting for setting, met in settings_met.items() if not met),
-        sum(running[offer.key] for offer in offers if not (offer.price or offer.reserved)),
     )
 
 

@@ -92,7 +92,7 @@ def _shared_remarks(fleet: Fleet, plan: Plan | DemandPlan) -> Iterator[str]:
     if plan.unpriced and len(fleet.offers) > 1:
         yield (
             f"The file has no price for {', '.join(plan.unpriced)}, and plan does not ask EC2. Such pools are tried "
-            "last, in the file's order, so the mix may change once `apply` has looked their prices up. "
+            "last, so the mix may change once `apply` has looked their prices up. "
             f"To plan by cost, give each a price, as in `pools: {{{plan.unpriced[0]}: {{price: 1.00}}}}`."
         )
     elif plan.unpriced:

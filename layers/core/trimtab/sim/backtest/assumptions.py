@@ -218,7 +218,7 @@ def _pool_caveats(conditions: Conditions, options: Options) -> Iterator[str]:
     if len(fleet.pools) > 1 and (unpriced := [offer.pool for offer in fleet.offers if not offer.price]):
         yield (
             f"The file has no price for {', '.join(unpriced)}: billed at ${options.price:g} an hour (--price), "
-            "and tried last, in the file's order."
+            "and tried last."
         )
     if has_spot(fleet, options):
         how = ", a pool's whole zone at once" if hazard.together else ""

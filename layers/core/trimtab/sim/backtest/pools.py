@@ -87,9 +87,7 @@ def opening_mix(fleet: Fleet, load: float) -> list[str]:
 
     `load` is in the first signal's unit. A reserved pool has as many places as its `max`.
     """
-    offers = sorted(
-        fleet.offers, key=lambda o: (not o.reserved, not o.price, o.price / capacity_of(fleet, o))
-    )
+    offers = sorted(fleet.offers, key=lambda o: o.added_price / capacity_of(fleet, o))
     catalog, bounds, cap = catalog_of(fleet, offers, offers), fleet.replicas, fleet.max_hourly_cost
     sizes = catalog.sizes
     need = max(1, math.ceil(load / capacity_of(fleet, offers[0]) * sizes[offers[0].key] - 1e-9))
