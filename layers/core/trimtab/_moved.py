@@ -133,7 +133,7 @@ MOVED: dict[str, tuple[str, ...]] = {
     "policy.demand": ("policy.sizing.need",),
     "policy.exact": ("policy.capacity.exact",),
     "policy.flow": ("policy.sizing.throughput",),
-    "policy.fold": ("policy.lifecycle.facts",),
+    "policy.fold": ("policy.lifecycle.facts", "policy.capacity.backoff"),
     "policy.health": ("policy.lifecycle.health", "policy.lifecycle.evictions", "policy.lifecycle.boots"),
     "policy.limits": ("policy.supply.over_limit",),
     "policy.markets": ("policy.supply.spot_split",),

@@ -27,7 +27,7 @@ def why_not_kept(turn: Turn, state: State, key: str, zone: str, reservation: str
     rollout = state.rollout
     # Until a rollout switches, a fleet that still runs the old version also grows with it.
     old = {offer.key for offer in rollout.previous if not rollout.switched}
-    grows_old = any(unsized(replica.offer)[0] in old for replica in state.replicas)
+    grows_old = bool(old) and any(unsized(replica.offer)[0] in old for replica in state.replicas)
     offers = (*rollout.usable, *(rollout.previous if grows_old else ()))
     if (offer := next((each for each in offers if each.key == key and not each.spot), None)) is None:
         return "its version is no longer launched"

@@ -1,6 +1,7 @@
 """Stock the warm pool: choose the drains that end in a stop, and launch instances until the pool has its `min`."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 from trimtab.model.config.offer import Offer
 from trimtab.model.lifecycle import LISTING_LAG_S, LONGEST_TICK_S
@@ -108,10 +109,13 @@ def _offers_to_fill_from(turn: Turn, state: State, catalog: Catalog) -> list[Off
 
     A fill that kept failing would lengthen the pauses that a real need then has to wait for.
     """
-    troubled = {s.offer for s in state.setbacks if s.kind != "warm" or s.until > turn.now}
+    troubled = {s.offer for s in state.setbacks if s.kind != "warm"}
     offers = (o for o in catalog.strong_enough(turn.fleet, state.rollout.usable) if not o.spot and o.settings)
     sound = (o for o in offers if o.key not in troubled and not is_paused(state.setbacks, o, turn.now))
-    return sorted(sound, key=lambda offer: offer.added_price / catalog.sizes[offer.key])
+    ranked = sorted(sound, key=lambda offer: offer.added_price / catalog.sizes[offer.key])
+    # Wait for the best offer's warm pool to work again. A more expensive instance would stay in the pool for good.
+    paused = {s.offer for s in state.setbacks if s.kind == "warm" and s.until > turn.now}
+    return list(takewhile(lambda offer: offer.key not in paused, ranked))
 
 
 def _room_to_fill(turn: Turn, state: State, offer: Offer) -> int:
