@@ -4,21 +4,8 @@ import pytest
 
 from tests.contract.rigs import rig_for
 from trimtab.aws.admin.leaks import find_tagged
-from trimtab.aws.clients import Clients
-from trimtab.local.aws import LocalAws
 from trimtab.model.machine import Power, Steering
 from trimtab.ports import PortError
-
-
-@pytest.fixture(scope="module")
-def aws():
-    with LocalAws() as aws:
-        yield aws
-
-
-@pytest.fixture(scope="module")
-def clients(aws):
-    return Clients(aws.session)
 
 
 @pytest.fixture

@@ -6,9 +6,7 @@ from tests.contract.backends import spec
 from tests.contract.rigs import fresh_name
 from trimtab.aws.adapters import compute_for
 from trimtab.aws.admin.preflight import resolve
-from trimtab.aws.clients import Clients
 from trimtab.local import workloads
-from trimtab.local.aws import LocalAws
 from trimtab.model.config.compute import Traffic
 from trimtab.model.config.rejection import RejectedError
 from trimtab.model.machine import Steering
@@ -19,17 +17,6 @@ CONNECT = {"serviceConnectConfiguration": {"enabled": True, "services": [{"portN
 LATTICE = {
     "vpcLatticeConfigurations": [{"roleArn": "role", "targetGroupArn": "tg", "portName": workloads.PORT_NAME}]
 }
-
-
-@pytest.fixture(scope="module")
-def aws():
-    with LocalAws() as aws:
-        yield aws
-
-
-@pytest.fixture(scope="module")
-def clients(aws):
-    return Clients(aws.session)
 
 
 def service_fleet(aws, traffic=None, **settings):

@@ -10,23 +10,10 @@ from moto.ec2.models.amis import Ami
 
 from tests.contract.instance_rigs import Local
 from tests.local.driving import described
-from trimtab.aws.clients import Clients
 from trimtab.aws.compute.reservation_match import mismatch
-from trimtab.local.aws import LocalAws
 from trimtab.local.shims.reservation_calls import PAGE_SIZE
 from trimtab.model.machine import Power
 from trimtab.ports import LaunchRefusedError, PortError
-
-
-@pytest.fixture(scope="module")
-def aws():
-    with LocalAws() as aws:
-        yield aws
-
-
-@pytest.fixture(scope="module")
-def clients(aws):
-    return Clients(aws.session)
 
 
 @pytest.fixture

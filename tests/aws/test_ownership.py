@@ -15,22 +15,10 @@ from trimtab.aws.clients import Clients
 from trimtab.aws.compute.ownership import Owner
 from trimtab.aws.runtime.notices import Notices
 from trimtab.local import workloads
-from trimtab.local.aws import LocalAws
 from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
 from trimtab.model.config.rejection import RejectedError
 from trimtab.model.machine import Launch, Steering
 from trimtab.ports import PortError
-
-
-@pytest.fixture(scope="module")
-def aws():
-    with LocalAws() as aws:
-        yield aws
-
-
-@pytest.fixture(scope="module")
-def clients(aws):
-    return Clients(aws.session)
 
 
 @pytest.fixture(scope="module")

@@ -7,23 +7,11 @@ import pytest
 from tests.contract.rigs import rig_for
 from trimtab.aws.clients import Clients
 from trimtab.aws.compute.reasons import LONGEST_REASON, launch_failure, service_failure, task_reason
-from trimtab.local.aws import LocalAws
 from trimtab.model.machine import Steering
 
 NOW = 1_800_000_000
 UNPLACED = "(service chat) was unable to place a task because no container instance met its requirements."
 STEADY = "(service chat) has reached a steady state."
-
-
-@pytest.fixture(scope="module")
-def aws():
-    with LocalAws() as aws:
-        yield aws
-
-
-@pytest.fixture(scope="module")
-def clients(aws):
-    return Clients(aws.session)
 
 
 def ago(seconds):
