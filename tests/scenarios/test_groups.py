@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -172,3 +173,21 @@ def test_a_leaver_that_one_listing_leaves_out_is_still_stopped(kind):
     story.run(900)
     assert len(story.alive) == len(story.ids("serving")) == 1
     assert {(cut, routed) for _, cut, routed in story.stops} == {(0, False)}
+
+
+def test_a_drained_member_that_comes_back_from_its_groups_warm_pool_boots_like_a_new_one():
+    story = Story(serving=2, load=10, scale_down={"window": 0}, **GROUP_KINDS["asg-we-route"])
+    while not story.stops:
+        story.run()
+    ((reused, _, _),) = story.stops
+    reused.machine = reused.machine._replace(parked=True, withdrawn=False)
+    story.run(60)
+    story.load = 50
+    story.group.set(desired=2)
+    reused.machine, reused.stopped_at = reused.machine._replace(parked=False), math.inf
+    reused.ready_at = story.world.now + 150
+    story.run(60)
+    assert story.ids("starting") == {reused.id}
+    story.run(150)
+    assert reused.id in story.ids("serving")
+    assert not story.launched

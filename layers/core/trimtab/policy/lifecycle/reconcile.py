@@ -34,7 +34,18 @@ def reconcile(turn: Turn, state: State) -> State:
     if state.launches:
         state = _settle_launches(turn, bind_machines(turn, state, turn.observation.listing.machines))
     state = _follow_machines(turn, _find_standby_again(turn, state, machines), machines)
-    return _adopt(turn, follow_parked(turn, _forget_addresses(turn, state), machines), machines)
+    state = _forget_reused(turn, _forget_addresses(turn, state), machines)
+    return _adopt(turn, follow_parked(turn, state, machines), machines)
+
+
+def _forget_reused(turn: Turn, state: State, machines: Mapping[str, Machine]) -> State:
+    """Forget the gone replicas that their group has put in its own warm pool, so that each can come back as new."""
+    if not (turn.group and state.gone):
+        return state
+    pooled = {name for name, each in machines.items() if each.parked and each.power is Power.TERMINATED}
+    # One that still has its address has yet to be seen out of routing.
+    gone = (r for r in state.gone if r.id not in pooled or (r.address and turn.fleet.traffic.we_route))
+    return replace(state, gone=tuple(gone))
 
 
 def _forget_addresses(turn: Turn, state: State) -> State:

@@ -82,7 +82,7 @@ def _leave_closing_blocks(turn: Turn, state: State) -> State:
     for block in closing.values():
         if inside := [replica for replica in state.replicas if replica.reservation == block.id]:
             left_s = max(0.0, (block.reclaimed_at or 0) - turn.now)
-            text = f"leaving {block.id}, whose {len(inside)} instances EC2 terminates in {format_duration(left_s)}"
+            text = f"leaving {block.id}, which EC2 clears in {format_duration(left_s)}, with {len(inside)} still in it"
             turn.trail.note("lifecycle", Code.BLOCK_ENDING, text, count=len(inside), seconds=left_s)
             state = supersede(turn, state, inside, "ending")
     return state
