@@ -1,4 +1,4 @@
-"""What a warm pool saves at the same objective, with boots of 480 s cold and 150 s warm. Takes a few minutes.
+"""What a warm pool saves at the same objective, with boots of 480 s cold and 150 s warm. Takes about 9 minutes.
 
 It exits with 1 if the mean saving on bursty traffic is below 15%.
 """
@@ -38,12 +38,20 @@ def play(shape, seed):
     return backtest(the_fleet, trace, options).warm_pool
 
 
+def change(shape, seed):
+    """How far the load moves in one cold boot, on average, as a share of the mean load."""
+    levels = shaped(shape, DAYS, seed)
+    return fmean(abs(after - before) for before, after in zip(levels, levels[COLD_S // 60 :], strict=False))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--set", choices=SEEDS, default="report")
     parser.add_argument("--traffic", nargs="+", choices=SHAPES, default=SHAPES)
     given = parser.parse_args()
-    print("| Traffic | Seed | Dollars without | Queued | Dollars with | Of which disks | Queued | Saving |")
+    print(
+        "| Traffic | Seed | Change | Dollars without | Queued | Dollars with | Of which disks | Queued | Saving |"
+    )
     means = {}
     for name in given.traffic:
         savings = []
@@ -52,8 +60,8 @@ def main():
             cold, warm = found.without, found.with_pool
             savings.append(found.saving)
             print(
-                f"| {name} | {seed} | {cold.dollars:,.0f} | {cold.late:.2%} | {warm.dollars:,.0f} "
-                f"| {warm.stopped_dollars:,.0f} | {warm.late:.2%} | {found.saving:.1%} |",
+                f"| {name} | {seed} | {change(SHAPES[name], seed):.0%} | {cold.dollars:,.0f} | {cold.late:.2%} "
+                f"| {warm.dollars:,.0f} | {warm.stopped_dollars:,.0f} | {warm.late:.2%} | {found.saving:.1%} |",
                 flush=True,
             )
         means[name] = fmean(savings)
