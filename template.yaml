@@ -518,6 +518,12 @@ Resources:
           - Effect: Allow
             Action: resource-groups:ListGroupResources
             Resource: !Sub arn:${AWS::Partition}:resource-groups:${AWS::Region}:*:group/*
+          # Resource Groups may make these calls in the caller's name to list a group.
+          - Effect: Allow
+            Action: ["cloudformation:DescribeStacks", "cloudformation:ListStackResources", "tag:GetResources"]
+            Resource: "*"
+            Condition:
+              Bool: {"aws:ViaAWSService": "true"}
           - !If
             - MakesChanges
             - Sid: StartOnlyParkedInstances
@@ -825,6 +831,8 @@ Resources:
               NotAction:
                 - aps:QueryMetrics
                 - autoscaling:Describe*
+                - cloudformation:DescribeStacks
+                - cloudformation:ListStackResources
                 - cloudwatch:GetMetricData
                 - dynamodb:*
                 - ec2:Describe*
@@ -842,6 +850,7 @@ Resources:
                 - sqs:*
                 - ssm:GetParameter
                 - states:DescribeExecution
+                - tag:GetResources
               Resource: "*"
 
   # Agent: for the roles of replicas that run `trimtab agent`. The stack attaches it to nothing.

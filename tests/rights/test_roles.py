@@ -41,13 +41,23 @@ CLOUD_MAP_KEEPS_RECORDS = {
     *(f"route53:{verb}HealthCheck" for verb in ("Get", "Create", "Update", "Delete")),
 }
 EC2_RESOLVES_AN_IMAGE = {"ssm:GetParameters"}
+GROUPS_FIND_THEIR_MEMBERS = {
+    "cloudformation:DescribeStacks",
+    "cloudformation:ListStackResources",
+    "tag:GetResources",
+}
 SERVICES_USE_KEYS = {
     *(f"kms:{name}" for name in ("Decrypt", "DescribeKey", "CreateGrant", "GenerateDataKeyWithoutPlaintext")),
     *(f"kms:ReEncrypt{way}" for way in ("From", "To")),
 }
 USED_BY_AWS = {
     "dispatch": LAMBDA_LOGS,
-    "tick": LAMBDA_LOGS | LAMBDA_POLLS | CLOUD_MAP_KEEPS_RECORDS | EC2_RESOLVES_AN_IMAGE | SERVICES_USE_KEYS,
+    "tick": LAMBDA_LOGS
+    | LAMBDA_POLLS
+    | CLOUD_MAP_KEEPS_RECORDS
+    | EC2_RESOLVES_AN_IMAGE
+    | SERVICES_USE_KEYS
+    | GROUPS_FIND_THEIR_MEMBERS,
     "probe": LAMBDA_LOGS | LAMBDA_JOINS_THE_VPC,
     "drain": LAMBDA_LOGS | CLOUD_MAP_KEEPS_RECORDS | {"kms:Decrypt"},
     "agent": CLOUD_MAP_KEEPS_RECORDS,

@@ -1,12 +1,15 @@
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from tests.scenarios.fleets import AT_ONCE, RESERVED, VERSION_2, in_a_block, reserved
 from tests.scenarios.story import Story, fleet
 from trimtab.model.facts import Notice
+from trimtab.sim.fakes.cloud import Cloud
 from trimtab.sim.fakes.reservations import Booking
 
+SPOT = {"market": "spot", "price": 0.5}
 GROUP = "arn:aws:resource-groups:us-east-1:123456789012:group/gpus"
 
 
@@ -207,3 +210,73 @@ def test_a_new_version_that_never_starts_gives_its_place_back_to_the_old():
     assert fewest_carrying(story, 600) == 3
     assert story.state.rollout.abandoned
     assert len(story.ids("serving")) == 4
+
+
+@pytest.mark.parametrize("limit", ["reservation", "quota"])
+def test_the_old_version_does_not_take_the_room_back_for_a_buffer_that_never_fitted(limit):
+    story = full_fleet(limit, max_unavailable=1)
+    story.edit(compute=VERSION_2, replicas={"min": 1, "max": 50, "buffer": 1})
+    assert fewest_carrying(story, 1500) == 3
+    assert story.alive == story.cloud.history[4:]
+
+
+def test_a_fleet_with_room_grows_in_full_beside_a_new_version_that_never_starts():
+    story = full_fleet("none", max_unavailable=3)
+    story.cloud.boot_s = 1e9
+    story.edit(compute=VERSION_2)
+    story.run(30)
+    story.cloud.boot_s, story.load = 60, 175
+    story.run(300)
+    assert len(story.ids("serving")) >= 7
+
+
+def test_a_block_that_ends_during_a_bad_rollout_is_replaced_with_the_old_version(monkeypatch):
+    story, add = in_a_block(100), Cloud.add
+    good = {offer.key for offer in story.state.rollout.current}
+    monkeypatch.setattr(
+        Cloud, "add", lambda *args, offer: add(*args, boot_s=None if offer in good else 1e9, offer=offer)
+    )
+    story.run(1800)
+    story.edit(compute=VERSION_2)
+    assert fewest_carrying(story, 1785) == 4
+
+
+def test_a_pools_own_max_makes_it_leave_one_block_for_the_next_sooner():
+    pools = {"reserved": {"reservations": ["cr-1", "cr-2"], "max": 4}}
+    story = in_a_block(100, pools=pools, rollout={"surge": 1}, drain={"timeout": 120}, boot_time=480)
+    story.cloud.boot_s, story.entry.state = 480, replace(story.state, boots_s=(480,))
+    story.cloud.reservations.booked["cr-2"] = Booking("zone-a", 4, "block", ends_at=2e6)
+    assert fewest_carrying(story, 3585) == 4
+    assert where(story) == {"cr-2": 4}
+
+
+def test_a_pools_min_beside_spot_does_not_make_paid_places_look_spare():
+    story = reserved(100, places=4, pools=RESERVED | {"spot": SPOT, "other": {"price": 1, "min": 1}})
+    launched = len(story.cloud.history)
+    story.run(1800)
+    assert where(story) == {"cr-1": 3, "outside": 1}
+    assert len(story.cloud.history) == launched
+
+
+def test_a_place_that_comes_free_holds_the_buffer_while_spot_is_refused():
+    story = reserved(0, booking=Booking("zone-b", 1, taken=1), pools=RESERVED | {"other": {"price": 1}})
+    story.cloud.room, story.load = {"spot": 0}, 75
+    story.edit(pools=RESERVED | {"spot": SPOT, "other": {"price": 1}}, replicas={"max": 9, "buffer": 1})
+    story.run(600)
+    story.booking.taken, launched = 0, len(story.cloud.history)
+    story.run(1800)
+    assert where(story)["cr-1"] == 1
+    assert len(story.cloud.history) == launched + 1
+
+
+def test_the_old_type_is_not_launched_into_the_new_types_reservation():
+    story = reserved(50, pools={"reserved": {"instance_type": "g5.xlarge", "reservations": "cr-1"}})
+    story.cloud.reservations.booked["cr-2"] = Booking("zone-a", 8)
+    story.edit(pools={"reserved": {"instance_type": "g6.xlarge", "reservations": "cr-2"}})
+    story.load = 150
+    story.run(600)
+    launches = (action.launch for d in story.decisions for action in d.actions if action.kind == "launch")
+    assert {(each.settings.instance_type, each.reservation.id) for each in launches} == {
+        ("g5.xlarge", "cr-1"),
+        ("g6.xlarge", "cr-2"),
+    }

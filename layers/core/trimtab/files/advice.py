@@ -95,6 +95,8 @@ def _warm_pool_advice(fleet: Fleet) -> Iterator[str]:
             f"Spot instances cannot be stopped, so those of {' and '.join(spot)} are terminated on scale-in; "
             "only the on-demand pools are kept warm"
         )
+    if fleet.warm_pool.min > fleet.replicas.max:
+        yield f"warm_pool.min is above replicas.max, so it is filled only to {fleet.replicas.max}, less what runs"
     if fleet.startup_timeout <= (boot_s := fleet.warm_pool.boot_time or 0):
         yield (
             f"startup_timeout ({format_duration(fleet.startup_timeout)}) is no longer than warm_pool.boot_time "
@@ -103,6 +105,8 @@ def _warm_pool_advice(fleet: Fleet) -> Iterator[str]:
 
 
 def _fallback_advice(fleet: Fleet) -> Iterator[str]:
+    if fleet.rollout.max_unavailable >= fleet.replicas.max:
+        yield "rollout.max_unavailable lets a rollout with no room stop every replica at once; lower it to avoid that"
     if fleet.reserves and not any(not offer.reserved and offer.max != 0 for offer in fleet.offers):
         stuck = "grow" if fleet.rollout.max_unavailable else "grow or roll out"
         rollouts = "" if fleet.rollout.max_unavailable else ", or at least set rollout.max_unavailable"

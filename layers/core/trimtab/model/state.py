@@ -113,6 +113,7 @@ class Rollout:
     settings: str = ""  # while halted: a hash of the settings whose correction lifts the halt
     # After the rollout is complete: the old offers, kept for as long as it may still be halted.
     fallback: tuple[Offer, ...] = ()
+    made_room: bool = False  # it has stopped old replicas first, as `rollout.max_unavailable` allows
 
     @property
     def abandoned(self) -> bool:

@@ -1,8 +1,10 @@
 """The free places in a fleet's reservations, and when its replicas must leave a Capacity Block."""
 
 import math
+from collections import Counter
 
-from trimtab.model.config.offer import Offer
+from trimtab.model.config.compute import Ec2
+from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.reservation import Reservation
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import closed_subnets
@@ -17,13 +19,22 @@ def free_in(turn: Turn, state: State, reservation: Reservation) -> int:
         return 0
     free = reservation.total - sum(replica.reservation == reservation.id for replica in state.replicas)
     if turn.observation.reservations is None:
-        return max(
-            0, free
-        )  # the last count is out of date, and a launch will show whether others use the rest
+        # The last count is out of date. A launch will show whether others use the rest.
+        return max(0, free)
     asked = sum(
         each.count for each in state.launches if each.reservation and each.reservation.id == reservation.id
     )
     return max(0, min(free, reservation.free - asked))
+
+
+def reservations_of(state: State, offer: Offer) -> list[Reservation]:
+    """The reservations of the offer's pool. They match its current type, which an earlier version may not have."""
+
+    def type_of(each: Offer) -> str | None:
+        return each.settings.instance_type if isinstance(each.settings, Ec2) else None
+
+    alike = any(o.pool == offer.pool and type_of(o) == type_of(offer) for o in state.rollout.current)
+    return [each for each in state.reservations if alike and offer.pool in each.pools]
 
 
 def places_for(turn: Turn, state: State, offer: Offer) -> list[tuple[Reservation, str, int]]:
@@ -32,7 +43,7 @@ def places_for(turn: Turn, state: State, offer: Offer) -> list[tuple[Reservation
     Those that cannot be taken away come first.
     """
     closed, found = closed_subnets(state.setbacks, offer, turn.now), []
-    for reservation in (each for each in state.reservations if offer.pool in each.pools):
+    for reservation in reservations_of(state, offer):
         subnets = [subnet for subnet in subnets_in(turn, offer, reservation.zone) if subnet not in closed]
         if subnets and (free := free_in(turn, state, reservation)):
             found.append((reservation, subnets[0], free))
@@ -54,11 +65,14 @@ def lasts(turn: Turn, state: State, reservation: Reservation, boots: float) -> b
 
 
 def leaving_at(turn: Turn, state: State, block: Reservation) -> float:
-    """When to launch the first replacements. Near `max` they have to be launched in several rounds."""
+    """When to launch the first replacements. Near a `max` they have to be launched in several rounds."""
     fleet, inside = turn.fleet, sum(replica.reservation == block.id for replica in state.replicas)
-    at_once = min(
-        fleet.launch.in_flight, max(0, fleet.replicas.max - (state.count or 0)) + fleet.rollout.surge
+    running = Counter(pool_of(replica.offer) for replica in state.replicas if not replica.drain)
+    in_pools = sum(
+        max(0, offer.most(fleet.replicas.max) - running[offer.pool]) for offer in state.rollout.usable
     )
+    room = min(in_pools, max(0, fleet.replicas.max - (state.count or 0)))
+    at_once = min(fleet.launch.in_flight, room + fleet.rollout.surge)
     rounds = max(1, math.ceil(inside / at_once))
     return last_drain_at(turn, block) - rounds * (boot_allowance_s(turn, state) + 2 * fleet.interval)
 

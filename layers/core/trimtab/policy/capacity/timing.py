@@ -24,10 +24,11 @@ def is_late(turn: Turn, state: State, replica: Replica) -> bool:
 
 
 def boot_allowance_s(turn: Turn, state: State, warm: bool = False) -> float:
-    """How long a boot may take before it is late. Until some are measured, a warm one is allowed as long as a cold."""
+    """How long a boot may take before it is late."""
+    cold_s = max(state.boots_s, default=turn.fleet.boot_time)
+    guess_s = turn.fleet.warm_pool and turn.fleet.warm_pool.boot_time
     return (
-        LATE_FACTOR * max((warm and state.warm_boots_s) or state.boots_s, default=turn.fleet.boot_time)
-        + LATE_SLACK_S
+        LATE_FACTOR * (max(state.warm_boots_s, default=guess_s or cold_s) if warm else cold_s) + LATE_SLACK_S
     )
 
 

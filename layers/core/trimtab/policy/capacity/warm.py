@@ -37,7 +37,7 @@ def why_not_kept(turn: Turn, state: State, key: str, zone: str, reservation: str
         r.id for r in state.reservations if r.active and r.kind == "ordinary" and offer.pool in r.pools
     }
     if offer.reserved and reservation not in lasting:
-        return "it has no reservation to return to"
+        return "no reservation is known for it to return to"
     return "its pool no longer names its reservation" if reservation and not offer.reserved else ""
 
 

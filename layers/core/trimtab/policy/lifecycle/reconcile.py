@@ -118,7 +118,7 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
                 if parked and turn.group and turn.group.keeps_leavers
                 else with_last_reading(turn, state, replica)
             )
-            if _made_room(turn, replica):
+            if _made_room(state, replica):
                 setbacks = resumed(setbacks, (Refusal.CAPACITY, Refusal.QUOTA), turn.now)
         if replica.failed and before.phase is not Phase.DRAINING:
             turn.trail.note("lifecycle", Code.LOST, f"{replica.id} was lost: {replica.cause}")
@@ -133,9 +133,9 @@ def _follow_machines(turn: Turn, state: State, machines: Mapping[str, Machine]) 
     return replace(state, replicas=tuple(kept), gone=everyone, setbacks=setbacks)
 
 
-def _made_room(turn: Turn, replica: Replica) -> bool:
+def _made_room(state: State, replica: Replica) -> bool:
     """Whether a replica that has gone may have held the place that launches were waiting for."""
-    stopped_first = replica.cause == OUTDATED and turn.fleet.rollout.max_unavailable > 0
+    stopped_first = replica.cause == OUTDATED and state.rollout.made_room
     return replica.drain is not None and (replica.failing_since is not None or stopped_first)
 
 

@@ -9,7 +9,7 @@ from trimtab.model.replica import BLOCK_ENDS, UNNEEDED, Replica
 from trimtab.model.reservation import Reservation
 from trimtab.model.state import Setback, State
 from trimtab.policy.capacity.backoff import ANYWHERE
-from trimtab.policy.capacity.places import free_in, last_drain_at, leaving_at
+from trimtab.policy.capacity.places import free_in, last_drain_at, leaving_at, reservations_of
 from trimtab.policy.capacity.superseding import reinstate, supersede
 from trimtab.policy.capacity.zones import subnets_in
 from trimtab.policy.context import Turn
@@ -90,9 +90,7 @@ def _leave_closing_blocks(turn: Turn, state: State) -> State:
 
 def _why_full(turn: Turn, state: State, offer: Offer) -> Setback | None:
     """A pause in the offer's launches if its reservations have no free place, so that other pools are used."""
-    own = [
-        each for each in state.reservations if offer.pool in each.pools and subnets_in(turn, offer, each.zone)
-    ]
+    own = [each for each in reservations_of(state, offer) if subnets_in(turn, offer, each.zone)]
     if any(free_in(turn, state, each) for each in own):
         return None
     if not own:

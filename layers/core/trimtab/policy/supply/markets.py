@@ -25,8 +25,8 @@ from trimtab.policy.supply.launching import launch, launchable
 from trimtab.policy.supply.over_limit import obey_limits
 from trimtab.policy.supply.replacing import gate_for
 from trimtab.policy.supply.scarcity import without_scarce
-from trimtab.policy.supply.spot_split import Split, base_of
-from trimtab.policy.supply.unavailable import allowed_missing
+from trimtab.policy.supply.spot_split import Split, base_of, paid_base
+from trimtab.policy.supply.unavailable import least_during_rollout
 
 Chosen = Callable[[Replica], bool]
 
@@ -48,10 +48,9 @@ class Markets:
         target = self.sized.target
         if not any(offer.spot for offer in offers):
             return Split(target, 0, base=target)
-        paid_for = self.catalog.capacity(
-            replica for replica in self.turn.members(state) if replica.reservation
+        base = max(
+            paid_base(self.catalog, self.turn.members(state)), base_of(self.turn.fleet, self.catalog, offers)
         )
-        base = max(paid_for, base_of(self.turn.fleet, self.catalog, offers))
         return Split(target, min(self.sized.memory.buffer, max(0, target - self.sized.need)), base)
 
     def _in_market(self, replicas: Sequence[Replica], spot: bool, offers: Sequence[Offer]) -> list[Replica]:
@@ -118,12 +117,14 @@ class Markets:
         return state
 
     def grow_old_version(self, state: State, waits: bool) -> State:
-        """Grow with the old version until a rollout switches. `waits` means that the rollout waits for budget."""
+        """Grow with the old version until a rollout switches. `waits` means that the rollout is held up."""
         turn, catalog, fresh = self.turn, self.catalog, state.rollout.fresh
+        closing = {block.id for block in state.reservations if block.closing}
 
         def is_old(replica: Replica) -> bool:
             routed = replica.receives or (waits and replica.served and not replica.held_back)
-            return (replica.offer not in fresh or routed) and replica.in_use(turn.fleet, turn.now)
+            staying = replica.in_use(turn.fleet, turn.now) and replica.reservation not in closing
+            return (replica.offer not in fresh or routed) and staying
 
         def best_view(spot: bool) -> Chosen:
             replicas = [replica for replica in state.replicas if catalog.offers[replica.offer].spot == spot]
@@ -139,7 +140,11 @@ class Markets:
         # Launch the old version only when capacity is short. An old replica that was launched just to correct the mix
         # of pools would be superseded, and then launched again.
         # Nor may it take the room that `max_unavailable` has made for the new version.
-        enough = self.sized.target - allowed_missing(turn, state, catalog)
+        enough = (
+            least_during_rollout(turn, state, catalog, self.sized)
+            if state.rollout.made_room
+            else self.sized.target
+        )
         short = catalog.capacity(filter(counts, state.replicas)) < enough
         return self.grow(state, state.rollout.previous, counts) if short else state
 
@@ -278,7 +283,13 @@ class Markets:
             nonlocal spare, count
             size, offer = catalog.sizes[replica.offer], catalog.offers[replica.offer]
             protected = self.sized.target and running[offer.pool] <= offer.min
-            if size > spare or protected or count <= self.sized.least or not gate.lets_out(replica):
+            # On-demand keeps no buffer beside Spot, but a paid place may hold it.
+            held = (
+                replica.reservation
+                and size > spare + keep - self.sized.target
+                and replica.failing_since is None
+            )
+            if size > spare or protected or held or count <= self.sized.least or not gate.lets_out(replica):
                 return False
             spare, count = spare - size, count - 1
             running[offer.pool] -= 1

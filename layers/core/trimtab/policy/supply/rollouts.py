@@ -9,6 +9,7 @@ from trimtab.model.machine import Refusal
 from trimtab.model.observation import Route
 from trimtab.model.replica import Replica
 from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.superseding import reinstate, room_to_replace, supersede
 from trimtab.policy.capacity.timing import is_coming, is_late
@@ -34,9 +35,11 @@ def roll(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
         turn.trail.note("rollout", Code.HALTED, text)
         return _withdraw_new_version(turn, state, "its version was halted")
     broken = _is_broken(turn, state, old)
-    if not broken and waits_for_budget(turn, state, catalog, sized):
-        turn.trail.note("rollout", Code.ROLLING, f"the blue-green rollout waits: {NO_ROOM_FOR_BOTH}")
-        return _withdraw_new_version(turn, state, NO_ROOM_FOR_BOTH)
+    if not broken and (why := why_rollout_waits(turn, state, catalog, sized)):
+        turn.trail.note(
+            "rollout", Code.ROLLING, f"the {'blue-green ' * _is_blue_green(turn)}rollout waits: {why}"
+        )
+        return _withdraw_new_version(turn, state, why)
     state = _switch(turn, state, catalog, sized, old, broken)
     rules, ids = turn.fleet.rollout, {replica.id for replica in old}
     strategy = "blue-green" if _is_blue_green(turn) else "rolling"
@@ -100,6 +103,21 @@ def _held_back(turn: Turn, replica: Replica, held: bool) -> Replica:
         return replace(replica, held_back=held)
     # It now waits for the router.
     return replace(replica, held_back=False, since=turn.now, unused_since=turn.now)
+
+
+def why_rollout_waits(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> str:
+    """Why a rollout that has yet to switch must leave the fleet to the old version for now, or "" if it need not."""
+    rollout, closing = state.rollout, {block.id for block in state.reservations if block.closing}
+    if (
+        closing
+        and not (rollout.switched or rollout.proven)
+        and any(r.reservation in closing for r in state.replicas)
+    ):
+        # There is no time to find out whether the new version works.
+        launchable = (o.settings and not is_paused(state.setbacks, o, turn.now) for o in rollout.previous)
+        if any(launchable):
+            return "a Capacity Block must be left first"
+    return NO_ROOM_FOR_BOTH if waits_for_budget(turn, state, catalog, sized) else ""
 
 
 def waits_for_budget(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> bool:

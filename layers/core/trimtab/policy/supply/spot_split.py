@@ -1,10 +1,12 @@
 """How a target is split between on-demand and Spot."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.offer import Offer
+from trimtab.model.config.offer import Offer, pool_of
+from trimtab.model.replica import Replica
 from trimtab.policy.capacity.catalog import Catalog
 
 
@@ -32,3 +34,20 @@ def base_of(fleet: Fleet, catalog: Catalog, offers: Sequence[Offer]) -> int:
     sizes, on_demand = catalog.sizes, [offer for offer in offers if not offer.spot]
     best = min(on_demand, key=lambda o: (o.full_price / sizes[o.key], sizes[o.key]), default=None)
     return fleet.spot.on_demand_base * sizes[best.key] if best else 0
+
+
+def paid_base(catalog: Catalog, members: Sequence[Replica]) -> int:
+    """The on-demand capacity that Spot should not displace, if some members are in paid places.
+
+    That is those members, and the ones beside them that their protection or their pool's `min` keeps.
+    """
+    kept = [replica for replica in members if replica.reservation]
+    if not kept:
+        return 0
+    running = Counter(pool_of(replica.offer) for replica in kept)
+    for replica in sorted(members, key=lambda each: not each.protected):
+        offer = catalog.offers[replica.offer]
+        if not (replica.reservation or offer.spot) and (replica.protected or running[offer.pool] < offer.min):
+            kept.append(replica)
+            running[offer.pool] += 1
+    return catalog.capacity(kept)

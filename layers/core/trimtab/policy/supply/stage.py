@@ -14,7 +14,7 @@ from trimtab.policy.supply.launching import disregard_advice
 from trimtab.policy.supply.markets import Markets
 from trimtab.policy.supply.paid_places import fill_paid_places
 from trimtab.policy.supply.replacing import gate_for, release, take_back
-from trimtab.policy.supply.rollouts import roll, waits_for_budget
+from trimtab.policy.supply.rollouts import roll, why_rollout_waits
 from trimtab.policy.supply.swaps import raise_level, restore_floors, swap, upsize
 from trimtab.policy.supply.unavailable import make_room_for_rollout
 
@@ -37,7 +37,7 @@ def _meet_by_launching(turn: Turn, state: State, catalog: Catalog, sized: Sized)
         return state
     markets = Markets(turn, catalog, sized)
     state = markets.recall(markets.shrink(state), sized.target - catalog.capacity(members))
-    rollout, waits = state.rollout, waits_for_budget(turn, state, catalog, sized)
+    rollout, waits = state.rollout, bool(why_rollout_waits(turn, state, catalog, sized))
     if not rollout.abandoned and not rollout.switched and outdated(rollout, state.replicas):
         state = markets.grow_old_version(state, waits)
     usable = rollout.previous if waits else rollout.usable

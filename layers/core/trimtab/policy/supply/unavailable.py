@@ -1,5 +1,7 @@
 """Let a rollout stop old replicas first, within `rollout.max_unavailable`, when there is no room for new ones."""
 
+from dataclasses import replace
+
 from trimtab.model.config.offer import Offer
 from trimtab.model.machine import Refusal
 from trimtab.model.replica import OUTDATED, Replica
@@ -17,10 +19,10 @@ from trimtab.policy.supply.draining import drain
 _RESERVATION_FULL = "ReservationCapacityExceeded"
 
 
-def allowed_missing(turn: Turn, state: State, catalog: Catalog) -> int:
-    """The capacity by which a rollout may leave the fleet short."""
+def least_during_rollout(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> int:
+    """The capacity that a rollout must leave the fleet, even when it has no room."""
     sizes = (catalog.sizes[replica.offer] for replica in outdated(state.rollout, state.replicas))
-    return turn.fleet.rollout.max_unavailable * max(sizes, default=0)
+    return min(sized.need, sized.target) - turn.fleet.rollout.max_unavailable * max(sizes, default=0)
 
 
 def make_room_for_rollout(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
@@ -35,7 +37,7 @@ def make_room_for_rollout(turn: Turn, state: State, catalog: Catalog, sized: Siz
     ):
         return state
     room = most - sum(not replica.carries for replica in state.replicas)
-    need = min(sized.need, sized.target) - allowed_missing(turn, state, catalog)
+    need = least_during_rollout(turn, state, catalog, sized)
     gate, victims = Gate(turn, catalog, state, need, sized.least - most), list[Replica]()
     for replica in sorted((r for r in old if r.carries), key=lambda r: (not r.superseded, r.since)):
         frees = (Code.COST_CAP in codes and not replica.reservation) or any(
@@ -46,6 +48,7 @@ def make_room_for_rollout(turn: Turn, state: State, catalog: Catalog, sized: Siz
             victims.append(replica)
     text = f"there is no room for the new version, and max_unavailable is {most}, so these stop first"
     turn.trail.note_replicas("rollout", Code.ROLLING, text, [replica.id for replica in victims])
+    state = replace(state, rollout=replace(state.rollout, made_room=True)) if victims else state
     return drain(turn, state, victims, OUTDATED)
 
 
