@@ -1,11 +1,12 @@
 """Warm pools and reservations in a backtest."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 
-from tests.sim.traffic import fleet, rates, run
+from tests.sim.traffic import OBJECTIVE, fleet, rates, run
 from trimtab.cli.main import main
 from trimtab.sim.backtest.assumptions import Options, settle
 from trimtab.sim.backtest.bill import Bill
@@ -96,6 +97,19 @@ def test_a_warm_pool_that_is_never_used_is_reported_as_a_loss():
     results = backtest(steady, rates([0.1] * 15), Options(policies=("trimtab",), compare_warm=True))
     assert results.warm_pool.saving < 0
     assert next(saving_in_words(results)).startswith("The warm pool adds")
+
+
+@pytest.mark.parametrize(
+    ("cold", "warm", "said"), [(0.02, 0.01, "Without"), (0.005, 0.02, "With"), (0.002, 0.009, None)]
+)
+def test_a_saving_is_qualified_if_only_one_run_keeps_the_objective(cold, warm, said):
+    results = backtest(fleet(OBJECTIVE), rates([1] * 2), Options(policies=("trimtab",), compare_warm=True))
+    found = results.warm_pool
+    found = replace(
+        found, without=replace(found.without, late=cold), with_pool=replace(found.with_pool, late=warm)
+    )
+    _, *remarks = saving_in_words(replace(results, warm_pool=found))
+    assert [remark.split()[0] for remark in remarks] == ([said] if said else [])
 
 
 @pytest.fixture

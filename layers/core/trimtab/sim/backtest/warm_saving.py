@@ -12,6 +12,8 @@ WITH, WITHOUT = "with a warm pool", "without a warm pool"
 LARGEST_POOL = 1000
 # A difference in cost below this share is as likely to come from chance as from the warm pool.
 NEGLIGIBLE = 0.01
+# Two runs keep the objective equally well if the worse is within this factor of the allowance, or of the better.
+LIKE_FOR_LIKE = 1.1
 
 
 def can_park(fleet: Fleet) -> bool:
@@ -51,8 +53,10 @@ def saving_in_words(results: Results) -> Iterator[str]:
         f"{cold_s} cold and {warm_s} warm. {warm.late:.2%} of requests are {results.missed} with it, and "
         f"{cold.late:.2%} without."
     )
-    if results.allowance and (warm.late or 0) > max(results.allowance, cold.late or 0):
-        yield "With it the fleet misses its objective, and by more than without it, so the costs are not like for like."
+    better, worse = sorted((warm.late or 0.0, cold.late or 0.0))
+    if results.allowance and worse > LIKE_FOR_LIKE * max(results.allowance, better):
+        which = "With" if worse == warm.late else "Without"
+        yield f"{which} it the fleet is further from its objective, so the two costs are not like for like."
     if found.to_target:
         yield (
             "A target keeps the same headroom however quick a boot is, so a warm pool mainly shortens queues. To turn "
