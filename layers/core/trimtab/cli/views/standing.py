@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from trimtab.cli.times import span
 from trimtab.cli.views.status_data import Report
 from trimtab.cli.views.status_events import capped
-from trimtab.policy.capacity.backoff import STOP_FAILED
+from trimtab.policy.capacity.backoff import NOT_PARKED
 
 Lines = Iterator[tuple[str, str]]
 Clock = Callable[[float], str]  # the caller's way of writing a time
@@ -35,7 +35,7 @@ def standing_troubles(fleet: Report, now: float) -> Lines:
 
 
 def _pause(setback: Report, now: float) -> str:
-    what = "stops" if setback["code"] == STOP_FAILED else "starts"
+    what = "stops" if setback["code"] in NOT_PARKED else "starts"
     place = setback.get("zone") or setback["subnet"]
     where = f"of pool {setback['pool']}{f' in {place}' if place else ''}"
     effect = "are failing" if what == "stops" else f"are paused for {span(setback['until'] - now)}"

@@ -12,7 +12,13 @@ from trimtab.model.parked import Parked
 from trimtab.model.reservation import Reservation
 from trimtab.model.spec import Spec
 from trimtab.model.state import Setback, State
-from trimtab.policy.capacity.backoff import FELL_BACK, STOP_FAILED, WARM_UNHEALTHY, launches_have_failed
+from trimtab.policy.capacity.backoff import (
+    FELL_BACK,
+    FILL_FAILED,
+    STOP_FAILED,
+    WARM_UNHEALTHY,
+    launches_have_failed,
+)
 from trimtab.policy.capacity.places import last_drain_at, leaving_at
 from trimtab.policy.context import Turn
 from trimtab.policy.reasons import Trail
@@ -21,6 +27,7 @@ NOTHING_STANDING: dict[str, Any] = {"warm_pool": None, "reservations": [], "pool
 _WARM_FAILURES = {
     WARM_UNHEALTHY: "a started instance did not become healthy in time",
     FELL_BACK: "a started instance failed",
+    FILL_FAILED: "an instance became unfit before it was stopped",
     STOP_FAILED: "an instance could not be stopped",
 }
 

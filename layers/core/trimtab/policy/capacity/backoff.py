@@ -21,6 +21,10 @@ INTERRUPTED_PAUSES_S = (300, 3600)
 ADVISED_PAUSES_S = (3600, 3600)
 # If a warm start never becomes healthy, or an instance cannot be stopped, the cause is in the fleet's set-up and lasts.
 WARM_UNHEALTHY, STOP_FAILED, FELL_BACK = "WarmStartUnhealthy", "StopFailed", "StartFellBack"
+FILL_FAILED = (
+    "FillFailed"  # an instance that was launched for the warm pool became unfit before it was stopped
+)
+NOT_PARKED = (STOP_FAILED, FILL_FAILED)  # these say nothing against starting what is already in the pool
 SET_UP_PAUSES_S = (3600, 6 * 3600)
 REMEMBERED_S = 3600
 # One or two failed starts may be chance, so those replicas are replaced with no pause.
@@ -51,7 +55,7 @@ def with_failure(
 
 
 def _pauses_s(kind: SetbackKind, code: str) -> tuple[int, int]:
-    if code in (WARM_UNHEALTHY, STOP_FAILED):
+    if code in (WARM_UNHEALTHY, *NOT_PARKED):
         return SET_UP_PAUSES_S
     if kind is Refusal.CAPACITY:
         return CAPACITY_PAUSES_S
@@ -81,7 +85,7 @@ def after_launch(setbacks: Setbacks, launch: Launch, at: float) -> Setbacks:
 
 def after_boot(setbacks: Setbacks, offers: Collection[str], kind: SetbackKind = "start") -> Setbacks:
     """Drop the setbacks of one kind for `offers`, each of which has just had a replica succeed."""
-    return tuple(s for s in setbacks if s.kind != kind or s.offer not in offers or s.code == STOP_FAILED)
+    return tuple(s for s in setbacks if s.kind != kind or s.offer not in offers or s.code in NOT_PARKED)
 
 
 def resumed(setbacks: Setbacks, kinds: Collection[SetbackKind], now: float) -> Setbacks:

@@ -5,7 +5,7 @@ from collections import Counter
 from trimtab.model.config.offer import Offer, unsized
 from trimtab.model.parked import Parked
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import ANYWHERE, STOP_FAILED, closed_subnets
+from trimtab.policy.capacity.backoff import ANYWHERE, NOT_PARKED, closed_subnets
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.places import places_for
 from trimtab.policy.capacity.zones import SUSPECT, failures_by_zone, subnets_in
@@ -44,7 +44,7 @@ def why_not_kept(turn: Turn, state: State, key: str, zone: str, reservation: str
 def paused_for_starts(turn: Turn, state: State, offer: Offer) -> set[str]:
     """The subnets in which a start has lately failed. It has ANYWHERE if the failure was not the zone's."""
     failures = (
-        s for s in state.setbacks if s.kind == "warm" and s.code != STOP_FAILED and s.until > turn.now
+        s for s in state.setbacks if s.kind == "warm" and s.code not in NOT_PARKED and s.until > turn.now
     )
     return {setback.subnet for setback in failures if setback.offer == offer.key}
 
@@ -73,7 +73,7 @@ def startable(turn: Turn, state: State, offer: Offer, soon: bool = False) -> lis
 def _just_failed(turn: Turn, state: State) -> bool:
     """What a failed start leaves missing is launched. Trying one zone after another would lose a tick on each."""
     since = turn.now - LONGEST_GAP_INTERVALS * turn.fleet.interval
-    return any(s.kind == "warm" and s.code != STOP_FAILED and s.last_at > since for s in state.setbacks)
+    return any(s.kind == "warm" and s.code not in NOT_PARKED and s.last_at > since for s in state.setbacks)
 
 
 def warm_capacity(turn: Turn, state: State, catalog: Catalog) -> int:

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.offer import Offer, pool_of
+from trimtab.model.config.offer import Offer, pool_of, version_of
 from trimtab.model.learned import Profile
 from trimtab.model.state import State
 
 
 def nearest_profile(profiles: Mapping[str, Profile], key: str) -> Profile | None:
-    """The offer's own profile or, until it has one, that of its pool's latest version."""
+    """The offer's own profile. Until it has one, that of a pool that launches the same, or of its latest version."""
+    twins = (profiles[other] for other in profiles if version_of(other) == version_of(key))
     same_pool = (profiles[other] for other in reversed(list(profiles)) if pool_of(other) == pool_of(key))
-    return profiles.get(key) or next(same_pool, None)
+    return profiles.get(key) or next(chain(twins, same_pool), None)
 
 
 def with_learned_capacities(fleet: Fleet, state: State) -> State:

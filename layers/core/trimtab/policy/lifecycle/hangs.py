@@ -93,7 +93,8 @@ def makes_progress(turn: Turn, state: State, replica: Replica) -> bool:
         return False
     if before is None or turn.now - (state.ticked_at or 0) < SHORTEST_SPAN_S:
         return bool(new.value) and replica.flat_since is None
-    return after > before if new.progress is None else after != before
+    # A restart sets the counter back. If it then reads zero, the replica has done nothing since.
+    return after > before if new.progress is None else after not in (before, 0)
 
 
 def has_progressed(turn: Turn, state: State, replica: Replica) -> bool:

@@ -26,7 +26,7 @@ from trimtab.policy.supply.over_limit import obey_limits
 from trimtab.policy.supply.replacing import gate_for
 from trimtab.policy.supply.scarcity import without_scarce
 from trimtab.policy.supply.spot_split import Split, base_of, paid_base
-from trimtab.policy.supply.unavailable import least_during_rollout
+from trimtab.policy.supply.unavailable import is_room_kept, least_during_rollout
 
 Chosen = Callable[[Replica], bool]
 
@@ -146,7 +146,9 @@ class Markets:
             else self.sized.target
         )
         short = catalog.capacity(filter(counts, state.replicas)) < enough
-        return self.grow(state, state.rollout.previous, counts) if short else state
+        if not short or (not waits and is_room_kept(turn, state)):
+            return state
+        return self.grow(state, state.rollout.previous, counts)
 
     def _buy(
         self,
@@ -279,17 +281,24 @@ class Markets:
         gate = gate_for(self.turn, state, catalog, self.sized)
         running, count = Counter(pool_of(replica.offer) for replica in in_market), len(members)
 
-        def may_go(replica: Replica, _: Sequence[Replica]) -> bool:
+        def is_floor(replica: Replica) -> bool:
+            offer = catalog.offers[replica.offer]
+            return bool(self.sized.target) and running[offer.pool] <= offer.min
+
+        def keeps_place(replica: Replica, taken: Sequence[Replica]) -> bool:
+            """Leaving a paid place saves nothing, so a surplus waits until it is enough for a billed replica to go."""
+            if not replica.reservation or replica.failing_since is not None:
+                return False
+            billed = (r for r in in_market if not (r.reservation or r.protected or is_floor(r) or r in taken))
+            # On-demand keeps no buffer beside Spot, but a paid place may hold it.
+            is_buffer = catalog.sizes[replica.offer] > spare + keep - self.sized.target
+            return is_buffer or (replica.carries and any(billed))
+
+        def may_go(replica: Replica, taken: Sequence[Replica]) -> bool:
             nonlocal spare, count
             size, offer = catalog.sizes[replica.offer], catalog.offers[replica.offer]
-            protected = self.sized.target and running[offer.pool] <= offer.min
-            # On-demand keeps no buffer beside Spot, but a paid place may hold it.
-            held = (
-                replica.reservation
-                and size > spare + keep - self.sized.target
-                and replica.failing_since is None
-            )
-            if size > spare or protected or held or count <= self.sized.least or not gate.lets_out(replica):
+            stays = size > spare or is_floor(replica) or keeps_place(replica, taken)
+            if stays or count <= self.sized.least or not gate.lets_out(replica):
                 return False
             spare, count = spare - size, count - 1
             running[offer.pool] -= 1

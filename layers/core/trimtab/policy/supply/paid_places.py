@@ -27,7 +27,13 @@ def fill_paid_places(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
         # A block that is about to end is not worth two boots.
         free = sum(n for each, _, n in places_for(turn, state, offer) if lasts(turn, state, each, CALM_BOOTS))
         surge = fleet.replicas.max + fleet.rollout.surge - len(state.replicas)
-        most = min(free, surge, fleet.launch.in_flight, room_in_pool(turn, state, state.replicas, offer))
+        # The pool's own replicas go on as on-demand when their reservation ends, and are the first to be replaced.
+        staying = [replica for replica in state.replicas if replica.reservation or replica.protected]
+        room = min(
+            room_in_pool(turn, state, staying, offer),
+            room_in_pool(turn, state, state.replicas, offer) + fleet.rollout.surge,
+        )
+        most = min(free, surge, fleet.launch.in_flight, room)
         moves = (
             (_displaced(turn, state, catalog, sized, offer, count), count) for count in range(1, most + 1)
         )
@@ -48,7 +54,13 @@ def _displaced(
     paid = [replica for replica in state.replicas if not (replica.reservation or replica.protected)]
     if any(sizes[replica.offer] <= spare for replica in paid) and len(state.replicas) > sized.least:
         spare = 0  # it is not for this swap to remove a surplus
-    paid.sort(key=lambda r: (offers[r.offer].spot, -offers[r.offer].full_price / sizes[r.offer]))
+    paid.sort(
+        key=lambda r: (
+            pool_of(r.offer) != new.pool,
+            offers[r.offer].spot,
+            -offers[r.offer].full_price / sizes[r.offer],
+        )
+    )
     running = Counter(pool_of(replica.offer) for replica in state.replicas) + Counter({new.pool: count})
     spare, old = spare + count * sizes[new.key], []
     for replica in paid:
@@ -57,4 +69,5 @@ def _displaced(
             old.append(replica)
             spare -= sizes[offer.key]
             running[offer.pool] -= 1
-    return old if running.total() <= min(sized.most, turn.fleet.replicas.max) else []
+    most = min(sized.most, turn.fleet.replicas.max)
+    return old if running.total() <= most and running[new.pool] <= new.most(most) else []

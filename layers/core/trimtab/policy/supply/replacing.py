@@ -64,8 +64,9 @@ def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State
     failed = [] if any(replica.replaces for replica in members) else _swapped_out(turn, state, catalog)
 
     def will_do(replica: Replica) -> bool:
-        # At `max`, an advised replica whose replacement turned out smaller could never leave.
-        stuck = replica.superseded == "rebalance" and full
+        # At `max`, an advised or swapped replica whose replacement turned out smaller could never leave.
+        outweighs = replica.superseded == "swap" and not _is_made_up_for(turn, state, catalog, replica)
+        stuck = full and (replica.superseded == "rebalance" or outweighs)
         unswapped = replica in needed or replica in failed[: max(0, most - len(members))]
         return has_recovered(replica) or stuck or unswapped
 

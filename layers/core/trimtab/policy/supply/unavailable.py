@@ -6,6 +6,7 @@ from trimtab.model.config.offer import Offer
 from trimtab.model.machine import Refusal
 from trimtab.model.replica import OUTDATED, Replica
 from trimtab.model.state import State
+from trimtab.policy.capacity.backoff import is_paused
 from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.gate import Gate
 from trimtab.policy.capacity.quotas import share_a_quota
@@ -23,6 +24,14 @@ def least_during_rollout(turn: Turn, state: State, catalog: Catalog, sized: Size
     """The capacity that a rollout must leave the fleet, even when it has no room."""
     sizes = (catalog.sizes[replica.offer] for replica in outdated(state.rollout, state.replicas))
     return min(sized.need, sized.target) - turn.fleet.rollout.max_unavailable * max(sizes, default=0)
+
+
+def is_room_kept(turn: Turn, state: State) -> bool:
+    """Whether room has been made for a new version that has yet to get a replica, and can now be launched."""
+    rollout = state.rollout
+    if not rollout.made_room or any(r.offer in rollout.fresh and not r.drain for r in state.replicas):
+        return False
+    return not all(is_paused(state.setbacks, offer, turn.now) for offer in rollout.current)
 
 
 def make_room_for_rollout(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:

@@ -8,7 +8,7 @@ from trimtab.model.lifecycle import LISTING_LAG_S, LONGEST_TICK_S
 from trimtab.model.machine import Machine, Power
 from trimtab.model.replica import FILLS_WARM_POOL, OVER_A_LIMIT, UNNEEDED, Drain, Replica
 from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import ANYWHERE, STOP_FAILED, is_paused, with_failure
+from trimtab.policy.capacity.backoff import ANYWHERE, FILL_FAILED, STOP_FAILED, is_paused, with_failure
 from trimtab.policy.capacity.catalog import Catalog, micros
 from trimtab.policy.capacity.places import places_for
 from trimtab.policy.capacity.warm import most_parked, spare_parked, why_not_kept
@@ -46,6 +46,9 @@ def _choose_stops(turn: Turn, state: State) -> State:
             setbacks = with_failure(setbacks, "warm", replica.offer, ANYWHERE, STOP_FAILED, message, turn.now)
         elif len(chosen) < room and _is_fit(turn, state, replica, drain, machines.get(replica.id)):
             chosen.add(replica.id)
+        elif _fill_has_failed(turn, replica, drain):
+            message = "it failed its health check" if replica.failing_since else "it got a notice"
+            setbacks = with_failure(setbacks, "warm", replica.offer, ANYWHERE, FILL_FAILED, message, turn.now)
 
     def marked(replica: Replica) -> Replica:
         drain, parks = replica.drain, replica.id in chosen
@@ -59,6 +62,12 @@ def _choose_stops(turn: Turn, state: State) -> State:
 def _stop_has_failed(turn: Turn, drain: Drain) -> bool:
     patience_s = LONGEST_TICK_S if drain.stop_error else 2 * LISTING_LAG_S
     return drain.stopping_since is not None and turn.now - drain.stopping_since > patience_s
+
+
+def _fill_has_failed(turn: Turn, replica: Replica, drain: Drain) -> bool:
+    """Whether an instance that was launched for the pool has just become unfit for it. The next one may well too."""
+    unfit = replica.at_risk or replica.failing_since is not None
+    return replica.cause == FILLS_WARM_POOL and unfit and (drain.parks or drain.started_at == turn.now)
 
 
 def _is_fit(turn: Turn, state: State, replica: Replica, drain: Drain, machine: Machine | None) -> bool:

@@ -5,7 +5,7 @@ from trimtab.aws.admin.doctor.subject import Subject, Verdict
 from trimtab.aws.admin.preflight import Resolved
 from trimtab.model.config.units import format_duration
 from trimtab.model.state import Setback, State
-from trimtab.policy.capacity.backoff import FELL_BACK, STOP_FAILED, WARM_UNHEALTHY
+from trimtab.policy.capacity.backoff import FELL_BACK, FILL_FAILED, STOP_FAILED, WARM_UNHEALTHY
 
 _UPGRADE = "run `trimtab deploy` from this release, which grants the stack that right; then check your SCPs"
 _NEVER_HEALTHY = (
@@ -52,6 +52,11 @@ def _explained(setback: Setback) -> Verdict:
         fix = "turn off stop protection, and use on-demand instances whose root device is on EBS"
         return Verdict(
             "fail", f"an instance could not be stopped, so it was terminated: {setback.message}", fix
+        )
+    if setback.code == FILL_FAILED:
+        detail = f"an instance that was launched for the warm pool was terminated, as {setback.message}"
+        return Verdict(
+            "warn", detail, "see why its server failed or was told to leave; the pool is filled again later"
         )
     if "Insufficient" in said or "CapacityExceeded" in said:
         return Verdict("warn", f"EC2 had no room to start an instance: {said}", _NO_ROOM)
