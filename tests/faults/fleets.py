@@ -15,6 +15,7 @@ WEIGHTED = {
     "large": LARGE | {"target_group": f"{TARGET_GROUP}a"},
     "small": SMALL | {"target_group": f"{TARGET_GROUP}b"},
 }
+RESERVED = {"paid": {"price": 1, "reservations": ["cr-1", "cr-2"]}, "extra": {"price": 1}}
 KINDS = {
     "ec2": {},
     "ecs-tasks": {"compute": TASKS, "rollout": {"strategy": "blue_green"}},
@@ -25,6 +26,8 @@ KINDS = {
     "rate": {"signals": [{"scrape": "vllm", "target_rate": 25}], "scale_down": {"window": 0}},
     "latency": {"signals": [{"scrape": "vllm", "objective": {"ttft": "1s"}}]},
     "zero": {"replicas": {"min": 0, "max": 8}, "zero": {"idle": "2m", "wake_on": ["alb_503"]}},
+    "warm": {"warm_pool": {"min": 1, "max": 3}},
+    "reserved": {"pools": RESERVED, "max_hourly_cost": 4, "rollout": {"max_unavailable": 1}},
 }
 FLEETS = {name: fleet(**BRISK | settings) for name, settings in KINDS.items()}
 # Slow boots and room to grow let a rollout, a shortage and a rise in load overlap.

@@ -7,7 +7,7 @@ from trimtab.control import act, drain
 from trimtab.model import shortfall
 from trimtab.policy.capacity import catalog
 from trimtab.policy.capacity.gate import Gate
-from trimtab.policy.lifecycle import facts, notices, reconcile, routing
+from trimtab.policy.lifecycle import notices, reconcile, refusals, routing
 from trimtab.policy.lifecycle import stage as lifecycle
 from trimtab.policy.sizing import need as demand
 from trimtab.policy.sizing import stage as sizing
@@ -70,9 +70,9 @@ def take_silence_for_zero(patch):
 
 
 def pause_pools_for_ever(patch):
-    failure = facts.with_failure
+    failure = refusals.with_failure
     patch.setattr(
-        facts,
+        refusals,
         "with_failure",
         lambda *given: tuple(replace(s, until=s.until + 10**6) for s in failure(*given)),
     )

@@ -9,7 +9,7 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
 from trimtab.sim.drill.fleets import fleet_for
-from trimtab.sim.drill.script import Finding, events_for, play, shortened
+from trimtab.sim.drill.script import Finding, history_for, play, shortened
 
 SHOWN_OF_EACH = 2
 # A history makes many short-lived objects. Collecting them less often makes a soak quicker.
@@ -17,12 +17,14 @@ COLLECT_AFTER_OBJECTS = 100_000
 
 
 def broken_by(seed):
-    error = play(fleet_for(seed), list(events_for(seed)))
+    fleet = fleet_for(seed)
+    error = play(fleet, history_for(fleet, seed))
     return error and error.guarantee
 
 
 def show(seed):
-    fleet, events = fleet_for(seed), tuple(events_for(seed))
+    fleet = fleet_for(seed)
+    events = tuple(history_for(fleet, seed))
     finding = shortened(fleet, Finding(seed, play(fleet, events), events))
     print(f"\nSEED={seed} HISTORIES=1: {finding.error}")
     print(f"  fleet: {fleet.model_dump_json(exclude_unset=True)}")

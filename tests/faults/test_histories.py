@@ -1,6 +1,5 @@
 """A quick, seeded sample of the drill. Hypothesis plays events in any order, and `soak.py` plays many more."""
 
-import math
 from itertools import product
 
 import pytest
@@ -13,7 +12,7 @@ from tests.faults.soak import broken_by
 from trimtab.model.config.fleet import Fleet
 from trimtab.sim.drill.fleets import fleet_for
 from trimtab.sim.drill.history import History
-from trimtab.sim.drill.script import EVENTS, EVENTS_PER_HISTORY
+from trimtab.sim.drill.script import ALL_EVENTS, EVENTS, EVENTS_PER_HISTORY, extra_kinds
 
 HISTORIES = 60
 
@@ -24,7 +23,7 @@ def event_rule(name):
         self.history.run(ticks)
 
     happen.__name__ = name
-    arguments = st.tuples(*map(st.sampled_from, EVENTS[name]))
+    arguments = st.tuples(*map(st.sampled_from, ALL_EVENTS[name]))
     return rule(arguments=arguments, ticks=st.sampled_from([0, 1, 4]))(happen)
 
 
@@ -42,12 +41,12 @@ def machine_for(fleet):
             if self.history:
                 self.history.recover()
 
-    return type("Life", (Life,), {name: event_rule(name) for name in EVENTS})
+    return type("Life", (Life,), {name: event_rule(name) for name in EVENTS | extra_kinds(fleet)})
 
 
 @pytest.mark.parametrize("kind", FLEETS)
 def test_the_guarantees_hold_through_any_history(kind):
-    examples = math.ceil(HISTORIES / len(FLEETS))
+    examples = HISTORIES // len(FLEETS)
     # Shrinking a history takes Hypothesis many minutes, so a failure is shown as it was found.
     budget = settings(max_examples=examples, stateful_step_count=EVENTS_PER_HISTORY, phases=[Phase.generate])
     run_state_machine_as_test(machine_for(FLEETS[kind]), settings=budget)

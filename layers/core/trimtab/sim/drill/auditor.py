@@ -1,5 +1,6 @@
 """Check that trimtab does nothing that it must not, from the simulated cloud and what each tick commits."""
 
+import math
 from collections import Counter, deque
 
 from trimtab.model.config.fleet import Fleet
@@ -22,12 +23,15 @@ class Auditor:
         self.stranger = world.cloud.add(None, "zone-a", boot_s=0)
         self.reclaimed = workload.troubles.ended
         self.foreign: list[Server] = []  # another stack's replicas, which share this fleet's name and router
+        self.foreign_parked: list[Server] = []
         self._granted: Counter[str] = Counter()
         self._asked: dict[str, tuple[int, Fleet]] = {}  # by token, with the file that it was decided under
         self._highest_max: Counter[str] = Counter()  # by token, while the launch is under way
         self._outside_when_asked: dict[
             str, set[str]
         ] = {}  # by token; a slow tick may launch after others commit
+        self._unpaid_when_asked: dict[str, set[str]] = {}  # by token; those that the cap could not count
+        self._unseen: set[str] = set()  # instances that someone else started, and that no tick has found yet
         self._outside: set[str] = set()  # replicas that were outside `max` when last committed
         self._draining: set[str] = set()
         self._rolled: set[str] = set()
@@ -52,8 +56,10 @@ class Auditor:
         self._draining = {replica.id for replica in state.replicas if replica.drain}
         self._outside -= {replica.id for replica in state.replicas}
         self._outside |= {r.id for r in state.replicas if not r.in_use(fleet, now) or r.superseded}
+        self._unseen -= {replica.id for replica in state.replicas}
         for launch in state.launches:
-            self._outside_when_asked.setdefault(launch.token, set(self._outside))
+            self._outside_when_asked.setdefault(launch.token, self._outside | self._unseen)
+            self._unpaid_when_asked.setdefault(launch.token, self._unpaid())
         self._group_most.append(fleet.replicas.max + sum(r.id in self._outside for r in state.replicas))
         # Old replicas that do not carry may be replaced all at once, but those that carry only by the surge.
         rolled = {r.id: r for r in state.replicas if r.superseded in ("rollout", "resize")}
@@ -61,6 +67,24 @@ class Auditor:
         self._rolled_before, self._rolled, surge = self._rolled, set(rolled), len(rolled)
         allowed = fleet.rollout.strategy == "blue_green" or not more or surge <= fleet.rollout.surge
         require(allowed, Guarantee.LIMITS, f"{surge} replicas are being replaced at once")
+
+    def _unpaid(self) -> set[str]:
+        cloud = self.world.cloud
+        reserved = (
+            s.id for s in cloud.alive(self.fleet.name) if s.machine.reservation in cloud.reservations.booked
+        )
+        return self._unseen.union(reserved)
+
+    def forget(self, name: str) -> None:
+        """An instance has been started again, so what is known of it belongs to an earlier replica."""
+        self._unrouted_at.pop(name, None)
+        self._outside.discard(name)
+
+    def started_by_hand(self, server: Server) -> None:
+        self._unseen.add(server.id)
+
+    def is_unseen(self, server: Server) -> bool:
+        return server.id in self._unseen
 
     def state_lost(self) -> None:
         """The decision log restores the state from before the last commit, with the replacements then under way."""
@@ -75,13 +99,16 @@ class Auditor:
             f"{new} were launched that no commit asked for",
         )
         alive = self.world.cloud.alive(fleet.name)
-        outside = self._outside | self._outside_when_asked.get(launch.token, set())
+        outside = self._outside | self._unseen | self._outside_when_asked.get(launch.token, set())
         inside = sum(server.id not in outside for server in alive)
         most = max(self._highest_max[launch.token], self.workload.fleet.replicas.max)
         most *= 2 if fleet.rollout.strategy == "blue_green" else 1  # its declared surge is a whole fleet
         require(not new or inside <= most, Guarantee.LIMITS, f"{inside} replicas run, and max is {most}")
-        if new and fleet.max_hourly_cost:
-            cost = sum(fleet.pools[pool_of(server.machine.offer)].price or 0 for server in alive)
+        if new and fleet.max_hourly_cost and not launch.reservation:
+            unpaid = self._unpaid() | self._unpaid_when_asked.get(launch.token, set())
+            cost = sum(
+                self.fleet.pools[pool_of(s.machine.offer)].price or 0 for s in alive if s.id not in unpaid
+            )
             require(
                 cost <= fleet.max_hourly_cost + 1e-9, Guarantee.LIMITS, f"the fleet costs ${cost:.2f} an hour"
             )
@@ -103,6 +130,8 @@ class Auditor:
         require(not registered, Guarantee.UNTAGGED, "a stranger was put into routing")
         kept = all(server.id in self.world.router.registered for server in self.foreign)
         require(kept, Guarantee.UNTAGGED, "another stack's replica was taken out of routing")
+        kept = all(server.kept_until == math.inf for server in self.foreign_parked)
+        require(kept, Guarantee.UNTAGGED, "another stack's stopped instance was started or terminated")
 
     def stopping(self, server: Server) -> None:
         require(server is not self.stranger, Guarantee.UNTAGGED, "a stranger was stopped")

@@ -1,11 +1,14 @@
 """Seeded fleet files that mix the features of the decision. A new feature must be added here."""
 
+from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import Any
 
 from pydantic import ValidationError
 
 from trimtab.model.config.fleet import Fleet
+from trimtab.sim.drill.instance_features import with_instance_features
 
 ARN = "arn:aws:elasticloadbalancing:us-east-1:123456789012"
 TARGET_GROUP, LISTENER = f"{ARN}:targetgroup/chat/0123456789abcdef", f"{ARN}:listener/app/chat/1/2"
@@ -75,10 +78,17 @@ DRAINS = (
 
 
 def fleet_for(seed: int) -> Fleet:
-    chance = Random(f"fleet {seed}")
+    plain = _first_valid(partial(_file, Random(f"fleet {seed}")))
+    return Fleet.model_validate(
+        _first_valid(partial(with_instance_features, Random(f"instances {seed}"), plain))
+    )
+
+
+def _first_valid(draw: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     while True:
         try:
-            return Fleet.model_validate(_file(chance))
+            Fleet.model_validate(file := draw())
+            return file
         except ValidationError:
             continue  # the features that were drawn do not go together
 

@@ -1,4 +1,4 @@
-"""What must hold whatever goes wrong. `auditor.py`, `service.py` and `rest.py` have the checks."""
+"""What must hold whatever goes wrong. The auditors and the checks at rest enforce it."""
 
 from enum import StrEnum
 
@@ -18,6 +18,10 @@ class Guarantee(StrEnum):
     REPORTED = "a shortfall is reported in time"
     BOUNDED = "launches are bounded when none serves"
     RESTS = "a fleet under steady load comes to rest"
+    FALLS_BACK = "a failed start is followed by a launch"
+    PACED = "refused launches keep a bounded pace"
+    PLACES = "reserved places are used first"
+    IN_TIME = "a Capacity Block is left in time"
 
 
 class BrokenGuaranteeError(AssertionError):

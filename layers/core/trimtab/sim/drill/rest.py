@@ -13,10 +13,14 @@ from trimtab.model.decision import Decision
 from trimtab.model.lifecycle import Phase
 from trimtab.model.state import State
 from trimtab.planning.for_load import plan_for_load
+from trimtab.planning.places import Places, within_places
 from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
+from trimtab.policy.sizing.objective.engine import limit_of
+from trimtab.sim.drill.bookings import lacks_fallback
 from trimtab.sim.drill.engine import late_shares
 from trimtab.sim.drill.guarantees import BrokenGuaranteeError, Guarantee, require
+from trimtab.sim.drill.rest_of_instances import check_places_are_used, check_warm_pool, stopped_by_trimtab
 from trimtab.sim.drill.workload import LONGEST_UNSEEN_DELAY_S, MOST_WORTH, QUEUES_AT, Workload
 from trimtab.sim.fakes.world import World
 
@@ -41,18 +45,45 @@ def wait_for_rest(history: "History", planned: float) -> None:
     while True:
         history.run(CALM_TICKS)
         try:
-            history.workload.advance()
-            check_nothing_leaks(world, history.fleet, history.decisions[-1])
-            check_converged(history.workload, history.decisions[-1], planned)
+            _check_fleet(history, planned)
         except BrokenGuaranteeError:
             if world.now <= deadline:
                 continue
             _check_rest(history)  # a fleet that is still changing has broken that guarantee instead
-            raise
+            return _check_fleet(history, planned)
         if world.now > deadline:
             return _check_rest(history)
         if not _changes_in(history, REST_S):
             return None
+
+
+def _check_fleet(history: "History", planned: float) -> None:
+    workload, last = history.workload, history.decisions[-1]
+    workload.advance()
+    check_nothing_leaks(history.world, history.fleet, last)
+    check_converged(workload, last, planned, history.bookings.places(history.fleet))
+    check_warm_pool(workload, last)
+    check_places_are_used(workload, history.bookings, last)
+
+
+def wait_for_deletion(history: "History") -> None:
+    """Run a fleet that is being deleted until trimtab has forgotten it, and check that it left nothing behind."""
+    world, fleet = history.world, history.fleet
+    deadline = world.now + _time_to_recover_s(world, fleet)
+    while True:
+        history.tick()
+        if fleet.name not in world.store.entries:
+            break
+        require(world.now <= deadline, Guarantee.CONVERGES, "the fleet was never deleted")
+        history.wait(fleet.interval)
+    protected = {name for name, pool in fleet.pools.items() if pool.protected}
+    servers = (*world.cloud.alive(fleet.name), *stopped_by_trimtab(history.workload))
+    left = [
+        s.id
+        for s in servers
+        if pool_of(s.machine.offer) not in protected and not history.auditor.is_unseen(s)
+    ]
+    require(not left, Guarantee.NO_LEAK, f"left after the fleet was deleted: {left}")
 
 
 def _check_rest(history: "History") -> None:
@@ -104,7 +135,7 @@ def check_nothing_leaks(world: World, fleet: Fleet, last: Decision) -> None:
     require(not world.drainer.running and not protected, Guarantee.NO_LEAK, "a drain or a protection is left")
 
 
-def check_converged(workload: Workload, last: Decision, planned: float) -> None:
+def check_converged(workload: Workload, last: Decision, planned: float, places: Places) -> None:
     """`planned` is the capacity that `trimtab plan` gives for the load."""
 
     def holds(condition: object, problem: str) -> None:
@@ -121,18 +152,28 @@ def check_converged(workload: Workload, last: Decision, planned: float) -> None:
     holds(len(workload.working) == len(alive), "a serving replica gets no requests, or is broken")
     holds(not any(workload.world.copies.lacking.values()), "a copy of the router lacks a replica")
     holds(rollout.halted or not outdated(rollout, replicas), "a rollout has neither ended nor halted")
+    holds(
+        not (rollout.stalled and _could_make_room(fleet, last.state)),
+        "a rollout does not use max_unavailable",
+    )
     sizes = [workload.size(server) for server in alive]
     limited = codes & {Code.COST_CAP, Code.NO_ROOM, Code.MAX}
-    possible = sum(offer.most(fleet.replicas.max) for offer in fleet.offers)
+    possible = sum(offer.most(fleet.replicas.max) for offer in within_places(fleet, places).offers)
     holds(len(alive) >= min(possible, fleet.replicas.min) or limited, f"only {len(alive)} run")
     worth = min(sizes, default=0) * len(sizes) if fleet.traffic.shares_evenly else sum(sizes)
     most = worth * (1 + fleet.scale_up.tolerance) + 1e-9
     if not workload.objective:
         enough = most >= min(workload.worth, planned)
-    elif not (enough := _meets(workload, workload.objective)) and limited:
-        enough = most * LEARNED_WITHIN >= (planned := _planned_as_known(workload, last.state))
+    elif not (enough := _meets(workload, workload.objective)) and (limited or lacks_fallback(fleet)):
+        enough = most * LEARNED_WITHIN >= (planned := _planned_as_known(workload, last.state, places))
     # Under a cost cap there may be no room to start a better replica before a worse one stops.
-    enough = enough or (Code.COST_CAP in codes and len(fleet.offers) > 1)
+    # Nor may there be in full reservations, where a weak replica holds back the others if load is shared evenly.
+    full = (
+        fleet.traffic.shares_evenly
+        and lacks_fallback(fleet)
+        and any(r.superseded == "upsize" for r in replicas)
+    )
+    enough = enough or ((Code.COST_CAP in codes or full) and len(fleet.offers) > 1)
     holds(
         enough or codes & {Code.IDLE, Code.PENDING},
         f"{worth:g} replicas' worth run, and the plan is {planned:g}",
@@ -141,6 +182,14 @@ def check_converged(workload: Workload, last: Decision, planned: float) -> None:
         Code.DOWN_WINDOW not in codes and not _oversized(workload, sizes),
         "it is still too large",
     )
+
+
+def _could_make_room(fleet: Fleet, state: State) -> bool:
+    """Whether the fleet lacks nothing, and an old replica has a reserved place that its pool could use again."""
+    usable = {(pool, each.id) for each in state.reservations if each.active for pool in each.pools}
+    old = outdated(state.rollout, state.replicas)
+    in_the_way = any((pool_of(replica.offer), replica.reservation) in usable for replica in old)
+    return bool(fleet.rollout.max_unavailable and in_the_way and not state.shortfall)
 
 
 def _worst_late(objective: Objective, loads: Sequence[tuple[float, float]]) -> float:
@@ -160,20 +209,20 @@ def _meets(workload: Workload, objective: Objective) -> bool:
     return not queues and _worst_late(objective, eased) <= objective.allowance
 
 
-def _planned_as_known(workload: Workload, state: State) -> float:
+def _planned_as_known(workload: Workload, state: State, places: Places) -> float:
     """The plan, with each pool at the true speed of what trimtab has seen of it.
 
     trimtab takes a version that it has not run to be like the last. A pool that it has never run counts as the slowest.
     """
     fleet, rollout = workload.fleet, state.rollout
     if not fleet.learns_capacity:
-        return planned_worth(fleet, workload.worth)
+        return planned_worth(fleet, workload.worth, places)
     # With no rate of requests to go by, only a replica that has been full has shown its speed.
     profiles = [
         key
         for learned in state.sizing.learned.values()
         for key, profile in learned.profiles.items()
-        if profile.slots or learned.unit == "requests"
+        if profile.slots or (learned.unit == "requests" and limit_of(profile))
     ]
     launched = rollout.usable if rollout.switched else (*rollout.previous, *rollout.usable)
     slowest = min(map(workload.size_of, (*profiles, *(offer.key for offer in launched))))
@@ -188,18 +237,18 @@ def _planned_as_known(workload: Workload, state: State) -> float:
         name: pool.model_copy(update={"capacity": min(speed(o) for o in launched if o.pool == name)})
         for name, pool in (fleet.pools or {DEFAULT_POOL: Pool()}).items()
     }
-    return planned_worth(fleet.model_copy(update={"pools": pools}), workload.worth)
+    return planned_worth(fleet.model_copy(update={"pools": pools}), workload.worth, places)
 
 
-def planned_worth(fleet: Fleet, worth: float) -> float:
+def planned_worth(fleet: Fleet, worth: float, places: Places) -> float:
     each = fleet.signals[0].per_replica
     if fleet.demand:
         return worth
-    plan = plan_for_load(fleet, worth * each)
+    plan = plan_for_load(fleet, worth * each, places)
     # Where the limits force a choice, a plan gives up `min` for the load, and a running fleet does the opposite.
     floors = {min(fleet.replicas.max, schedule.min) for schedule in fleet.schedules}
     raised = (fleet.replicas.model_copy(update={"min": n}) for n in floors if n > sum(plan.pools.values()))
-    others = (plan_for_load(fleet.model_copy(update={"replicas": r}), worth * each) for r in raised)
+    others = (plan_for_load(fleet.model_copy(update={"replicas": r}), worth * each, places) for r in raised)
     return 0 if any("replicas.min" in p.unmet for p in (plan, *others)) else plan.capacity / each
 
 

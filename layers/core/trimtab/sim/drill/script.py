@@ -14,11 +14,12 @@ from trimtab.sim.drill.fleets import OBJECTIVES
 from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, BrokenGuaranteeError
 from trimtab.sim.drill.history import History
 from trimtab.sim.drill.sabotage import Mishap
-from trimtab.sim.drill.troubles import Doubt, Fault, Starts
+from trimtab.sim.drill.troubles import Doubt, Fault, Starts, WarmStarts
 from trimtab.sim.drill.workload import Overload
 
+Kinds = dict[str, tuple[Sequence[Any], ...]]
 # What may happen, as methods of History, each with the values that its arguments may take.
-EVENTS: dict[str, tuple[Sequence[Any], ...]] = {
+EVENTS: Kinds = {
     "run": ((1, 2, 3, 6, 6, 12, 12, 40),),
     "wait": ((5, 30, 200),),
     "tick": ((0, LARGEST_SKEW_S, -LARGEST_SKEW_S), (None, 0, 45)),
@@ -49,10 +50,45 @@ EVENTS: dict[str, tuple[Sequence[Any], ...]] = {
     "restart_engines": (("one", "zone", "all"),),
     "set_objective": ((None, None, *OBJECTIVES),),
 }
+# What may also happen to a fleet of EC2 instances, to one with a warm pool, and to one with reservations.
+INSTANCE_EVENTS: Kinds = {
+    "stop_by_hand": (range(12),),
+    "fill_quota": ((None, 0, 0, 1, 3),),
+}
+WARM_EVENTS: Kinds = {
+    "refuse_starts": ((None, None, Refusal.CAPACITY, *Refusal),),
+    "spoil_warm_starts": ((None, *WarmStarts),),
+    "refuse_parks": ((False, True),),
+    "slow_stopping": ((10, 200, 600),),
+    "start_by_hand": (range(4),),
+    "terminate_by_hand": (range(4),),
+    "edit_warm_pool": ((None, 0, 1, 8, 8),),
+    "delete_at_the_end": ((False, False, True),),
+}
+RESERVATION_EVENTS: Kinds = {
+    "hide_reservations": ((False, False, True),),
+    "take_places": (range(4), (0, 0, 1, 8)),
+    "end_reservation": (range(4),),
+    "extend_block": (range(4), (600, 3600, 86400)),
+    "open_reservations": (),
+    "edit_reservations": (("all", "all", "first", "pool", "nothing"),),
+}
+# A history opens with this for each reservation, since a fleet file does not say what kind or size it is.
+BOOKING: Kinds = {
+    "book": (
+        range(4),
+        ("ordinary", "ordinary", "block", "block", "interruptible"),
+        (1, 2, 2, 4, 8),
+        (0, 0, 0, 0, 600),
+        (900, 1800, 3600, 9000, 604800),
+    )
+}
+ALL_EVENTS = EVENTS | INSTANCE_EVENTS | WARM_EVENTS | RESERVATION_EVENTS | BOOKING
 # Time has to pass, and load to move, for the other faults to meet anything in progress.
 WEIGHTS = {"run": 5, "botch_tick": 6, "botch_drain": 3, "set_load": 3, "edit": 2, "set_blind": 2}
 EVENTS_PER_HISTORY = 40
 KINDS_SHARE = 0.5
+EVENTS_PER_EXTRA_KIND = 2
 # These leave few replicas working, which hides faults in scaling. So a share of the histories has all the others.
 BREAK_REPLICAS, CALM_SHARE = (
     ("set_overload", "confuse_router", "cut_probe", "spoil_starts", "break_servers"),
@@ -90,6 +126,32 @@ def events_for(seed: int, only: Collection[str] = ()) -> Iterator[Event]:
         yield Event(name, tuple(chance.choice(values) for values in EVENTS[name]))
 
 
+def extra_kinds(fleet: Fleet) -> Kinds:
+    """What may happen to this fleet, beyond what may happen to any."""
+    if fleet.compute and not fleet.compute.ec2:
+        return {}
+    return (
+        INSTANCE_EVENTS
+        | (WARM_EVENTS if fleet.warm_pool else {})
+        | (RESERVATION_EVENTS if fleet.reserves else {})
+    )
+
+
+def history_for(fleet: Fleet, seed: int, only: Collection[str] = ()) -> list[Event]:
+    """The events of `events_for`, with those that only this fleet can meet scattered among them."""
+    chance, events = Random(f"extra {seed}"), list(events_for(seed, only))
+
+    def drawn(name: str) -> Event:
+        return Event(name, tuple(chance.choice(values) for values in ALL_EVENTS[name]))
+
+    for name in extra_kinds(fleet):
+        if name in only if only else chance.random() < KINDS_SHARE:
+            for _ in range(chance.randint(1, EVENTS_PER_EXTRA_KIND)):
+                events.insert(chance.randint(0, len(events)), drawn(name))
+    booked = BOOKING["book"][0] if fleet.reserves else ()
+    return [*(Event("book", (which, *drawn("book").arguments[1:])) for which in booked), *events]
+
+
 def scaled_down(fleet: Fleet) -> Fleet:
     """A drill's load is small, so larger floors would keep the fleet from ever moving."""
 
@@ -101,6 +163,7 @@ def scaled_down(fleet: Fleet) -> Fleet:
             "replicas": lowered(fleet.replicas, "min", "buffer"),
             "spot": lowered(fleet.spot, "on_demand_base"),
             "pools": {name: lowered(pool, "min") for name, pool in fleet.pools.items()},
+            "warm_pool": fleet.warm_pool and lowered(fleet.warm_pool, "min"),
             "schedules": tuple(lowered(each, "min") for each in fleet.schedules),
         }
     )
@@ -134,7 +197,7 @@ def drill(
     """What broke, and how many of each event were played."""
     findings, played = [], Counter[str]()
     for seed in seeds:
-        events = tuple(events_for(seed))
+        events = tuple(history_for(fleet, seed))
         played.update(event.name for event in events)
         if error := play(fleet, events):
             findings.append(Finding(seed, error, events))

@@ -1,13 +1,15 @@
 """Check that callers are served. What serves them is taken from the simulated router, never from trimtab's state."""
 
+import math
 from dataclasses import replace
 
 from trimtab.control.vitals import vitals
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import Deregister, Record
 from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Refusal
 from trimtab.model.observation import Route
-from trimtab.model.replica import OVER_A_LIMIT
+from trimtab.model.replica import OVER_A_LIMIT, Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import capacity_of
 from trimtab.policy.capacity.weights import with_learned_capacities
@@ -22,6 +24,8 @@ from trimtab.sim.fakes.world import World
 REPORT_BOOTS, REPORT_SLACK_S = 1.5, 900
 # Once a few waves of launches have come to nothing, each pool may try one more in this time.
 RETRY_S = 240
+# A block's replicas may be drained whatever the need, this long before the last moment that lets a drain finish.
+LAST_MOMENT_S = 450
 
 
 class ServiceAuditor:
@@ -31,11 +35,16 @@ class ServiceAuditor:
         self._last = world.now, 0.0, 0  # a tick's time, its need, and the workload's count of changes
         self._served: set[str] = set()
         self._wasted, self._wasted_since = 0, world.now
+        self._most_parked = workload.fleet.warm_pool.max if workload.fleet.warm_pool else 0
         self._longest_boot_s = max(workload.fleet.boot_time, world.cloud.boot_s)
 
     def start_again(self) -> None:
         """Something has happened that calls for new launches, or that makes trimtab forget its failures."""
         self._wasted, self._wasted_since, self._short_s = 0, self.world.now, 0.0
+
+    def forget(self, name: str) -> None:
+        """An instance has been started again, and its new server has yet to work."""
+        self._served.discard(name)
 
     def committed(self, fleet: Fleet, state: State, record: Record) -> None:
         before = record.before or State()
@@ -55,17 +64,20 @@ class ServiceAuditor:
         # A group relaunches a machine that ends by itself, and trimtab has no say in that.
         if server.id in self._served or (self.world.groups and server.id in self.workload.troubles.ended):
             return
+        if server.parked and server.ready_at <= self.world.now:  # it fills the warm pool
+            return
         self._wasted += 1
         retries = (
             len(fleet.offers) * (self.world.now - self._wasted_since) / min(RETRY_S, fleet.startup_timeout)
         )
         allowed = (1 + 2 * len(fleet.offers)) * (fleet.replicas.max + fleet.rollout.surge) + 6 + retries
+        allowed += self._most_parked
         require(self._wasted <= allowed, Guarantee.BOUNDED, f"{self._wasted} launches in a row never served")
 
     def _need(self, fleet: Fleet, before: State, state: State) -> float:
         """The load, or the target without its buffer if that is less, in replicas at the first signal's figure."""
         sizing = state.sizing
-        if fleet.demand:
+        if fleet.demand or self.world.store.entries[fleet.name].spec.retiring:
             return 0.0
         unit = (sizing.unit or fleet.signals[0].per_replica) / fleet.signals[0].per_replica
         if fleet.learns_capacity:
@@ -97,16 +109,35 @@ class ServiceAuditor:
         ordered |= {
             r.id for r in state.replicas if "start-up" in r.cause and routes.get(r.id) is Route.UNHEALTHY
         }
+        ordered |= {r.id for r in state.replicas if r.id in new and self._must_leave_its_block(fleet, r)}
         chosen = (new | (leaving - out)) - ordered
         taken = [s for s in worked if s.id in chosen and s.id in registered]
         if not taken or self._is_stated_exception(fleet, state, record, taken):
             return
         staying = [server for server in self.workload.working if server.id not in out | leaving]
         staying += [server for server in self._unnoticed(state) if server.id not in out]
+        staying += self._allowed_to_be_unavailable(fleet, state, taken)
         capacity = sum(map(self.workload.size, staying))
         enough = capacity >= need - 1e-9 or len(staying) >= fleet.replicas.max
         detail = f"{len(taken)} that worked were taken out, leaving {capacity:g} for a need of {need:g}"
         require(enough, Guarantee.ROUTED, f"{detail}: {record.summary}")
+
+    def _must_leave_its_block(self, fleet: Fleet, replica: Replica) -> bool:
+        """Whether a later drain might not end before EC2 reclaims the replica."""
+        booking = self.world.cloud.reservations.booked.get(replica.reservation)
+        left_s = ((booking and booking.reclaimed_at) or math.inf) - self.world.now
+        return left_s <= fleet.drain.timeout + fleet.drain.grace_period + LAST_MOMENT_S
+
+    def _allowed_to_be_unavailable(self, fleet: Fleet, state: State, taken: list[Server]) -> list[Server]:
+        """The old replicas that `rollout.max_unavailable` lets a rollout take out, if it may lack room for new ones."""
+        current, cloud = {offer.key for offer in state.rollout.usable}, self.world.cloud
+        blocked = (
+            fleet.reserves or fleet.max_hourly_cost or any(s.kind is Refusal.QUOTA for s in state.setbacks)
+        )
+        if not (fleet.rollout.max_unavailable and blocked) or any(s.machine.offer in current for s in taken):
+            return []
+        old = (s for s in cloud.history if s.fleet and s.machine.offer not in current)
+        return [max(old, key=self.workload.size)] * fleet.rollout.max_unavailable
 
     def _unnoticed(self, state: State) -> list[Server]:
         """The servers that have hung or been cut off too recently for anything to show it."""

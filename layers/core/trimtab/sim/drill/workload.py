@@ -8,7 +8,7 @@ from statistics import fmean
 
 from trimtab.model.config.demand import Bundle, Demand, Posted
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.offer import Offer, pool_of
+from trimtab.model.config.offer import Offer, pool_of, version_of
 from trimtab.model.config.presets import find_preset
 from trimtab.model.config.signals import Scrape, Signal
 from trimtab.model.lifecycle import Phase
@@ -107,6 +107,13 @@ class Workload:
         if server.id not in self.troubles.faults:
             self._done.pop(server.id, None)
             self._sums.pop(server.id, None)
+
+    def forget(self, name: str) -> None:
+        """An instance has been started again, with a server that has never had a request."""
+        self.troubles.forget(name)
+        self.choked.discard(name)
+        for by_server in (self.left_routing_at, self._turning_at, self._done, self._sums):
+            by_server.pop(name, None)
 
     def busy(self, server: Server, within_s: float = 0) -> bool:
         """Whether it holds requests, or did within so many seconds."""
@@ -276,5 +283,7 @@ class Workload:
 
 def _size_of(fleet: Fleet, offer: Offer) -> float:
     if fleet.learns_capacity and fleet.pools:
-        return Random(f"{offer.pool} {offer.price}").choice(POOL_SPEEDS)
+        # Pools that launch the same thing are equally fast.
+        twin = next(each for each in fleet.offers if version_of(each.key) == version_of(offer.key))
+        return Random(f"{twin.pool} {twin.price}").choice(POOL_SPEEDS)
     return capacity_of(fleet, offer) / fleet.signals[0].per_replica

@@ -34,7 +34,7 @@ class Server:
     # A server lasts for one run of its machine. A machine that is stopped, and not terminated, is kept until this time,
     # when it is started as a new server or terminated.
     kept_until: float = -math.inf
-    parked: bool = False  # it was stopped with the warm pool's mark on it
+    parked: bool = False  # it has the warm pool's mark
     earlier: "Server | None" = None  # the machine's previous run
 
     @property
@@ -55,6 +55,7 @@ class Cloud:
         self.history: list[Server] = []  # all that ever ran
         self.warm_boot_s, self.stopping_s = boot_s / 3, 60.0
         self.start_refusal: LaunchRefusedError | None = None  # the answer to every start, while it is set
+        self.refuses_to_park = False  # instances get the mark, but cannot be stopped
         self.reservations = SimReservations(clock, self.servers)
         self.quota: int | None = None  # the most machines that may run outside reservations
         self.on_stop: Callable[[Server], None] = lambda server: None
@@ -96,10 +97,7 @@ class Cloud:
             return self.reservations.grant(launch.reservation.id, launch.count)
         granted = launch.count
         if self.quota is not None:
-            running = (
-                s for s in self.servers.values() if s.fleet and s.stopped_at == math.inf and not s.foreign
-            )
-            granted = min(granted, self.quota - sum(not server.machine.reservation for server in running))
+            granted = min(granted, self.quota - self.quota_used())
             if granted <= 0:
                 raise LaunchRefusedError(
                     Refusal.QUOTA, "VcpuLimitExceeded", "more vCPUs than the limit allows"
@@ -111,21 +109,40 @@ class Cloud:
             self.room[place] -= granted
         return granted
 
+    def quota_used(self) -> int:
+        running = (s for s in self.servers.values() if s.fleet and s.stopped_at == math.inf and not s.foreign)
+        return sum(server.machine.reservation not in self.reservations.booked for server in running)
+
     def _start(self, launch: Launch) -> Server:
         """Like EC2's, a start has no token, and does nothing to a machine that is running."""
-        now, old = self.clock(), self.servers.get(launch.instance)
+        old = self.servers.get(launch.instance)
         if old and old.stopped_at == math.inf:
+            old.parked = False
             return old
-        if not old or old.kept_until <= now or now < old.stopped_at + self.stopping_s:
+        if not old or not self.has_stopped(old):
             raise LaunchRefusedError(Refusal.INVALID, "IncorrectInstanceState", "it is not stopped")
+        if not old.parked:  # it has fallen back, or someone else has stopped it
+            raise LaunchRefusedError(
+                Refusal.INVALID, "StartFellBack", "it is stopped, and not in the warm pool"
+            )
         if self.start_refusal:
             raise self.start_refusal
         self._grant(launch)
-        old.kept_until = now
-        machine = old.machine._replace(reservation=launch.reservation.id if launch.reservation else "")
+        server = self.switch_on(old, launch.reservation.id if launch.reservation else "")
+        server.parked = False
+        return server
+
+    def has_stopped(self, server: Server) -> bool:
+        return server.stopped_at + self.stopping_s <= self.clock() < server.kept_until
+
+    def switch_on(self, old: Server, reservation: str = "") -> Server:
+        """Start a stopped machine. It keeps its ID, its address and its tags."""
+        now = old.kept_until = self.clock()
+        machine = old.machine._replace(reservation=reservation)
         server = Server(
             machine, old.fleet, now, now + self.warm_boot_s, slots=old.slots, price=old.price, earlier=old
         )
+        server.parked = old.parked
         self.servers[server.id] = server
         self.history.append(server)
         return server
@@ -133,7 +150,10 @@ class Cloud:
     def switch_off(self, server: Server, parked: bool = False) -> None:
         """Stop a machine, and keep it. Without `parked`, that is someone else's stop, or a start that falls back."""
         if server.stopped_at == math.inf:
-            server.stopped_at, server.kept_until, server.parked = self.clock(), math.inf, parked
+            server.parked |= parked
+            if parked and self.refuses_to_park:
+                raise PortError(f"stopping {server.id}: OperationNotPermitted")
+            server.stopped_at, server.kept_until = self.clock(), math.inf
             self.on_stop(server)
 
     def terminate(self, server: Server) -> None:
@@ -146,7 +166,7 @@ class Cloud:
         return [
             server
             for server in self.servers.values()
-            if server.fleet == fleet and server.kept_until == math.inf
+            if server.fleet == fleet and server.kept_until == math.inf and not server.foreign
         ]
 
     def alive(self, fleet: str) -> list[Server]:
@@ -162,7 +182,9 @@ class Cloud:
         if server.launched_at > then:
             return self.listed(server.earlier) if server.earlier else None
         if server.stopped_at > then:
-            return server.machine
+            # While it runs, the mark is left by a stop that was refused, or by someone else's start.
+            is_marked = server.parked and server.stopped_at == math.inf
+            return server.machine._replace(parked=True) if is_marked else server.machine
         if server.kept_until <= then:
             return server.machine._replace(power=Power.TERMINATED)
         stopped = then >= server.stopped_at + self.stopping_s

@@ -33,6 +33,9 @@ class Booking:
     def reclaimed_at(self) -> float | None:
         return self.ends_at - BLOCK_RECLAIMED_S if self.kind == "block" else None
 
+    def takes_launches(self, now: float) -> bool:
+        return self.starts_at <= now < (self.reclaimed_at or self.ends_at)
+
 
 class SimReservations:
     def __init__(self, clock: Callable[[], float], servers: Mapping[str, "Server"]) -> None:
@@ -54,7 +57,7 @@ class SimReservations:
                         (*by_id, *by_group),
                         booking.zone,
                         booking.total,
-                        self._free(name, now - lag_s),
+                        self.free(name, now - lag_s),
                         booking.starts_at <= now < booking.ends_at,
                         booking.kind,
                         booking.group if by_group else "",
@@ -65,9 +68,9 @@ class SimReservations:
 
     def grant(self, name: str, count: int) -> int:
         now, booking = self._clock(), self.booked.get(name)
-        if not booking or not booking.starts_at <= now < (booking.reclaimed_at or booking.ends_at):
+        if not booking or not booking.takes_launches(now):
             raise LaunchRefusedError(Refusal.INVALID, "InvalidCapacityReservationId", f"{name} is not active")
-        if not (free := self._free(name, now)):
+        if not (free := self.free(name, now)):
             raise LaunchRefusedError(Refusal.CAPACITY, "ReservationCapacityExceeded", f"{name} is full")
         return min(count, free)
 
@@ -82,7 +85,7 @@ class SimReservations:
             elif booking.ends_at <= self._clock():
                 server.machine = server.machine._replace(reservation="")
 
-    def _free(self, name: str, at: float) -> int:
+    def free(self, name: str, at: float) -> int:
         inside = (server for server in self._servers.values() if server.machine.reservation == name)
         used = sum(server.launched_at <= at < server.stopped_at + FREED_AFTER_S for server in inside)
         return max(0, self.booked[name].total - self.booked[name].taken - used)
