@@ -14,6 +14,7 @@ DELETING = "the fleet is being deleted"
 OUTDATED = "a newer version took its place"
 BLOCK_ENDS = "its Capacity Block is ending"
 FILLS_WARM_POOL = "it was launched for the warm pool"
+START_FELL_BACK = "its start fell back to stopped"
 NO_ANSWER = "gave no answer"
 
 # Why a replica is superseded. Such a replica keeps serving, outside the target, until its replacement takes over.
@@ -92,6 +93,11 @@ class Replica:
         `policy/lifecycle/routing.py` works this out at each tick.
         """
         return self.phase is Phase.SERVING and self.unused_since is None and not self.held_back
+
+    @property
+    def billed(self) -> bool:
+        """Whether it adds to the hourly bill. A reserved place is paid for anyway, and a stopped instance is not."""
+        return not (self.reservation or self.cause.startswith(START_FELL_BACK))
 
     @property
     def joining(self) -> bool:

@@ -36,7 +36,7 @@ class Catalog:
 
     def cost(self, replicas: Iterable[Replica]) -> int:
         """What the replicas add to the bill, in millionths of a dollar an hour so that sums are exact."""
-        return sum([micros(self.offers[r.offer].full_price) for r in replicas if not r.reservation])
+        return sum([micros(self.offers[r.offer].full_price) for r in replicas if r.billed])
 
     def budget_left(self, fleet: Fleet, replicas: Iterable[Replica]) -> int | None:
         """What the cost cap leaves after `replicas`. It is negative if they exceed the cap, and None with no cap."""
@@ -107,9 +107,9 @@ def catalog_of(
 
 
 def most_of(fleet: Fleet, offer: Offer, usable: Sequence[Offer]) -> int:
-    """The most replicas that an offer may have. With no cover, on-demand supplies only the base or its `min`."""
+    """The most replicas that an offer may have. With no cover, billed on-demand supplies only the base or its `min`."""
     most = offer.most(fleet.replicas.max)
-    if offer.spot or fleet.spot.cover or not any(each.spot for each in usable):
+    if offer.spot or offer.reserved or fleet.spot.cover or not any(each.spot for each in usable):
         return most
     return min(most, max(offer.min, fleet.spot.on_demand_base))
 

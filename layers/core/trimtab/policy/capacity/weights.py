@@ -17,6 +17,11 @@ def nearest_profile(profiles: Mapping[str, Profile], key: str) -> Profile | None
     return profiles.get(key) or next(chain(twins, same_pool), None)
 
 
+def untried_weight(profiles: Mapping[str, Profile]) -> float:
+    """Weights are relative, and can all drift above 1. A pool that has never run must not then look weaker than all."""
+    return max(1.0, min((profile.weight for profile in profiles.values()), default=1.0))
+
+
 def with_learned_capacities(fleet: Fleet, state: State) -> State:
     learned = state.sizing.learned.get(fleet.signals[0].source.key) if fleet.learns_capacity else None
     if learned is None or all(profile.weight == 1 for profile in learned.profiles.values()):
@@ -25,7 +30,8 @@ def with_learned_capacities(fleet: Fleet, state: State) -> State:
     def weighed(offers: tuple[Offer, ...]) -> tuple[Offer, ...]:
         found = ((offer, nearest_profile(learned.profiles, offer.key)) for offer in offers)
         return tuple(
-            replace(offer, capacity=profile.weight) if profile else offer for offer, profile in found
+            replace(offer, capacity=profile.weight if profile else untried_weight(learned.profiles))
+            for offer, profile in found
         )
 
     old = state.rollout

@@ -7,7 +7,7 @@ from trimtab.model.config.offer import pool_of
 from trimtab.model.lifecycle import LISTING_LAG_S, LONGEST_TICK_S, Phase
 from trimtab.model.machine import Machine, Power, Refusal
 from trimtab.model.observation import Route
-from trimtab.model.replica import OUTDATED, UNNEEDED, Replica
+from trimtab.model.replica import OUTDATED, START_FELL_BACK, UNNEEDED, Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import resumed, with_start_failure
 from trimtab.policy.context import Turn
@@ -179,7 +179,7 @@ def _follow_power(turn: Turn, replica: Replica, machine: Machine) -> Replica:
         return replica.to(Phase.GONE, turn.now)
     if stopped and replica.phase is not Phase.DRAINING and not turn.read_only:
         fell_back = replica.restarted_at and not replica.served
-        cause = "its start fell back to stopped" if fell_back else "something else stopped it"
+        cause = START_FELL_BACK if fell_back else "something else stopped it"
         return replica.to_draining(turn.fleet, turn.now, _with_reason(cause, machine), failed=True)
     return replica
 

@@ -33,6 +33,7 @@ class Auditor:
         self._unpaid_when_asked: dict[str, set[str]] = {}  # by token; those that the cap could not count
         self._unseen: set[str] = set()  # instances that someone else started, and that no tick has found yet
         self._outside: set[str] = set()  # replicas that were outside `max` when last committed
+        self._filling: set[str] = set()  # the tokens of the launches that are for the warm pool
         self._draining: set[str] = set()
         self._rolled: set[str] = set()
         self._rolled_before: set[str] = set()  # as `_rolled`, one commit earlier
@@ -57,9 +58,19 @@ class Auditor:
         self._outside -= {replica.id for replica in state.replicas}
         self._outside |= {r.id for r in state.replicas if not r.in_use(fleet, now) or r.superseded}
         self._unseen -= {replica.id for replica in state.replicas}
+        # While reservations cannot be read, nothing shows that one has ended.
+        trusted = (
+            set()
+            if self.world.cloud.reservations.readable
+            else {r.id for r in state.replicas if r.reservation}
+        )
+        filling = {r.token for r in state.replicas if r.superseded == "fill" and r.token}
+        roomy = filling <= self._filling or len(state.replicas) <= fleet.replicas.max
+        require(roomy, Guarantee.LIMITS, f"filling the warm pool makes {len(state.replicas)} replicas")
+        self._filling |= filling
         for launch in state.launches:
             self._outside_when_asked.setdefault(launch.token, self._outside | self._unseen)
-            self._unpaid_when_asked.setdefault(launch.token, self._unpaid())
+            self._unpaid_when_asked.setdefault(launch.token, self._unpaid() | trusted)
         self._group_most.append(fleet.replicas.max + sum(r.id in self._outside for r in state.replicas))
         # Old replicas that do not carry may be replaced all at once, but those that carry only by the surge.
         rolled = {r.id: r for r in state.replicas if r.superseded in ("rollout", "resize")}
@@ -99,6 +110,8 @@ class Auditor:
             f"{new} were launched that no commit asked for",
         )
         alive = self.world.cloud.alive(fleet.name)
+        if new and launch.token in self._filling:
+            self._outside.update(server.id for server in alive if server.machine.token == launch.token)
         outside = self._outside | self._unseen | self._outside_when_asked.get(launch.token, set())
         inside = sum(server.id not in outside for server in alive)
         most = max(self._highest_max[launch.token], self.workload.fleet.replicas.max)

@@ -20,7 +20,12 @@ from trimtab.policy.sizing.objective.engine import limit_of
 from trimtab.sim.drill.bookings import lacks_fallback
 from trimtab.sim.drill.engine import late_shares
 from trimtab.sim.drill.guarantees import BrokenGuaranteeError, Guarantee, require
-from trimtab.sim.drill.rest_of_instances import check_places_are_used, check_warm_pool, stopped_by_trimtab
+from trimtab.sim.drill.rest_of_instances import (
+    check_places_are_used,
+    check_warm_pool,
+    known_capacities,
+    stopped_by_trimtab,
+)
 from trimtab.sim.drill.workload import LONGEST_UNSEEN_DELAY_S, MOST_WORTH, QUEUES_AT, Workload
 from trimtab.sim.fakes.world import World
 
@@ -178,10 +183,12 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
         enough or codes & {Code.IDLE, Code.PENDING},
         f"{worth:g} replicas' worth run, and the plan is {planned:g}",
     )
-    holds(
-        Code.DOWN_WINDOW not in codes and not _oversized(workload, sizes),
-        "it is still too large",
-    )
+    too_large = _oversized(workload, sizes)
+    if too_large and fleet.learns_capacity and any(signal.kind == "total" for signal in fleet.signals[1:]):
+        # The other signal's target is for a replica of learned weight 1, which may be a fast one.
+        known = known_capacities(fleet, last.state)
+        too_large = _oversized(workload, [known[replica.offer] for replica in replicas])
+    holds(Code.DOWN_WINDOW not in codes and not too_large, "it is still too large")
 
 
 def _could_make_room(fleet: Fleet, state: State) -> bool:
@@ -245,11 +252,14 @@ def planned_worth(fleet: Fleet, worth: float, places: Places) -> float:
     if fleet.demand:
         return worth
     plan = plan_for_load(fleet, worth * each, places)
+    # A replica outlives its reservation, and may then be kept for its pool's `min`.
+    kept = {pool: max(count, fleet.pools[pool].min) for pool, count in places.items()}
+    least = planned_worth(fleet, worth, kept) if kept != places else math.inf
     # Where the limits force a choice, a plan gives up `min` for the load, and a running fleet does the opposite.
     floors = {min(fleet.replicas.max, schedule.min) for schedule in fleet.schedules}
     raised = (fleet.replicas.model_copy(update={"min": n}) for n in floors if n > sum(plan.pools.values()))
     others = (plan_for_load(fleet.model_copy(update={"replicas": r}), worth * each, places) for r in raised)
-    return 0 if any("replicas.min" in p.unmet for p in (plan, *others)) else plan.capacity / each
+    return 0 if any("replicas.min" in p.unmet for p in (plan, *others)) else min(least, plan.capacity / each)
 
 
 def changes(decision: Decision) -> list[str]:

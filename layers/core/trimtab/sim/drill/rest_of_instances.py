@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.offer import pool_of
+from trimtab.model.config.offer import pool_of, version_of
 from trimtab.model.decision import Decision
 from trimtab.model.state import State
 from trimtab.policy.capacity.catalog import capacity_of
@@ -24,7 +24,7 @@ def stopped_by_trimtab(workload: Workload) -> list[Server]:
     ]
 
 
-def _known_capacities(fleet: Fleet, state: State) -> dict[str, float]:
+def known_capacities(fleet: Fleet, state: State) -> dict[str, float]:
     """By offer: the capacity that the file states, or that trimtab has learned. It cannot know an untried pool's."""
     return {
         offer.key: capacity_of(fleet, offer) for offer in with_learned_capacities(fleet, state).rollout.offers
@@ -40,8 +40,12 @@ def check_warm_pool(workload: Workload, last: Decision) -> None:
         known <= names, Guarantee.CONVERGES, f"not in the warm pool, as recorded: {sorted(known - names)}"
     )
     require(len(stopped) <= most, Guarantee.NO_LEAK, f"{len(stopped)} are stopped, and the most is {most}")
-    wanted = {o.key for o in (*rollout.usable, *(rollout.previous if rollout.halted else ())) if not o.spot}
-    useless = [server.id for server in stopped if server.machine.offer not in wanted]
+    wanted = {
+        version_of(o.key)
+        for o in (*rollout.usable, *(rollout.previous if rollout.halted else ()))
+        if not o.spot
+    }
+    useless = [server.id for server in stopped if version_of(server.machine.offer) not in wanted]
     require(not useless, Guarantee.NO_LEAK, f"stopped, and of an old version or on Spot: {useless}")
     detail = f"{len(stopped)} are stopped, and the warm pool's min is {least}: {last.summary}"
     require(len(stopped) >= least or not _could_fill(workload, last.state), Guarantee.CONVERGES, detail)
@@ -61,7 +65,7 @@ def _could_fill(workload: Workload, state: State) -> bool:
     prices = {offer.key: offer.price for offer in state.rollout.offers}
     cost = sum(prices[replica.offer] for replica in state.replicas if not replica.reservation)
     # Behind a router that shares load evenly, a weak replica would lower what each of the others counts for.
-    known = _known_capacities(fleet, state)
+    known = known_capacities(fleet, state)
     sizes = [known[offer.key] for offer in fleet.offers]
     return any(
         kept[offer.pool] < offer.most(fleet.replicas.max)
@@ -80,7 +84,7 @@ def check_places_are_used(workload: Workload, bookings: Bookings, last: Decision
     # A node of a demand fleet may be running a job, so it is not moved.
     if last.state.rollout.halted or fleet.demand or not fleet.reserves:
         return
-    known = _known_capacities(fleet, last.state)
+    known = known_capacities(fleet, last.state)
     sizes = {replica.id: known[replica.offer] for replica in last.state.replicas}
     named = {name for _, name, _ in bookings.named(fleet)}
     paid = [

@@ -104,6 +104,7 @@ class SupplyAuditor:
         hindered = OBSTACLES & {reason.code for reason in record.reasons} or any(
             each.kind != "warm" and each.until > seen.now for each in state.setbacks
         )
+        hindered = hindered or any(unmet.limit for unmet in state.cluster.unmet)
         # Where replicas differ in size, the target is no count, and one new replica may do for several.
         counted = not (state.sizing.mixed or fleet.demand)
         lacking = len(members) < (state.count or 0) if counted else not members - was

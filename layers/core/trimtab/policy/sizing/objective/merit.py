@@ -24,6 +24,9 @@ SURPLUS_LATE, FASTEST_S = 200, 600
 LEAST_MERIT = 0.25
 # The best serving offer has a merit of 1. If a better one has left, merits rise by a factor of e in this long.
 RECOVERY_S = 4 * 3600
+# If every offer has more than this share of its requests late, the cause is a common one, such as overload or a limit
+# that is out of reach. Lateness then no longer rises steeply with utilisation, and the emptiest offer would look worst.
+COMMONLY_LATE = 0.05
 
 
 def with_merits(
@@ -57,7 +60,7 @@ def _compared(
     elapsed_s: float,
 ) -> dict[str, Profile]:
     """Compare each offer's late requests with its expected part of the fleet's, given how full its replicas are."""
-    uses, lates, parts = {}, {}, {}
+    uses, lates, parts, common = {}, {}, {}, True
     for key, seen in by_offer.items():
         requests, old = sum([each.admitted for each in seen]), profiles[key].use
         use = requests / len(seen) / elapsed_s * COUNTED_S / limits[key].throughput
@@ -66,10 +69,11 @@ def _compared(
         lates[key] = max(
             (each.late for name, each in counts.items() if not records[name].out_of_reach), default=0.0
         )
+        common = common and lates[key] > max(COMMONLY_LATE, objective.allowance) * requests
         parts[key] = requests * min(1.0, uses[key]) ** STEEPNESS
     late, whole = sum(lates.values()), sum(parts.values())
     for key, use in uses.items():
-        surplus = lates[key] - late * parts[key] / whole if whole else 0.0
+        surplus = lates[key] - late * parts[key] / whole if whole and not common else 0.0
         step = max(-elapsed_s / FASTEST_S, min(elapsed_s / FASTEST_S, -surplus / SURPLUS_LATE))
         merit = max(LEAST_MERIT, profiles[key].merit * math.exp(step))
         profiles[key] = replace(profiles[key], merit=merit, use=use)

@@ -86,7 +86,9 @@ def plan_for(
 def _boldest(view: View, learned: Learned, ahead: Forecast) -> int:
     """The least capacity, with the buffer, that may be left serving."""
     most = BOLDEST * learned.sustained.most_carried * float(view.scale.share)
-    return math.floor(ahead.present**2 / most) if most else 0
+    # Round down by up to a whole replica, whatever the unit, or a small fleet could never take its next step.
+    step = min((view.offer_sizes.get(key, 1) for key in view.offers.values()), default=1)
+    return step * math.floor(ahead.present**2 / most / step) if most else 0
 
 
 def _removal(old: Removal | None, now: float, held: int, wanted: int, ahead: Forecast) -> Removal | None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from trimtab.model.config.offer import pool_of
 from trimtab.model.learned import Effort, Profile, Unit
 from trimtab.model.observation import UNREAD, Reading, usable
-from trimtab.policy.capacity.weights import nearest_profile
+from trimtab.policy.capacity.weights import nearest_profile, untried_weight
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.objective.engine import Limit, limit_of, with_progress
 from trimtab.policy.sizing.objective.measure import COUNTED_S
@@ -34,15 +34,15 @@ def profiled(
     profiles, before = dict(old), view.before.get(key, {})
     for offer, names in by_offer.items():
         gauges = [(before.get(name, UNREAD), view.readings[key][name]) for name in names]
-        profile = _with_slots(old.get(offer) or _inherited(nearest_profile(old, offer)), gauges, elapsed_s)
+        profile = _with_slots(old.get(offer) or _inherited(old, offer), gauges, elapsed_s)
         moved = [seen[name] for name in names if name in seen and seen[name].counts_tokens]
         profiles[offer] = with_progress(profile, moved, elapsed_s) if moved else profile
     return _of_known_offers(profiles, view)
 
 
-def _inherited(old: Profile | None) -> Profile:
-    if old is None:
-        return Profile()
+def _inherited(profiles: Mapping[str, Profile], offer: str) -> Profile:
+    if (old := nearest_profile(profiles, offer)) is None:
+        return Profile(weight=untried_weight(profiles))
     share = INHERITED_REQUESTS / max(old.usual.requests, INHERITED_REQUESTS)
     usual = Effort(*[share * each for each in old.usual])
     moments = tuple(tuple([INHERITED_SHARE * each for each in row]) for row in old.moments)
