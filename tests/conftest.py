@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache, partial
 from pathlib import Path
@@ -28,6 +29,9 @@ _parse_once = cache(_parse)
 JSONFileLoader.load_file = staticmethod(
     lambda path: (_parse if "s3" in Path(path).parts else _parse_once)(path)
 )
+
+# Those models are millions of objects, which every full collection would walk.
+gc.set_threshold(100_000, 50, 100)
 
 settings.register_profile(
     "steady", deadline=None, derandomize=True, suppress_health_check=[HealthCheck.too_slow]

@@ -62,6 +62,7 @@ def fleet(text, advice, mended, command=BACKTEST):
 AS_RATES = {"--values per-second": 180, "--values per-minute": 3, "--values count": 3}
 TOKENS = "--prompt-tokens 9 --output-tokens 2"
 CASES = [
+    flags("--warm-boot 60 --no-compare-warm", "has no use, since no run has a warm pool; remove it", ""),
     Case(
         SERIES,
         "give the mean with --prompt-tokens and",

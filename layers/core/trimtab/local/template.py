@@ -1,7 +1,9 @@
 """Reads template.yaml, and evaluates as much of CloudFormation's language as the local cloud needs."""
 
 import re
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 import yaml
@@ -17,6 +19,11 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_multi_constructor("!", lambda loader, tag, node: yaml_tag_constructor(loader, f"!{tag}", node))
 
 
+@cache
+def _parsed(text: str) -> Any:
+    return yaml.load(text, _Loader)
+
+
 @dataclass(frozen=True, slots=True)
 class Template:
     document: dict[str, Any]
@@ -24,7 +31,7 @@ class Template:
 
     @classmethod
     def load(cls) -> Self:
-        document = yaml.load(assets.find("template.yaml").read_text(), _Loader)
+        document = deepcopy(_parsed(assets.find("template.yaml").read_text()))
         parameters = document.get("Parameters", {})
         defaults = {name: each["Default"] for name, each in parameters.items() if "Default" in each}
         return cls(document, defaults | {"AWS::NoValue": None})
