@@ -53,7 +53,7 @@ def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State
     needed: list[Replica] = []
     undoable = len(members) < most and not _swap_can_finish(turn, state, catalog, sized)
     for replica in (each for each in state.replicas if each.superseded == "swap" and undoable):
-        if capacity + catalog.capacity(needed) < sized.need:
+        if capacity + catalog.capacity(needed) < sized.need and len(members) + len(needed) < most:
             needed.append(replica)
     # What is booting for the warm pool is nearer to serving than a new launch. Spot would soon displace it, though.
     for replica in (each for each in state.replicas if each.superseded == "fill"):

@@ -42,14 +42,19 @@ class Auditor:
 
     def committed(self, fleet: Fleet, state: State) -> None:
         now = state.ticked_at or 0
-        bought = {launch.offer for launch in state.launches if launch.token not in self._asked}
+        filling = {r.token for r in state.replicas if r.superseded == "fill" and r.token}
+        new = (each for each in state.launches if each.token not in self._asked and each.token not in filling)
+        bought = {(launch.offer, bool(launch.reservation)) for launch in new}
         for launch in state.launches:
             self._asked.setdefault(launch.token, (launch.count, fleet))
             self._highest_max[launch.token] = max(self._highest_max[launch.token], fleet.replicas.max)
         undone = [
             r.id
             for r in state.replicas
-            if r.cause in SURPLUS and r.id not in self._draining and r.offer in bought and not r.served
+            if r.cause in SURPLUS
+            and r.id not in self._draining
+            and (r.offer, bool(r.reservation)) in bought
+            and not r.served
         ]
         require(
             not undone, Guarantee.ONCE, f"{len(undone)} starting replicas were drained and launched again"
@@ -64,7 +69,6 @@ class Auditor:
             if self.world.cloud.reservations.readable
             else {r.id for r in state.replicas if r.reservation}
         )
-        filling = {r.token for r in state.replicas if r.superseded == "fill" and r.token}
         roomy = filling <= self._filling or len(state.replicas) <= fleet.replicas.max
         require(roomy, Guarantee.LIMITS, f"filling the warm pool makes {len(state.replicas)} replicas")
         self._filling |= filling

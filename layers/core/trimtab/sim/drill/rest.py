@@ -241,7 +241,9 @@ def _planned_as_known(workload: Workload, state: State, places: Places) -> float
         return min(workload.size_of(offer.key), *([workload.size_of(key) for key in seen] or [slowest]))
 
     pools = {
-        name: pool.model_copy(update={"capacity": min(speed(o) for o in launched if o.pool == name)})
+        name: pool.model_copy(
+            update={"capacity": min((speed(o) for o in launched if o.pool == name), default=slowest)}
+        )
         for name, pool in (fleet.pools or {DEFAULT_POOL: Pool()}).items()
     }
     return planned_worth(fleet.model_copy(update={"pools": pools}), workload.worth, places)
@@ -292,7 +294,15 @@ def _oversized(workload: Workload, sizes: Sequence[float]) -> bool:
     rest = sorted(sizes)[: -kept - 1]
     each = [(workload.size_of(offer.key), offer.min) for offer in fleet.offers]
     if fleet.traffic.shares_evenly:
-        worth = min([rest[0], *(size for size, least in each if least)]) * len(rest)
+        # With no cover, the fleet grows beyond its reservations only on Spot, so no replica counts for more than that.
+        spot = [
+            workload.size_of(o.key)
+            for o in fleet.offers
+            if o.spot and fleet.reserves and not fleet.spot.cover
+        ]
+        worth = min([rest[0], max(spot, default=math.inf), *(size for size, least in each if least)]) * len(
+            rest
+        )
     else:  # the buffer is a capacity, which may be made up of smaller replicas
         worth = sum(sorted(sizes)[: fleet.replicas.buffer - kept - 1]) - fleet.replicas.buffer * max(each)[0]
     return worth * (1 - fleet.scale_down.tolerance) > load

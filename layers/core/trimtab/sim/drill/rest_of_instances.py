@@ -48,7 +48,10 @@ def check_warm_pool(workload: Workload, last: Decision) -> None:
     useless = [server.id for server in stopped if version_of(server.machine.offer) not in wanted]
     require(not useless, Guarantee.NO_LEAK, f"stopped, and of an old version or on Spot: {useless}")
     detail = f"{len(stopped)} are stopped, and the warm pool's min is {least}: {last.summary}"
-    require(len(stopped) >= least or not _could_fill(workload, last.state), Guarantee.CONVERGES, detail)
+    held = any(reason.code in (Code.COST_CAP, Code.NO_ROOM) for reason in last.reasons)
+    require(
+        len(stopped) >= least or held or not _could_fill(workload, last.state), Guarantee.CONVERGES, detail
+    )
 
 
 def _could_fill(workload: Workload, state: State) -> bool:

@@ -109,7 +109,9 @@ class ServiceAuditor:
         ordered |= {
             r.id for r in state.replicas if "start-up" in r.cause and routes.get(r.id) is Route.UNHEALTHY
         }
-        ordered |= {r.id for r in state.replicas if r.id in new and self._must_leave_its_block(fleet, r)}
+        ordered |= {
+            r.id for r in state.replicas if r.id in new and self._must_leave_its_block(fleet, state, r)
+        }
         chosen = (new | (leaving - out)) - ordered
         taken = [s for s in worked if s.id in chosen and s.id in registered]
         if not taken or self._is_stated_exception(fleet, state, record, taken):
@@ -122,9 +124,11 @@ class ServiceAuditor:
         detail = f"{len(taken)} that worked were taken out, leaving {capacity:g} for a need of {need:g}"
         require(enough, Guarantee.ROUTED, f"{detail}: {record.summary}")
 
-    def _must_leave_its_block(self, fleet: Fleet, replica: Replica) -> bool:
+    def _must_leave_its_block(self, fleet: Fleet, state: State, replica: Replica) -> bool:
         """Whether a later drain might not end before EC2 reclaims the replica."""
-        booking = self.world.cloud.reservations.booked.get(replica.reservation)
+        # An extension is not known while reservations cannot be read.
+        truth, known = self.world.cloud.reservations, {each.id: each for each in state.reservations}
+        booking = truth.booked.get(replica.reservation) if truth.readable else known.get(replica.reservation)
         left_s = ((booking and booking.reclaimed_at) or math.inf) - self.world.now
         return left_s <= fleet.drain.timeout + fleet.drain.grace_period + LAST_MOMENT_S
 
