@@ -21,9 +21,7 @@ INTERRUPTED_PAUSES_S = (300, 3600)
 ADVISED_PAUSES_S = (3600, 3600)
 # If a warm start never becomes healthy, or an instance cannot be stopped, the cause is in the fleet's set-up and lasts.
 WARM_UNHEALTHY, STOP_FAILED, FELL_BACK = "WarmStartUnhealthy", "StopFailed", "StartFellBack"
-FILL_FAILED = (
-    "FillFailed"  # an instance that was launched for the warm pool became unfit before it was stopped
-)
+FILL_FAILED = "FillFailed"  # an instance that was launched for the warm pool became unfit before its stop
 NOT_PARKED = (STOP_FAILED, FILL_FAILED)  # these say nothing against starting what is already in the pool
 SET_UP_PAUSES_S = (3600, 6 * 3600)
 REMEMBERED_S = 3600

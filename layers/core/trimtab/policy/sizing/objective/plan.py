@@ -40,9 +40,11 @@ WORK_OFF_S, WORK_OFF_SHARE = 100, 0.25
 # A learned throughput may be wrong at loads that have never been seen. So a fleet shrinks only until its replicas carry
 # this many times the most that they have carried.
 BOLDEST = 1.3
-# Requests take longer on fewer replicas, so a scale-in can raise the gauge enough to be undone at once. If that happens
-# within UNDONE_WITHIN boots, it is not tried again until the gauge has fallen to RETRY_BELOW, or hours have passed.
-UNDONE_WITHIN, RETRY_BELOW, REMOVAL_REMEMBERED_S = 1, 0.85, 6 * 3600
+# Requests take longer on fewer replicas, so a scale-in can raise the gauge enough to be undone. In a fleet of unequal
+# pools, it can likewise shift what is learned of them. If it is undone within a boot, or within the time that the
+# forecast takes to follow the gauge, it is not tried again for hours, unless demand falls to RETRY_BELOW.
+GAUGE_FOLLOWED_S, RETRY_BELOW, REMOVAL_REMEMBERED_S = 1800, 0.85, 6 * 3600
+SAME_DEMAND = 1.01
 
 
 class Plan(NamedTuple):
@@ -79,7 +81,9 @@ def plan_for(
     strained = lesson.late > 0.5 and learned.sustained.use > learned.sustained.usable / 2
     kept = held if watching or strained or lesson.seen.queued > 0.5 else min(held, kept)
     wanted = max(1, kept, bought)
-    removal = _removal(removal, view.now, held, wanted, ahead) if lesson.seen.service_s is None else None
+    from_gauge = lesson.seen.service_s is None
+    unsure = from_gauge or (objective.learns and view.scale.mixed)
+    removal = _removal(removal, view.now, held, wanted, ahead, from_gauge) if unsure else None
     return Plan(ahead.level**2, buy, keep, bought, wanted, horizon_s, watching, removal)
 
 
@@ -91,11 +95,16 @@ def _boldest(view: View, learned: Learned, ahead: Forecast) -> int:
     return step * math.floor(ahead.present**2 / most / step) if most else 0
 
 
-def _removal(old: Removal | None, now: float, held: int, wanted: int, ahead: Forecast) -> Removal | None:
+def _removal(
+    old: Removal | None, now: float, held: int, wanted: int, ahead: Forecast, from_gauge: bool
+) -> Removal | None:
     if wanted < held:
         return Removal(now, held, ahead.present**2)
-    if old and wanted > held and not old.undone and 0 <= now - old.at <= UNDONE_WITHIN * ahead.horizon_s:
-        return old._replace(undone=True)
+    if old and wanted > held and not old.undone:
+        soon = 0 <= now - old.at <= max(ahead.horizon_s, GAUGE_FOLLOWED_S * from_gauge)
+        # A rate of requests does not depend on the fleet's size, so if it has risen, that is the cause.
+        if soon and (from_gauge or ahead.present**2 <= SAME_DEMAND * old.demand):
+            return old._replace(undone=True)
     return old if old and 0 <= now - old.at <= REMOVAL_REMEMBERED_S else None
 
 
