@@ -44,6 +44,8 @@ def main():
                 broken[guarantee].append(seed)
                 if len(broken[guarantee]) <= SHOWN_OF_EACH:
                     show(seed)
+                else:
+                    print(f"\nSEED={seed} HISTORIES=1: {guarantee}", flush=True)
     for guarantee, found in broken.items():
         print(f"{len(found)} broke: {guarantee} (seeds {', '.join(map(str, found))})")
     minutes, total = (time.monotonic() - began) / 60, sum(map(len, broken.values()))

@@ -58,5 +58,8 @@ def rescaled(memory: Sizing, ratio: Fraction) -> Sizing:
         served=points(memory.served),
         saturation=replace(memory.saturation, slots=float(memory.saturation.slots / ratio)),
         buffer=units(memory.buffer),
-        learned={key: replace(each, wanted=units(each.wanted)) for key, each in memory.learned.items()},
+        learned={
+            key: replace(each, wanted=units(each.wanted), removal=None)
+            for key, each in memory.learned.items()
+        },
     )

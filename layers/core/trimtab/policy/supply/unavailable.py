@@ -36,7 +36,7 @@ def is_room_kept(turn: Turn, state: State) -> bool:
 
 def make_room_for_rollout(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State:
     most, old = turn.fleet.rollout.max_unavailable, outdated(state.rollout, state.replicas)
-    if not most or state.rollout.abandoned or not any(replica.superseded == "rollout" for replica in old):
+    if not most or state.rollout.abandoned or not old:
         return state
     codes = {reason.code for reason in turn.trail.reasons if reason.stage == "place"}
     if (

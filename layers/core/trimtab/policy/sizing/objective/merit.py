@@ -74,7 +74,10 @@ def _compared(
     late, whole = sum(lates.values()), sum(parts.values())
     for key, use in uses.items():
         surplus = lates[key] - late * parts[key] / whole if whole and not common else 0.0
-        step = max(-elapsed_s / FASTEST_S, min(elapsed_s / FASTEST_S, -surplus / SURPLUS_LATE))
+        # A change of merit moves the expected lateness STEEPNESS times as far. With many late requests, a fixed step
+        # for each would overshoot, and the offers would take turns to look the stronger.
+        per_e = max(SURPLUS_LATE, STEEPNESS * late * max(1.0, CARRIED_S / elapsed_s))
+        step = max(-elapsed_s / FASTEST_S, min(elapsed_s / FASTEST_S, -surplus / per_e))
         merit = max(LEAST_MERIT, profiles[key].merit * math.exp(step))
         profiles[key] = replace(profiles[key], merit=merit, use=use)
     return profiles
