@@ -58,8 +58,15 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
     schedule = highest_in_force(fleet.schedules, turn.now, state.boot_s(fleet.boot_time) + fleet.interval)
     least = max(1, fleet.replicas.min, schedule.min if schedule else 0)
 
+    # A replica that has failed still holds its place in a reservation, but adds nothing.
+    failed = Counter(
+        offers[r.offer].pool
+        for r in state.replicas
+        if not (r.drain or r.is_member(fleet, turn.now)) and r.failing_since
+    )
+
     def most(offer: Offer) -> int:
-        count = counts[offer.pool]
+        count = counts[offer.pool] - (failed[offer.pool] if offer.reserved else 0)
         return count + within_places(turn, state, offer, most_of(fleet, offer, usable) - count) * (
             offer in ready
         )

@@ -22,6 +22,11 @@ def fill_paid_places(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
         or (outdated(rollout, state.replicas) and not rollout.abandoned)
     ):
         return state
+    if (
+        catalog.capacity(state.replicas) < min(sized.need, sized.target)
+        and len(state.replicas) < fleet.replicas.max
+    ):
+        return state  # a fleet that is short and has room would take the old replicas back
     reserved = [offer for offer in catalog.strong_enough(fleet, rollout.usable) if offer.reserved]
     for offer in dependable(turn, state, reserved):
         # A block that is about to end is not worth two boots.

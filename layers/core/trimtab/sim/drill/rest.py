@@ -231,7 +231,13 @@ def _planned_as_known(workload: Workload, state: State, places: Places) -> float
         for key, profile in learned.profiles.items()
         if profile.slots or (learned.unit == "requests" and limit_of(profile))
     ]
-    launched = rollout.usable if rollout.switched else (*rollout.previous, *rollout.usable)
+    # A stalled rollout leaves the old version running, however much faster the new one is.
+    running = [
+        offer
+        for offer in rollout.offers
+        if rollout.stalled and any(r.offer == offer.key for r in state.replicas)
+    ]
+    launched = (*rollout.usable, *running, *(() if rollout.switched else rollout.previous))
     slowest = min(map(workload.size_of, (*profiles, *(offer.key for offer in launched))))
 
     def speed(offer: Offer) -> float:

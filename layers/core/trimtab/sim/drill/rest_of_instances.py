@@ -97,6 +97,11 @@ def check_places_are_used(workload: Workload, bookings: Bookings, last: Decision
         if (offer := offers[pool_of(server.machine.offer)]).reserved or running[offer.pool] > offer.min
         if not fleet.pools[offer.pool].protected
     ]
+
+    def may_leave(server: Server, for_pool: str) -> bool:
+        own = offers[pool_of(server.machine.offer)]
+        return own.pool == for_pool or running[own.pool] > own.min
+
     capped = Code.COST_CAP in {reason.code for reason in last.reasons} and last.state.shortfall
     if capped and len(alive) < fleet.replicas.max:
         billed = [offers[pool_of(s.machine.offer)].price for s in alive if s.machine.reservation not in named]
@@ -109,7 +114,7 @@ def check_places_are_used(workload: Workload, bookings: Bookings, last: Decision
             len(alive) + 1
         ):
             size = known[offers[pool].key]
-            movable = [server.id for server in paid if sizes[server.id] <= size]
+            movable = [server.id for server in paid if sizes[server.id] <= size and may_leave(server, pool)]
             require(not movable, Guarantee.PLACES, f"{name} has a free place, and {movable} are paid for")
             could_grow = len(alive) < fleet.replicas.max and max(sizes.values(), default=0) <= size
             require(not (capped and could_grow), Guarantee.PLACES, f"{name} has a free place: {last.summary}")
