@@ -20,9 +20,8 @@ from trimtab.model.machine import Target
 from trimtab.model.observation import TIMED_OUT
 
 TIMEOUT_S = 5.0  # for a name, for one call, and for a queued change to show
-BUDGET_S = (
-    15.0  # for a copy's changes, so that a tick has time for its other actions; the next tick does the rest
-)
+# For a copy's changes, so that a tick has time for its other actions; the next tick does the rest.
+BUDGET_S = 15.0
 MOST_CALLS_AT_ONCE = 64  # to one copy
 MOST_SOCKETS = 512  # of Lambda's 1,024
 MAX_PROBLEM_CHARS = 300

@@ -37,9 +37,8 @@ class RouterRequest(BaseModel):
 class CopyReply(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    healthy: Mapping[str, bool] | None = (
-        None  # for each target that the copy lists; None if it did not answer
-    )
+    # For each target that the copy lists; None if it did not answer.
+    healthy: Mapping[str, bool] | None = None
     problem: str = ""
 
 

@@ -81,9 +81,8 @@ class Margin:
     lean: float = 0.0
     mean_demand: float = 0.0
     queued: float = 0.0  # the recent share of requests that were late or queued, with each shock capped
-    burst: float = (
-        0.0  # what was spent beyond the objective in about the last half hour, in days of its allowance
-    )
+    # What was spent beyond the objective in about the last half hour, in days of its allowance.
+    burst: float = 0.0
     seen_s: float = 0.0
 
 
@@ -112,9 +111,8 @@ class Profile:
     )  # its relative error over the last minute, and the usual size of that
     recent: Effort = field(default_factory=Effort)
     usual: Effort = field(default_factory=Effort)
-    jitter: float = (
-        0.0  # the typical difference between the recent and the usual cost of a request, as a share
-    )
+    # The typical difference between the recent and the usual cost of a request, as a share.
+    jitter: float = 0.0
     slots: float = 0.0  # the requests that a replica runs while others wait; 0 until one has been seen full
     most_running: float = 0.0  # the most that one replica has lately run at once
     # While offers serve side by side: a factor on its throughput, which is below 1 if it has more late requests than
@@ -163,9 +161,8 @@ class Lateness:
 class Sustained:
     """What one replica can carry."""
 
-    throughput: float | None = (
-        None  # the most demand that a replica of weight 1 can serve; None if that is unknown
-    )
+    # The most demand that a replica of weight 1 can serve; None if that is unknown.
+    throughput: float | None = None
     limited_by: str = ""
     usable: float = 1.0  # the share of its throughput at which a replica just meets the objective
     evidence: float = 0.0  # a decaying sum of late requests, seen and expected, that `usable` rests on

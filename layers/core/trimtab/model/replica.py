@@ -35,9 +35,8 @@ class Drain:
     stop_error: str = ""
     recalled: bool = False  # trimtab is trying to call the drain off
     unwatched_s: float = 0.0  # time in which no tick ran, or the fleet was read-only
-    parks: bool = (
-        False  # the instance is to be stopped and kept in the warm pool, instead of being terminated
-    )
+    # The instance is to be stopped and kept in the warm pool, instead of being terminated.
+    parks: bool = False
 
     @property
     def deadline(self) -> float:

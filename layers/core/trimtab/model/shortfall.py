@@ -17,9 +17,8 @@ class Cause(StrEnum):
     QUOTA = "quota"
     PERMISSION = "permission"
     INVALID = "invalid"
-    RESERVATION = (
-        "reservation"  # the fleet's reservations have no free place, and no other pool makes up for it
-    )
+    # The fleet's reservations have no free place, and no other pool makes up for it.
+    RESERVATION = "reservation"
     INTERRUPTED = "interrupted"
     GROUP = "group"  # a group has fewer machines than it was asked for
     STARTS_FAILING = "starts_failing"

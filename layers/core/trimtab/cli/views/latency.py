@@ -21,9 +21,8 @@ class Latency:
     requests: float | None = None  # in the histogram of requests, if there is one
     edges_s: tuple[float, ...] = ()
     limit_s: float | None = None
-    late: tuple[float, float] | None = (
-        None  # the fewest and the most requests that may have been over the limit
-    )
+    # The fewest and the most requests that may have been over the limit.
+    late: tuple[float, float] | None = None
     problem: str = ""
 
 

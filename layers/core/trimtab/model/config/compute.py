@@ -12,9 +12,8 @@ FLEET_TAG = "trimtab:fleet"
 STACK_TAG = "trimtab:stack"
 PROTECTED_TAG = "trimtab:protected"
 OFFER_TAG = "trimtab:pool"
-WARM_TAG = (
-    "trimtab:warm"  # on an instance from just before trimtab stops it until trimtab has started it again
-)
+# On an instance from just before trimtab stops it until trimtab has started it again.
+WARM_TAG = "trimtab:warm"
 
 Subnet = Annotated[str, Field(pattern=r"^subnet-[0-9a-z]+$")]
 TargetGroupArn = Annotated[str, Field(pattern=r"^arn:[^:]+:elasticloadbalancing:")]

@@ -38,9 +38,8 @@ class Preset:
     scrapes_block: bool = False  # the inference loop answers scrapes, so they wait for it
     # A request in prefill is in no gauge, so only `progress` shows it. Health checks move that by a few tokens.
     hides_prefill: bool = False
-    counts_failures: bool = (
-        False  # `finished` also rises on a hung engine, as requests are refused or abandoned
-    )
+    # `finished` also rises on a hung engine, as requests are refused or abandoned.
+    counts_failures: bool = False
     work: WorkSeries | None = None  # read only for an objective that learns
 
     @cached_property

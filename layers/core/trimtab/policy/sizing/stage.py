@@ -139,9 +139,8 @@ def size(fleet: Fleet, memory: Sizing, view: View, trail: Trail) -> Sized:
     target, least = bound(fleet, view, count, trail)
 
     if stable > count and bound(fleet, view, stable, Trail())[0] == target:
-        count = (
-            stable  # the buffer has taken the target to its limit, so the rate limit will never let it rise
-        )
+        # The buffer has taken the target to its limit, so the rate limit will never let it rise.
+        count = stable
     change = 0 if memory.target is None and not view.current else target - _last_target(memory, view)
     changes = with_change(fleet, memory.changes, view.now, change)
     blind_since = (view.now if memory.blind_since is None else memory.blind_since) if blind else None
