@@ -77,7 +77,8 @@ def plan_for(
         kept = max(kept, _boldest(view, learned, ahead) - max(0, view.current - held) - above_target)
     removal = learned.removal
     if removal and removal.undone and ahead.present**2 > RETRY_BELOW * removal.demand:
-        kept = max(kept, removal.capacity)
+        # It may have been one step of a long descent, so it never holds more than one replica.
+        kept = max(kept, min(removal.capacity, kept + view.scale.largest))
     watching = view.now - learned.watched_since <= WATCH_S
     # Late requests stop a scale-in, unless the replicas are so lightly loaded that their number cannot be the cause.
     strained = lesson.late > 0.5 and learned.sustained.use > learned.sustained.usable / 2
@@ -85,7 +86,7 @@ def plan_for(
     wanted = max(1, kept, bought)
     from_gauge = lesson.seen.service_s is None
     unsure = from_gauge or (objective.learns and view.scale.mixed)
-    removal = _removal(removal, view, held, wanted, ahead, from_gauge) if unsure else None
+    removal = _removal(removal, view.now, held, wanted, ahead, from_gauge) if unsure else None
     return Plan(ahead.level**2, buy, keep, bought, wanted, horizon_s, watching, removal)
 
 
@@ -98,12 +99,10 @@ def _boldest(view: View, learned: Learned, ahead: Forecast) -> int:
 
 
 def _removal(
-    old: Removal | None, view: View, held: int, wanted: int, ahead: Forecast, from_gauge: bool
+    old: Removal | None, now: float, held: int, wanted: int, ahead: Forecast, from_gauge: bool
 ) -> Removal | None:
-    now = view.now
     if wanted < held:
-        # If a large step is undone, that shows only that its last replica was needed.
-        return Removal(now, min(held, wanted + view.scale.largest), ahead.present**2)
+        return Removal(now, held, ahead.present**2)
     if old and wanted > held and not old.undone:
         soon = 0 <= now - old.at <= max(ahead.horizon_s, GAUGE_FOLLOWED_S * from_gauge)
         # A rate of requests does not depend on the fleet's size, so if it has risen, that is the cause.
