@@ -93,13 +93,13 @@ def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -
     at_max = needed > sized.target and not explained
     if at_max and any(replica.receives for replica in state.replicas):
         yield Cause.MAX, "a maximum allows no more"
+    only_reserved = all(offer.reserved for offer in state.rollout.usable)
+    yield from ((Cause.RESERVATION, s.message) for s in state.setbacks if s.kind == "full" and only_reserved)
     yield from failures
     if group and (size := sum(replica.drain is None for replica in state.replicas)) < min(
         group.desired, state.helm.asked or 0
     ):
         yield Cause.GROUP, f"the group has {size} of the {group.desired} machines that it was asked for"
-    only_reserved = all(offer.reserved for offer in state.rollout.usable)
-    yield from ((Cause.RESERVATION, s.message) for s in state.setbacks if s.kind == "full" and only_reserved)
     yield from _idle_replicas(turn, state)
     if at_max or Code.NO_ROOM in codes:
         yield Cause.MAX, "a maximum allows no more"

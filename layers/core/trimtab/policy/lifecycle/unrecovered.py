@@ -70,12 +70,19 @@ def _to_make_room(turn: Turn, state: State, failing: Sequence[Replica]) -> list[
     """One replica to stop, if it does nothing for callers and there is no room to launch a replacement beside it."""
     steady, crowded, waiting = any_steady(turn, state), is_crowded(turn, state), _is_changing(state)
     blocked = lacks_room(state) and not waiting and (steady or not _gave_up_lately(turn, state))
+    cause = state.shortfall.cause if state.shortfall else None
     if not (blocked or (crowded and not (steady and waiting))):
-        return []
+        # One stop may not be enough for these limits, and nothing is lost with a replica on which nothing listens.
+        own_limit = cause in (Cause.COST_CAP, Cause.RESERVATION) and not waiting
+        failing = [
+            replica for replica in failing if own_limit and turn.refuses(replica) and is_down(turn, replica)
+        ]
     useless = [r for r in failing if _is_dead(turn, state, r) and not makes_progress(turn, state, r)]
     if not useless and crowded and not waiting:
         # These may not be dead, but they were to be replaced anyway and have dropped out of routing.
         useless = [r for r in failing if r.superseded in ("upsize", "rollout") and _is_unused(turn, r)]
+    # Only a replica in a reservation frees a place, and only one outside frees money.
+    useless.sort(key=lambda replica: bool(replica.reservation) != (cause is Cause.RESERVATION))
     chosen = [replica for replica in useless if not replica.protected][:1]
     text = "stopping, to make room for a replacement"
     turn.trail.note_replicas("lifecycle", "make_room", text, [replica.id for replica in chosen])
