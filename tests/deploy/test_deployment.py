@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 from tests.deploy.emulators import fleetside, ministack
 from tests.deploy.processes import wait_for
@@ -44,6 +45,10 @@ def test_a_second_stack_would_fail_if_sam_named_the_schedule(stack):
     client = stack.cloud.client("cloudformation")
     template = client.get_template(StackName=stack.cloud.stack, TemplateStage="Original")["TemplateBody"]
     assert "OmitName: true" in template
+    # CloudFormation takes at most 51,200 bytes inline. SAM sends the template through S3, where it may be larger.
+    named = json.dumps(
+        yaml.safe_load(template.replace("OmitName: true", "OmitName: false")), separators=(",", ":")
+    )
     network = {"VpcId": stack.fleet.aws.vpc, "ProbeSubnets": stack.fleet.aws.subnets[0]}
 
     def status(name):
@@ -53,7 +58,7 @@ def test_a_second_stack_would_fail_if_sam_named_the_schedule(stack):
     for name, ending in (("named-1", "CREATE_COMPLETE"), ("named-2", "ROLLBACK_COMPLETE")):
         client.create_stack(
             StackName=name,
-            TemplateBody=template.replace("OmitName: true", "OmitName: false"),
+            TemplateBody=named,
             Parameters=[{"ParameterKey": key, "ParameterValue": value} for key, value in network.items()],
             Capabilities=["CAPABILITY_IAM", "CAPABILITY_AUTO_EXPAND"],
         )

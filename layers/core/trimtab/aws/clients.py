@@ -57,7 +57,8 @@ class Clients:
                     retries={"mode": "standard", "total_max_attempts": attempts},
                     max_pool_connections=32,
                 )
-                client = self._made[service, region] = self.session.client(service, region, config=config)
+                client = self.session.client(service, region_name=region, config=config)
+                self._made[service, region] = client
                 events, attempt_s = client.meta.events, _CONNECT_TIMEOUT_S + read_timeout_s
                 events.register_first("before-send", partial(check_time_for, attempt_s))
                 for call in ("RunInstances", "StartInstances"):
