@@ -258,10 +258,13 @@ class _Run:
             machine = self.ports.compute(self.spec).find(self.replica.id)
             if machine is None or self.replica.is_misreported(machine, self.ports.clock()):
                 return Survey()
-            if machine.power is not Power.RUNNING:
+            # A stopped instance keeps its address, and someone may have started it too lately for AWS to say so.
+            unsure = machine.power is Power.STOPPED and self.replica.served and machine.address
+            if machine.power is not Power.RUNNING and not unsure:
                 return None
-            return self.ports.metrics.survey(
+            survey = self.ports.metrics.survey(
                 fleet.endpoint, [machine.target(fleet.endpoint)], fleet.in_flight
             )
         except PortError:
             return Survey()
+        return None if unsure and survey.in_flight(self.replica.id, fleet.in_flight) is None else survey

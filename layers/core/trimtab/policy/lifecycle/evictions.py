@@ -39,7 +39,14 @@ def evict(turn: Turn, state: State) -> State:
     # so they are evicted only if the rest cover the need.
     silent = sum(r.receives and r.failing_since is not None and turn.is_silent(r) for r in established)
     calm = steady and (silent <= 1 or not state.shortfall) and not _peers_are_overloaded(turn, established)
-    down = [r for r in due if is_down(turn, r, calm) or (steady and not r.receives)]
+    # While no scrape is answered, nothing shows that the others have room. One that fails soon after it began to carry
+    # is then more likely swamped than lost.
+    blind = bool(turn.fleet.scrapes) and all(map(turn.is_silent, established))
+    down = [
+        r
+        for r in due
+        if is_down(turn, r, calm and not (blind and r.joined_at)) or (steady and not r.receives)
+    ]
     if 2 * sum(replica.failing_since is not None for replica in established) <= len(established):
         evicted, suspected = down, due if steady else []
     elif _outside_signal_shows_overload(turn, state, established):

@@ -67,6 +67,9 @@ class View:
     offer_sizes: Mapping[str, int] = field(default_factory=dict)
     warm: int = 0  # the capacity that the warm pool can add, in `warm_boot_s`
     warm_boot_s: float = 0.0
+    relieved: int = (
+        0  # the capacity that failed its checks, and passes them now that a replacement shares the load
+    )
 
     def boot_s_for(self, growth: float) -> float:
         """How long it takes to add this much capacity, on average over its replicas."""
@@ -151,6 +154,7 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         offers={replica.id: replica.offer for replica in serving} if fleet.learning else {},
         offer_sizes=catalog.true_sizes,
         elapsed_s=elapsed_s,
+        relieved=catalog.capacity(r for r in serving if r.superseded == "health" and r.failing_since is None),
         warm=warm_capacity(turn, state, catalog),
         warm_boot_s=state.warm_boot_s(fleet) if state.parked else boot_s,
     )

@@ -39,7 +39,11 @@ def last_active(fleet: Fleet, memory: Sizing, view: View, needs: Sequence[Need])
         )
         tried = fleet.wake_metric is not None and fleet.wake_metric.key in view.totals
         unread = unread or (tried and count_of_503s(fleet, view) is None)
-        return view.now if errors or unread or (view.current and not watched) else memory.active_at
+        if errors or unread or (view.current and not watched):
+            return view.now
+        # The 503 metric is first read in the tick after the last replica is lost, so the fleet is not idle before then.
+        awaited = fleet.wake_metric and not tried and view.current and not view.serving
+        return max(memory.active_at, view.now - fleet.zero.idle + 1) if awaited else memory.active_at
     unsure = (
         not watched
         or memory.active_at is None

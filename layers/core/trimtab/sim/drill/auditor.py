@@ -6,7 +6,7 @@ from collections import Counter, deque
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import pool_of
 from trimtab.model.decision import Decision
-from trimtab.model.machine import Launch
+from trimtab.model.machine import Launch, Power
 from trimtab.model.replica import OVER_A_LIMIT, UNNEEDED
 from trimtab.model.state import State
 from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, Guarantee, require
@@ -153,11 +153,17 @@ class Auditor:
     def stopping(self, server: Server) -> None:
         require(server is not self.stranger, Guarantee.UNTAGGED, "a stranger was stopped")
         require(not server.foreign, Guarantee.UNTAGGED, "another stack's replica was stopped")
-        if server.id in self.reclaimed or not self.workload.busy(server):
+        if server.id in self.reclaimed or not self.workload.busy(server) or self._seems_stopped(server):
             return
         waited_s = self.world.now - self._unrouted_at.get(server.id, self.world.now)
         detail = f"{server.id} was stopped with requests in flight, {waited_s:g}s after it left routing"
         require(waited_s >= self.fleet.drain.timeout - 3 * LARGEST_SKEW_S, Guarantee.NO_CUT, detail)
+
+    def _seems_stopped(self, server: Server) -> bool:
+        """Whether AWS has yet to show that someone started the instance again, and no scrape can show it either."""
+        listed, workload = self.world.cloud.listed(server), self.workload
+        mute = workload.blind or not self.world.metrics.reachable or server.id in workload.choked
+        return bool(listed and listed.power is Power.STOPPED and (mute or not workload.fleet.in_flight))
 
     def _gave_up_waking(self, decision: Decision) -> bool:
         """Whether a fleet with no replica to scrape went back to zero, while nothing else could show a caller."""

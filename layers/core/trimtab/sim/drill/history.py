@@ -233,3 +233,8 @@ class History(Edits, WarmEvents, ReservationEvents):
             for name, fault in self.troubles.faults.items():
                 if fault is Fault.SILENT:
                     self._reclaim(name, 0)
+            # After a lost state, a machine that will never boot may have been taken for one that has served.
+            adopted = {replica.id for replica in self._replicas() if replica.served}
+            for server in self.world.cloud.alive(fleet.name):
+                if server.id in adopted and server.ready_at == math.inf:
+                    self._reclaim(server.id, 0)

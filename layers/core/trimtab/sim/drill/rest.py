@@ -172,13 +172,15 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
     elif not (enough := _meets(workload, workload.objective)) and (limited or lacks_fallback(fleet)):
         enough = most * LEARNED_WITHIN >= (planned := _planned_as_known(workload, last.state, places))
     # Under a cost cap there may be no room to start a better replica before a worse one stops.
-    # Nor may there be in full reservations, where a weak replica holds back the others if load is shared evenly.
+    # Nor may there be in full pools or reservations, where a weak replica holds back the others if load is shared evenly.
     full = (
         fleet.traffic.shares_evenly
-        and lacks_fallback(fleet)
+        and (lacks_fallback(fleet) or Code.NO_ROOM in codes)
         and any(r.superseded == "upsize" for r in replicas)
     )
-    enough = enough or ((Code.COST_CAP in codes or full) and len(fleet.offers) > 1)
+    # Nor is there at `max` while a stalled rollout uses the surge.
+    cramped = Code.COST_CAP in codes or full or (rollout.stalled and len(alive) > fleet.replicas.max)
+    enough = enough or (cramped and len(fleet.offers) > 1)
     holds(
         enough or codes & {Code.IDLE, Code.PENDING},
         f"{worth:g} replicas' worth run, and the plan is {planned:g}",
@@ -188,6 +190,9 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
         # The other signal's target is for a replica of learned weight 1, which may be a fast one.
         known = known_capacities(fleet, last.state)
         too_large = _oversized(workload, [known[replica.offer] for replica in replicas])
+    if (objective := workload.objective) and Code.MAX in codes:
+        # It cannot try a lighter load, so it may take many hours to find that a limit is out of reach.
+        too_large = too_large and max(late_shares(objective, WITHIN_REACH), default=0) <= objective.allowance
     holds(Code.DOWN_WINDOW not in codes and not too_large, "it is still too large")
 
 

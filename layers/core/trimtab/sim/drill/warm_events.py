@@ -36,7 +36,10 @@ class WarmEvents(Loop):
         if stopped := list(filter(cloud.has_stopped, cloud.stopped(self.fleet.name))):
             self.workload.advance()
             server = cloud.switch_on(stopped[which % len(stopped)])
+            was_theirs = server.id in self.troubles.stopped_by_hand
             self._begin_again(server)
+            if was_theirs:  # its start may fall back before any tick has recorded it
+                self.troubles.stopped_by_hand.add(server.id)
             self.auditor.started_by_hand(server)
 
     def terminate_by_hand(self, which: int) -> None:

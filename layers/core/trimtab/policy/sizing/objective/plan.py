@@ -43,6 +43,7 @@ BOLDEST = 1.3
 # Requests take longer on fewer replicas, so a scale-in can raise the gauge enough to be undone. In a fleet of unequal
 # pools, it can likewise shift what is learned of them. If it is undone within a boot, or within the time that the
 # forecast takes to follow the gauge, it is not tried again for hours, unless demand falls to RETRY_BELOW.
+# In any other fleet it can be undone only by a steady load on the edge between two sizes, so any fall in demand will do.
 GAUGE_FOLLOWED_S, RETRY_BELOW, REMOVAL_REMEMBERED_S = 1800, 0.85, 6 * 3600
 SAME_DEMAND = 1.01
 
@@ -63,6 +64,9 @@ def plan_for(
 ) -> Plan:
     """`learned` is this tick's, except for its `keep`, `wanted` and `removal`."""
     gauge, horizon_s = lesson.gauge, ahead.horizon_s
+    # A limit takes the buffer first, so a fleet at one may hold more for the need than its target less the buffer.
+    if any(most is not None and view.current >= most for most in (view.scale.reach, view.scale.affordable)):
+        held = max(held, min(learned.wanted, view.capacity))
     buy, keep = _demands(objective, learned, ahead, gauge, lesson.seen)
     keep = max(keep, learned.keep + (keep - learned.keep) * min(1.0, lesson.elapsed_s / (HOLD * horizon_s)))
     bought, kept = _counts(objective, view, learned, ahead, gauge, buy, keep)
@@ -71,12 +75,16 @@ def plan_for(
             bought,
             math.ceil(round(view.capacity * with_queue(gauge.running, gauge.waiting) / gauge.running, 6)),
         )
+    if view.relieved and not learned.sustained.throughput:
+        # A replica that stops answering under overload never shows its queue, so this is the only sign of its limit.
+        bought = max(bought, held + view.relieved)
     if objective.learns:
         # The buffer serves too, and so may a replica that a pool's `min` keeps above the target.
         above_target = min(view.scale.largest, max(0, view.capacity - view.current))
         kept = max(kept, _boldest(view, learned, ahead) - max(0, view.current - held) - above_target)
-    removal = learned.removal
-    if removal and removal.undone and ahead.present**2 > RETRY_BELOW * removal.demand:
+    removal, from_gauge = learned.removal, lesson.seen.service_s is None
+    retry_below = RETRY_BELOW if from_gauge or (objective.learns and view.scale.mixed) else 1 / SAME_DEMAND
+    if removal and removal.undone and ahead.present**2 > retry_below * removal.demand:
         # It may have been one step of a long descent, so it never holds more than one replica.
         kept = max(kept, min(removal.capacity, kept + view.scale.largest))
     watching = view.now - learned.watched_since <= WATCH_S
@@ -84,9 +92,7 @@ def plan_for(
     strained = lesson.late > 0.5 and learned.sustained.use > learned.sustained.usable / 2
     kept = held if watching or strained or lesson.seen.queued > 0.5 else min(held, kept)
     wanted = max(1, kept, bought)
-    from_gauge = lesson.seen.service_s is None
-    unsure = from_gauge or (objective.learns and view.scale.mixed)
-    removal = _removal(removal, view.now, held, wanted, ahead, from_gauge) if unsure else None
+    removal = _removal(removal, view.now, held, wanted, ahead, from_gauge)
     return Plan(ahead.level**2, buy, keep, bought, wanted, horizon_s, watching, removal)
 
 
