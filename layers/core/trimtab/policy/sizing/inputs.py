@@ -67,9 +67,8 @@ class View:
     offer_sizes: Mapping[str, int] = field(default_factory=dict)
     warm: int = 0  # the capacity that the warm pool can add, in `warm_boot_s`
     warm_boot_s: float = 0.0
-    relieved: int = (
-        0  # the capacity that failed its checks, and passes them now that a replacement shares the load
-    )
+    # The capacity that failed its checks, and passes them now that a replacement shares the load.
+    relieved: int = 0
 
     def boot_s_for(self, growth: float) -> float:
         """How long it takes to add this much capacity, on average over its replicas."""

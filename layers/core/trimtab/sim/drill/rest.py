@@ -172,7 +172,7 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
     elif not (enough := _meets(workload, workload.objective)) and (limited or lacks_fallback(fleet)):
         enough = most * LEARNED_WITHIN >= (planned := _planned_as_known(workload, last.state, places))
     # Under a cost cap there may be no room to start a better replica before a worse one stops.
-    # Nor may there be in full pools or reservations, where a weak replica holds back the others if load is shared evenly.
+    # Nor may there be in full pools or reservations, where a weak replica holds back others if load is shared evenly.
     full = (
         fleet.traffic.shares_evenly
         and (lacks_fallback(fleet) or Code.NO_ROOM in codes)

@@ -43,7 +43,7 @@ BOLDEST = 1.3
 # Requests take longer on fewer replicas, so a scale-in can raise the gauge enough to be undone. In a fleet of unequal
 # pools, it can likewise shift what is learned of them. If it is undone within a boot, or within the time that the
 # forecast takes to follow the gauge, it is not tried again for hours, unless demand falls to RETRY_BELOW.
-# In any other fleet it can be undone only by a steady load on the edge between two sizes, so any fall in demand will do.
+# In any other fleet, only a steady load on the edge between two sizes can undo it, so any fall in demand will do.
 GAUGE_FOLLOWED_S, RETRY_BELOW, REMOVAL_REMEMBERED_S = 1800, 0.85, 6 * 3600
 SAME_DEMAND = 1.01
 
