@@ -1,6 +1,7 @@
 """Check where a fleet comes to rest once the faults have ended."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -200,7 +201,12 @@ def _could_make_room(fleet: Fleet, state: State) -> bool:
     """Whether the fleet lacks nothing, and an old replica has a reserved place that its pool could use again."""
     usable = {(pool, each.id) for each in state.reservations if each.active for pool in each.pools}
     old = outdated(state.rollout, state.replicas)
-    in_the_way = any((pool_of(replica.offer), replica.reservation) in usable for replica in old)
+    running = Counter(pool_of(replica.offer) for replica in state.replicas)
+    # A pool that is over its `max` could not launch again what it stopped.
+    over = {offer.pool for offer in fleet.offers if offer.max is not None and running[offer.pool] > offer.max}
+    in_the_way = any(
+        (pool_of(r.offer), r.reservation) in usable and pool_of(r.offer) not in over for r in old
+    )
     return bool(fleet.rollout.max_unavailable and in_the_way and not state.shortfall)
 
 
@@ -265,8 +271,9 @@ def planned_worth(fleet: Fleet, worth: float, places: Places) -> float:
     if fleet.demand:
         return worth
     plan = plan_for_load(fleet, worth * each, places)
-    # A replica outlives its reservation, and may then be kept for its pool's `min`.
-    kept = {pool: max(count, fleet.pools[pool].min) for pool, count in places.items()}
+    # A replica outlives its reservation, and may then be kept for its pool's `min` or the on-demand base.
+    base = fleet.spot.on_demand_base
+    kept = {pool: max(count, fleet.pools[pool].min, base) for pool, count in places.items()}
     least = planned_worth(fleet, worth, kept) if kept != places else math.inf
     # Where the limits force a choice, a plan gives up `min` for the load, and a running fleet does the opposite.
     floors = {min(fleet.replicas.max, schedule.min) for schedule in fleet.schedules}

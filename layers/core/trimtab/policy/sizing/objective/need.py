@@ -19,7 +19,7 @@ from trimtab.policy.sizing.objective.forecast import LEAST_SPREAD, Forecast, fir
 from trimtab.policy.sizing.objective.lateness import limits_in
 from trimtab.policy.sizing.objective.learning import Lesson, learn
 from trimtab.policy.sizing.objective.margin import DAY_S, first_margin, steered
-from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, read_gauge
+from trimtab.policy.sizing.objective.measure import COUNTED_S, Gauge, is_long, read_gauge
 from trimtab.policy.sizing.objective.plan import plan_for
 from trimtab.policy.sizing.objective.reach import set_aside
 from trimtab.policy.sizing.objective.sustained import FIRST_USABLE, LEAST_USABLE
@@ -93,6 +93,8 @@ def _updated(
         _least_spread(lesson),
     )
     faded, served = math.exp(-elapsed_s / DAY_S), seen.demand * elapsed_s
+    # Swamped replicas that leave routing in turn are never full twice running, so they teach no throughput.
+    queueing = lesson.throttled or (is_long(gauge) and not lesson.sustained.throughput)
     return ahead, Learned(
         at=view.now,
         watched_since=old.watched_since if unbroken else view.now,
@@ -102,7 +104,7 @@ def _updated(
         service=seen.service,
         forecaster=forecaster,
         margin=_margin(objective, old, lesson, sized_as_asked),
-        backlog=follow_backlog(old.backlog, view, gauge.running, gauge.waiting) if lesson.throttled else None,
+        backlog=follow_backlog(old.backlog, view, gauge.running, gauge.waiting) if queueing else None,
         removal=old.removal,
         unit=lesson.unit,
         profiles=lesson.profiles,

@@ -58,6 +58,8 @@ def with_outcome(old: Sustained, unit: Unit, allowed: float, late: float, elapse
     most = max(WORST_TICK * allowed, HANDFUL)
     expected = min(most, allowed * (old.use / old.usable) ** STEEPNESS)
     late = min(most, late)
+    if expected == late == most:  # both are capped, so their agreement is no evidence
+        return old
     evidence = old.evidence * math.exp(-elapsed_s / MEMORY_S) + (expected + late) / 2
     step = (expected - late) / (evidence + allowed * FIRST_WORTH_S / elapsed_s + FIRST_LATE) / STEEPNESS
     return replace(
