@@ -142,7 +142,7 @@ def view_of(turn: Turn, state: State, memory: Sizing, catalog: Catalog) -> View:
         leaving=leaving,
         unmeasured=catalog.capacity(r for r in members if (r.carries or r.receives) and r.id not in counted),
         about_to_serve=bool(current) and not serving and any(is_coming(turn, state, r) for r in hopeful),
-        swamped=mostly_unhealthy and _is_swamped(turn, state, established, catalog, current),
+        swamped=mostly_unhealthy and _is_swamped(turn, state, established, catalog, current - memory.buffer),
         recovering=catalog.capacity(recovering),
         sidelined=catalog.capacity(r for r in recovering if not _serves(turn, r)),
         dilution=_dilution(catalog, serving),
@@ -189,9 +189,12 @@ def _is_stalled(turn: Turn, state: State, replica: Replica) -> bool:
 
 
 def _is_swamped(
-    turn: Turn, state: State, established: Sequence[Replica], catalog: Catalog, current: int
+    turn: Turn, state: State, established: Sequence[Replica], catalog: Catalog, needed: int
 ) -> bool:
-    """Whether most replicas answer neither health checks nor scrapes, and the last growth has already arrived."""
+    """Whether most replicas answer neither health checks nor scrapes, and the last growth has already arrived.
+
+    `needed` leaves out the buffer, which may never arrive, since on-demand does not cover for Spot there.
+    """
 
     def helps(replica: Replica) -> bool:
         # A group's new replica can be swamped before it has passed a single check.
@@ -211,4 +214,4 @@ def _is_swamped(
     # Replicas that recover in turn fail only briefly, and a fleet with a buffer may not be short. Either sign will do.
     began_at = median_high(r.failing_since or turn.now for r in mute)
     began_at = min(began_at, state.shortfall.since) if state.shortfall else began_at
-    return turn.now - began_at >= turn.fleet.health.unhealthy_after and catalog.capacity(members) >= current
+    return turn.now - began_at >= turn.fleet.health.unhealthy_after and catalog.capacity(members) >= needed

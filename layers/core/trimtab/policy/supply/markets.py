@@ -48,9 +48,8 @@ class Markets:
         target = self.sized.target
         if not any(offer.spot for offer in offers):
             return Split(target, 0, base=target)
-        base = max(
-            paid_base(self.catalog, self.turn.members(state)), base_of(self.turn.fleet, self.catalog, offers)
-        )
+        fleet, members = self.turn.fleet, self.turn.members(state)
+        base = max(paid_base(fleet, self.catalog, members), base_of(fleet, self.catalog, offers))
         return Split(target, min(self.sized.memory.buffer, max(0, target - self.sized.need)), base)
 
     def _in_market(self, replicas: Sequence[Replica], spot: bool, offers: Sequence[Offer]) -> list[Replica]:

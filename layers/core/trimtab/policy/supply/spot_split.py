@@ -36,13 +36,15 @@ def base_of(fleet: Fleet, catalog: Catalog, offers: Sequence[Offer]) -> int:
     return fleet.spot.on_demand_base * sizes[best.key] if best else 0
 
 
-def paid_base(catalog: Catalog, members: Sequence[Replica]) -> int:
-    """The on-demand capacity that Spot should not displace, if some members are in paid places.
+def paid_base(fleet: Fleet, catalog: Catalog, members: Sequence[Replica]) -> int:
+    """The on-demand capacity that Spot should not displace or duplicate, in a fleet that has reservations.
 
-    That is those members, and the ones beside them that their protection or their pool's `min` keeps.
+    That is the members in paid places, and those that their protection or their pool's `min` keeps. The latter count
+    even while every place is empty. Otherwise Spot would be launched beside them, and moved into a place that they
+    make needless.
     """
     kept = [replica for replica in members if replica.reservation]
-    if not kept:
+    if not (kept or fleet.reserves):
         return 0
     running = Counter(pool_of(replica.offer) for replica in kept)
     for replica in sorted(members, key=lambda each: not each.protected):

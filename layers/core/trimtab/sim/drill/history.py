@@ -210,7 +210,8 @@ class History(Edits, WarmEvents, ReservationEvents):
         needed = workload.worth / (workload.slowest if fleet.learns_capacity else 1)
         if needed > planned_worth(fleet, needed, places) or fleet.max_hourly_cost:
             workload.overload = None
-        if not workload.worth:  # a hang shows only under load
+        # A hang shows only under load, and is confirmed only by a replacement, for which there may be no place at all.
+        if not workload.worth or (all(offer.reserved for offer in fleet.offers) and not any(places.values())):
             self.troubles.faults = {
                 name: f for name, f in self.troubles.faults.items() if f is not Fault.HANGS
             }
