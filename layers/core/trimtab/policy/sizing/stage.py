@@ -42,6 +42,11 @@ class Sized:
     most: int = MOST_REPLICAS
     rising: bool = False  # only a window or a rate limit is holding the target down
 
+    @property
+    def buffer(self) -> int:
+        """The part of the target that is spare."""
+        return min(self.memory.buffer, max(0, self.target - self.need))
+
 
 def size_fleet(turn: Turn, state: State, catalog: Catalog) -> Sized:
     if turn.spec.retiring:

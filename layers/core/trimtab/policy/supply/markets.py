@@ -50,7 +50,7 @@ class Markets:
             return Split(target, 0, base=target)
         fleet, members = self.turn.fleet, self.turn.members(state)
         base = max(paid_base(fleet, self.catalog, members), base_of(fleet, self.catalog, offers))
-        return Split(target, min(self.sized.memory.buffer, max(0, target - self.sized.need)), base)
+        return Split(target, self.sized.buffer, base)
 
     def _in_market(self, replicas: Sequence[Replica], spot: bool, offers: Sequence[Offer]) -> list[Replica]:
         """The replicas that count towards the Spot market, or towards on-demand if `spot` is False.

@@ -166,10 +166,11 @@ def _outgrown(turn: Turn, state: State, catalog: Catalog, sized: Sized, large: O
     """The replicas to replace with the offer `large`: the smallest first, and at most `rollout.surge` of them."""
     running, sizes = Counter(pool_of(replica.offer) for replica in state.replicas), catalog.sizes
     room = min(turn.fleet.rollout.surge, room_in_pool(turn, state, state.replicas, large))
-    lacking, above_base = (
-        sized.target - catalog.capacity(state.replicas),
-        _above_base(turn, state, catalog, sized),
-    )
+    lacking = sized.target - catalog.capacity(state.replicas)
+    above_base = _above_base(turn, state, catalog, sized)
+    may_hold_buffer = large.spot or large.reserved or above_base < 0 or running[large.pool] < large.min
+    if not may_hold_buffer and any(offer.spot for offer in state.rollout.usable):
+        lacking -= sized.buffer  # on-demand that was launched for the buffer would be drained as surplus
     old: list[Replica] = []
     for replica in sorted(state.replicas, key=lambda each: sizes[each.offer]):
         gain, offer = sizes[large.key] - sizes[replica.offer], catalog.offers[replica.offer]
