@@ -291,7 +291,7 @@ class Markets:
             billed = (r for r in in_market if not (r.reservation or r.protected or is_floor(r) or r in taken))
             # On-demand keeps no buffer beside Spot, but a paid place may hold it.
             is_buffer = catalog.sizes[replica.offer] > spare + keep - self.sized.target
-            return is_buffer or (replica.carries and any(billed))
+            return is_buffer or (bool(replica.carries or replica.replaces) and any(billed))
 
         def may_go(replica: Replica, taken: Sequence[Replica]) -> bool:
             nonlocal spare, count

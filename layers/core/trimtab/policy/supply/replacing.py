@@ -55,17 +55,19 @@ def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State
     for replica in (each for each in state.replicas if each.superseded == "swap" and undoable):
         if capacity + catalog.capacity(needed) < sized.need and len(members) + len(needed) < most:
             needed.append(replica)
-    # What is booting for the warm pool is nearer to serving than a new launch. Spot would soon displace it, though.
+    # What is booting for the warm pool is nearer to serving than a new launch. Spot would soon displace it, though,
+    # unless it is in a paid place.
     for replica in (each for each in state.replicas if each.superseded == "fill"):
         wanted = capacity + catalog.capacity(needed) < sized.target and len(members) + len(needed) < most
-        if wanted and not any(offer.spot for offer in state.rollout.usable):
+        if wanted and (replica.reservation or not any(offer.spot for offer in state.rollout.usable)):
             needed.append(replica)
     # If a swap's launches have all failed, filling their places would only buy more of what it was to replace.
     failed = [] if any(replica.replaces for replica in members) else _swapped_out(turn, state, catalog)
 
     def will_do(replica: Replica) -> bool:
-        # At `max`, an advised or swapped replica whose replacement turned out smaller could never leave.
-        outweighs = replica.superseded == "swap" and not _is_made_up_for(turn, state, catalog, replica)
+        # At `max`, a sound replica could never leave if those that took its place turned out smaller.
+        sound = replica.superseded == "swap" or (replica.superseded == "fill" and replica.carries)
+        outweighs = sound and not _is_made_up_for(turn, state, catalog, replica)
         stuck = full and (replica.superseded == "rebalance" or outweighs)
         unswapped = replica in needed or replica in failed[: max(0, most - len(members))]
         return has_recovered(replica) or stuck or unswapped
