@@ -242,11 +242,11 @@ def _planned_as_known(workload: Workload, state: State, places: Places) -> float
         for key, profile in learned.profiles.items()
         if profile.slots or (learned.unit == "requests" and limit_of(profile))
     ]
-    # A stalled rollout leaves the old version running, however much faster the new one is.
+    # A stalled or halted rollout leaves both versions running. The faster may never be full enough to show its speed.
     running = [
         offer
         for offer in rollout.offers
-        if rollout.stalled and any(r.offer == offer.key for r in state.replicas)
+        if (rollout.stalled or rollout.halted) and any(r.offer == offer.key for r in state.replicas)
     ]
     launched = (*rollout.usable, *running, *(() if rollout.switched else rollout.previous))
     slowest = min(map(workload.size_of, (*profiles, *(offer.key for offer in launched))))
