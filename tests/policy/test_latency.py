@@ -70,6 +70,11 @@ def test_a_fleet_held_at_its_max_does_not_blame_the_limit():
     assert run.learned().margin.lean < 0.2
 
 
+def test_the_requests_after_a_rise_are_no_evidence_about_light_load():
+    run = play({"ttft": "2s"}, [0.1] * 20 + [5] * 5, least=8, most=8, tokens=lengths(1000))
+    assert run.learned().lateness["ttft"].bands[0].requests <= 1.2 * 0.1 * 20 * 60
+
+
 def test_a_trickle_of_requests_needs_one_replica():
     assert set(play(LIMITS, [0.02] * 240).targets) == {1}
 

@@ -99,7 +99,9 @@ def learn(
     sustained = with_load(sustained, seen.demand / replicas, late, gauge, elapsed_s)
     sustained = with_outcome(sustained, unit, objective.allowance * requests, late * requests, span_s)
     if records:
-        use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, sustained)
+        # The mean lags a rise, and would blame a light load for the requests that a heavy one made late.
+        carried = max(sustained.carried, seen.demand / replicas)
+        use = None if sustained.overloaded or is_long(gauge) else _use(profiles, unit, view, carried, moved)
         records = _judged(objective, records, counts, profiles, view, use, sustained.usable, span_s)
         sustained = _within_reach(sustained, old.lateness, records)
     if records and unit == "requests" and not sustained.overloaded:
@@ -178,10 +180,17 @@ def _completed(flow: Flow, view: View, gave_up: float, last_demand: float) -> Fl
     return flow._replace(arrived=arrived)
 
 
-def _use(profiles: Mapping[str, Profile], unit: Unit, view: View, sustained: Sustained) -> float:
-    """The utilisation over the last few minutes, with no regard to tpot. It is 0 if no replica has ever been full."""
-    limit = per_unit(limits_of(profiles, unit), view)
-    return sustained.carried * float(view.scale.share) / limit.throughput if limit else 0.0
+def _use(
+    profiles: Mapping[str, Profile], unit: Unit, view: View, carried: float, moved: Mapping[str, Progress]
+) -> float | None:
+    """The utilisation, with no regard to tpot.
+
+    It is None while an engine's token counts have yet to give a throughput. An engine without them counts as idle until
+    a replica has been full.
+    """
+    if limit := per_unit(limits_of(profiles, unit), view):
+        return carried * float(view.scale.share) / limit.throughput
+    return None if any(each.counts_tokens for each in moved.values()) else 0.0
 
 
 def _judged(

@@ -33,8 +33,8 @@ def judged_on_light_load(
 ) -> Lateness:
     """A limit on the first token cannot be kept if too many requests would miss it with no load at all.
 
-    `use` is the utilisation at which the `new` requests were served, or None if a backlog delayed them. `usable` is
-    the utilisation at which the objective is expected to be met.
+    `use` is the utilisation at which the `new` requests were served, or None if that is unknown or a backlog delayed
+    them. `usable` is the utilisation at which the objective is expected to be met.
     """
     kept = math.exp(-elapsed_s / BAND_MEMORY_S)
     bands = [_scaled(band, kept) for band in record.bands or [Band()] * (len(BAND_EDGES) + 1)]
