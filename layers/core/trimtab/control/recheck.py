@@ -8,6 +8,7 @@ from trimtab.model.config.presets import Preset
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Target
 from trimtab.model.observation import TIMED_OUT, UNREAD, Survey
+from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.ports import Metrics, PortError
 
@@ -61,10 +62,13 @@ def _idle(fleet: Fleet, engine: Preset, state: State, survey: Survey, now: float
         now // IDLE_CHECK_EVERY_S != (state.ticked_at or now) // IDLE_CHECK_EVERY_S,
     )
     before, after = state.meters.get(key, {}), survey.readings.get(key, {})
-    return {
-        replica.id
-        for replica in state.replicas
-        if replica.flat_since or (due and replica.phase in (Phase.SERVING, Phase.UNHEALTHY))
-        if (new := after.get(replica.id, UNREAD)).value == 0
-        if new.progress == before.get(replica.id, UNREAD).progress
-    }
+
+    def is_doubtful(replica: Replica) -> bool:
+        old, new = before.get(replica.id, UNREAD), after.get(replica.id, UNREAD)
+        # One that answers only now and then could miss every regular check, so it is asked as soon as it answers.
+        returned = replica.failing_since is not None and old.value is None
+        watched = replica.phase in (Phase.SERVING, Phase.UNHEALTHY)
+        asked = replica.flat_since is not None or (watched and (due or returned))
+        return asked and new.value == 0 and (returned or new.progress == old.progress)
+
+    return {replica.id for replica in state.replicas if is_doubtful(replica)}

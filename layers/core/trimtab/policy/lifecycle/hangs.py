@@ -34,8 +34,8 @@ def watch_progress(turn: Turn, state: State) -> State:
 
 def _watched(turn: Turn, state: State, replica: Replica, old: Reading, new: Reading) -> Replica:
     flat = _is_stuck(turn, replica, old, new)
-    if flat is None and replica.flat_since and _is_blocked(turn, new):
-        # Its health check failed too, as under overload. That time shows neither a hang nor a recovery.
+    if flat is None and replica.flat_since and new.problem.startswith(TIMED_OUT):
+        # It may only be overloaded. That time shows neither a hang nor a recovery.
         return replace(replica, flat_since=replica.flat_since + turn.now - (state.ticked_at or turn.now))
     if flat is None:
         # A serving replica stops being suspected, but an unhealthy one is not cleared.
