@@ -91,7 +91,7 @@ def finish(ports: Ports, spec: Spec, replica: Replica, order: DrainOrder) -> Non
     run = _Run(ports, spec, replica, drain)
     # The drain's timeout starts when the router really stops sending requests.
     if drain.stopping_since is not None or ports.clock() >= drain.deadline + run.lag_s():
-        run.stop(Progress(order, Step.STOP, cut=None if replica.served else 0))
+        run.stop(Progress(order, Step.STOP, cut=None if replica.served else 0), may_extend=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,13 +140,13 @@ class _Run:
             cut = None  # the machine ended before any reading
         return replace(progress, cut=cut).then(Step.STOP, rules.grace_period if self.replica.served else 0)
 
-    def stop(self, progress: Progress) -> Progress:
+    def stop(self, progress: Progress, may_extend: bool = True) -> Progress:
         store, order = self.ports.store, progress.order
         if self.drain.stopping_since is None and not progress.stops:
             # Check again before stopping: a late tick may have registered the replica again, or a request may have
             # arrived during the grace period.
             was_routed, (in_flight, alive) = self._unroute(), self._in_flight()
-            if alive and was_routed and in_flight != 0 and progress.polled:
+            if alive and was_routed and in_flight != 0 and may_extend:
                 if progress.extended:  # only a tick can withdraw a replica from its group
                     return progress.end("left to the tick")
                 not_before = self.ports.clock() + self.lag_s() + self.drain.timeout_s

@@ -7,7 +7,7 @@ from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.timing import LONGEST_LAG_S
 from trimtab.policy.context import LONGEST_GAP_INTERVALS, Turn
-from trimtab.policy.lifecycle.hangs import had_arrivals
+from trimtab.policy.lifecycle.hangs import had_arrivals, has_new_requests
 from trimtab.policy.lifecycle.routing import fails_open
 
 # The longest that a drain's deadline is put off while its replica stays registered.
@@ -42,7 +42,9 @@ def _may_have_been_routed(turn: Turn, state: State, replica: Replica) -> bool:
         may_have_joined = (
             replica.unused_since is not None if replica.served else turn.fleet.traffic.group_routes
         )
-        return not idle and (replica.receives or may_have_joined or turn.route(replica) is not None)
+        listed = replica.receives or may_have_joined or turn.route(replica) is not None
+        # New requests show that a router uses it, as after someone has started a stopped instance again.
+        return has_new_requests(turn, state, replica) or (listed and not idle)
     if (route := turn.route(replica)) is Route.UNHEALTHY:
         return (
             replica.receives

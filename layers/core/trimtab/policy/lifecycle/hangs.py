@@ -125,3 +125,9 @@ def had_arrivals(turn: Turn, state: State, replica: Replica) -> bool:
     if old.value is None or new.value is None:
         return False
     return new.value - old.value + max(0, (new.finished or 0) - (old.finished or 0)) >= 1
+
+
+def has_new_requests(turn: Turn, state: State, replica: Replica) -> bool:
+    """As `had_arrivals`, but the requests of a replica that the last tick could not read may be new too."""
+    old, new = _last_two(turn, state, replica)
+    return bool(new.value) if old.value is None else had_arrivals(turn, state, replica)
