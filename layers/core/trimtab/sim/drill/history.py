@@ -211,7 +211,10 @@ class History(Edits, WarmEvents, ReservationEvents):
         if needed > planned_worth(fleet, needed, places) or fleet.max_hourly_cost:
             workload.overload = None
         # A hang shows only under load, and is confirmed only by a replacement, for which there may be no place at all.
-        if not workload.worth or (all(offer.reserved for offer in fleet.offers) and not any(places.values())):
+        # An open reservation gives each place that is freed to an instance that already runs outside it.
+        outside = self.bookings.open and len(world.cloud.alive(fleet.name)) > sum(places.values())
+        no_place = all(offer.reserved for offer in fleet.offers) and (outside or not any(places.values()))
+        if not workload.worth or no_place:
             self.troubles.faults = {
                 name: f for name, f in self.troubles.faults.items() if f is not Fault.HANGS
             }
