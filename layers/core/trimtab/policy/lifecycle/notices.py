@@ -6,8 +6,15 @@ from trimtab.model.config.units import format_duration
 from trimtab.model.facts import Notice
 from trimtab.model.lifecycle import Phase
 from trimtab.model.replica import Replica
-from trimtab.model.state import State
-from trimtab.policy.capacity.backoff import ANYWHERE, is_paused, resumed, with_failure, with_start_failure
+from trimtab.model.state import Setback, State
+from trimtab.policy.capacity.backoff import (
+    ANYWHERE,
+    REMEMBERED_S,
+    is_paused,
+    resumed,
+    with_failure,
+    with_start_failure,
+)
 from trimtab.policy.capacity.superseding import supersede
 from trimtab.policy.context import Turn
 
@@ -101,9 +108,15 @@ def _note_advice(turn: Turn, state: State, replica: Replica) -> State:
 
 def follow_rebalance_advice(turn: Turn, state: State) -> State:
     """Supersede the replicas that got an EC2 rebalance recommendation, and remember the advice until they have gone."""
-    if not (advised := [replica for replica in state.replicas if replica.at_risk]):
-        return state
-    setbacks = (
-        replace(s, until=max(s.until, turn.now)) if s.kind == "advised" else s for s in state.setbacks
-    )
-    return supersede(turn, replace(state, setbacks=tuple(setbacks)), advised, "rebalance")
+    advised = [replica for replica in state.replicas if replica.at_risk]
+
+    def is_open(advice: Setback) -> bool:
+        # An advised replica that was taken back, and then drained as surplus, is no longer `at_risk`.
+        leaving = (r.drain for r in state.replicas if r.drain and r.offer == advice.offer)
+        return bool(advised) or any(drain.started_at <= advice.last_at + REMEMBERED_S for drain in leaving)
+
+    if stale := [s for s in state.setbacks if s.kind == "advised" and s.until < turn.now and is_open(s)]:
+        state = replace(
+            state, setbacks=tuple(replace(s, until=turn.now) if s in stale else s for s in state.setbacks)
+        )
+    return supersede(turn, state, advised, "rebalance") if advised else state
