@@ -35,6 +35,11 @@ def follow_backlog(old: Backlog | None, view: View, running: float, waiting: flo
     return view.now, waiting
 
 
+def may_hide_queue(view: View, silent: bool = False) -> bool:
+    """Overload silences replicas and moves them out of routing, which hides a queue and does not end it."""
+    return bool(view.recovering or silent) and view.coming == view.recovering
+
+
 def stands(backlog: Backlog | None, now: float) -> bool:
     return backlog is not None and now - backlog[0] >= STANDING_S
 
@@ -70,8 +75,7 @@ def need_from_queue(
     counted = sum(reading.value or 0 for each in selected for reading in each.values())
     queueing = counted < waiting / 2 and 2 * sum(full.values()) > running and waiting > LONG_SHARE * running
     backlog = follow_backlog(old.backlog, view, running, waiting) if queueing else None
-    if old.backlog and (view.recovering or not loads) and view.coming == view.recovering:
-        # Overload silences replicas and moves them out of routing, which only hides the queue.
+    if old.backlog and may_hide_queue(view, silent=not loads):
         backlog = old.backlog
     if queueing and stands(backlog, view.now):
         slots = sum(full.values()) / sum(view.sizes.get(name, 1) for name in full)

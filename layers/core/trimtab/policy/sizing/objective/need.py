@@ -11,7 +11,7 @@ from trimtab.model.learned import Learned, Margin, Service
 from trimtab.model.observation import UNREAD, Reading
 from trimtab.policy.context import LONGEST_GAP_INTERVALS
 from trimtab.policy.reasons import Trail
-from trimtab.policy.sizing.backlog import follow_backlog
+from trimtab.policy.sizing.backlog import follow_backlog, may_hide_queue
 from trimtab.policy.sizing.inputs import View
 from trimtab.policy.sizing.need import Need, note_silent
 from trimtab.policy.sizing.objective.explain import explain, note_fresh_start
@@ -95,6 +95,9 @@ def _updated(
     faded, served = math.exp(-elapsed_s / DAY_S), seen.demand * elapsed_s
     # Swamped replicas that leave routing in turn are never full twice running, so they teach no throughput.
     queueing = lesson.throttled or (is_long(gauge) and not lesson.sustained.throughput)
+    backlog = follow_backlog(old.backlog, view, gauge.running, gauge.waiting) if queueing else None
+    if old.backlog and not lesson.sustained.throughput and may_hide_queue(view):
+        backlog = old.backlog
     return ahead, Learned(
         at=view.now,
         watched_since=old.watched_since if unbroken else view.now,
@@ -104,7 +107,7 @@ def _updated(
         service=seen.service,
         forecaster=forecaster,
         margin=_margin(objective, old, lesson, sized_as_asked),
-        backlog=follow_backlog(old.backlog, view, gauge.running, gauge.waiting) if queueing else None,
+        backlog=backlog,
         removal=old.removal,
         unit=lesson.unit,
         profiles=lesson.profiles,

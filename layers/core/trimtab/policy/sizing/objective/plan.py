@@ -70,7 +70,7 @@ def plan_for(
     buy, keep = _demands(objective, learned, ahead, gauge, lesson.seen)
     keep = max(keep, learned.keep + (keep - learned.keep) * min(1.0, lesson.elapsed_s / (HOLD * horizon_s)))
     bought, kept = _counts(objective, view, learned, ahead, gauge, buy, keep)
-    if stands(learned.backlog, view.now) and gauge.running:
+    if stands(learned.backlog, view.now) and gauge.running and gauge.waiting:
         bought = max(
             bought,
             math.ceil(round(view.capacity * with_queue(gauge.running, gauge.waiting) / gauge.running, 6)),
