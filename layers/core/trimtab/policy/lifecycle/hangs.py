@@ -34,9 +34,13 @@ def watch_progress(turn: Turn, state: State) -> State:
 
 def _watched(turn: Turn, state: State, replica: Replica, old: Reading, new: Reading) -> Replica:
     flat = _is_stuck(turn, replica, old, new)
-    if flat is None and replica.flat_since and new.problem.startswith(TIMED_OUT):
+    elapsed_s, interval_s = turn.now - (state.ticked_at or turn.now), turn.fleet.interval
+    if replica.flat_since and flat is None and new.problem.startswith(TIMED_OUT):
         # It may only be overloaded. That time shows neither a hang nor a recovery.
-        return replace(replica, flat_since=replica.flat_since + turn.now - (state.ticked_at or turn.now))
+        return replace(replica, flat_since=min(turn.now, replica.flat_since + elapsed_s))
+    if replica.flat_since and flat and new.progress == 0 and elapsed_s >= 2 * interval_s:
+        # It may have worked and then restarted while ticks were missed.
+        return replace(replica, flat_since=min(turn.now, replica.flat_since + elapsed_s - interval_s))
     if flat is None:
         # A serving replica stops being suspected, but an unhealthy one is not cleared.
         flat = replica.flat_since is not None and replica.phase is not Phase.SERVING
