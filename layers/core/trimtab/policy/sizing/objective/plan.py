@@ -107,14 +107,17 @@ def _boldest(view: View, learned: Learned, ahead: Forecast) -> int:
 def _removal(
     old: Removal | None, now: float, held: int, wanted: int, ahead: Forecast, from_gauge: bool
 ) -> Removal | None:
-    if wanted < held:
+    old = old if old and 0 <= now - old.at <= REMOVAL_REMEMBERED_S else None
+    # At much the same demand, a step down that stays above an undone removal says nothing new.
+    known = old and old.undone and wanted >= old.capacity and RETRY_BELOW * ahead.present**2 <= old.demand
+    if wanted < held and not known:
         return Removal(now, held, ahead.present**2)
     if old and wanted > held and not old.undone:
         soon = 0 <= now - old.at <= max(ahead.horizon_s, GAUGE_FOLLOWED_S * from_gauge)
         # A rate of requests does not depend on the fleet's size, so if it has risen, that is the cause.
         if soon and (from_gauge or ahead.present**2 <= SAME_DEMAND * old.demand):
             return old._replace(undone=True)
-    return old if old and 0 <= now - old.at <= REMOVAL_REMEMBERED_S else None
+    return old
 
 
 def _demands(
