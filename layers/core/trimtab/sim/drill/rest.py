@@ -27,7 +27,7 @@ from trimtab.sim.drill.rest_of_instances import (
     known_capacities,
     stopped_by_trimtab,
 )
-from trimtab.sim.drill.workload import LONGEST_UNSEEN_DELAY_S, MOST_WORTH, QUEUES_AT, Workload
+from trimtab.sim.drill.workload import LONGEST_UNSEEN_DELAY_S, MOST_WORTH, QUEUES_AT, REQUESTS, Workload
 from trimtab.sim.fakes.world import World
 
 if TYPE_CHECKING:
@@ -235,27 +235,19 @@ def _planned_as_known(workload: Workload, state: State, places: Places) -> float
     fleet, rollout = workload.fleet, state.rollout
     if not fleet.learns_capacity:
         return planned_worth(fleet, workload.worth, places)
-    # With no rate of requests to go by, only a replica that has been full has shown its speed.
-    profiles = [
-        key
-        for learned in state.sizing.learned.values()
-        for key, profile in learned.profiles.items()
-        if profile.slots or (learned.unit == "requests" and limit_of(profile))
-    ]
-    # A stalled or halted rollout leaves both versions running. The faster may never be full enough to show its speed.
+    shown = _speeds_shown(workload, state)
+    # A stalled rollout leaves the old version running, however much faster the new one is.
     running = [
         offer
         for offer in rollout.offers
-        if (rollout.stalled or rollout.halted) and any(r.offer == offer.key for r in state.replicas)
+        if rollout.stalled and any(r.offer == offer.key for r in state.replicas)
     ]
     launched = (*rollout.usable, *running, *(() if rollout.switched else rollout.previous))
-    slowest = min(map(workload.size_of, (*profiles, *(offer.key for offer in launched))))
+    slowest = min(*shown.values(), *(workload.size_of(offer.key) for offer in launched), math.inf)
 
     def speed(offer: Offer) -> float:
-        seen = (
-            [offer.key] if offer.key in profiles else [key for key in profiles if pool_of(key) == offer.pool]
-        )
-        return min(workload.size_of(offer.key), *([workload.size_of(key) for key in seen] or [slowest]))
+        seen = [offer.key] if offer.key in shown else [key for key in shown if pool_of(key) == offer.pool]
+        return min(workload.size_of(offer.key), *([shown[key] for key in seen] or [slowest]))
 
     pools = {
         name: pool.model_copy(
@@ -264,6 +256,20 @@ def _planned_as_known(workload: Workload, state: State, places: Places) -> float
         for name, pool in (fleet.pools or {DEFAULT_POOL: Pool()}).items()
     }
     return planned_worth(fleet.model_copy(update={"pools": pools}), workload.worth, places)
+
+
+def _speeds_shown(workload: Workload, state: State) -> dict[str, float]:
+    """By offer key. With no rate of requests to go by, only a replica that has been full has shown its speed."""
+    shown = {}
+    for learned in state.sizing.learned.values():
+        for key, profile in learned.profiles.items():
+            if (
+                learned.unit == "slots" and profile.slots > profile.most_running
+            ):  # inherited, and never reached
+                shown[key] = min(workload.size_of(key), profile.slots / (QUEUES_AT * REQUESTS))
+            elif profile.slots or (learned.unit == "requests" and limit_of(profile)):
+                shown[key] = workload.size_of(key)
+    return shown
 
 
 def planned_worth(fleet: Fleet, worth: float, places: Places) -> float:
