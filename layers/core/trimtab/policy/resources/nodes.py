@@ -78,7 +78,7 @@ def kinds_of(turn: Turn, state: State, offers: Sequence[Offer]) -> list[Kind]:
         free = within_places(turn, state, offer, most)
         if is_paused(state.setbacks, offer, turn.now) or turn.now < state.launch_after:
             most, limit = 0, f"a pause in launches of pool {offer.pool}"
-        if offer.reserved and (free < most or not free):
+        if offer.reserved and (free < most or not within_places(turn, state, offer, 1)):
             most, limit = min(most, free), f"the free places of pool {offer.pool}"
         kinds.append(
             Kind(offer.key, offer.pool, offer.resources, offer.labels, micros(offer.added_price), most, limit)

@@ -55,7 +55,9 @@ def finish_replacements(
             return partner.carries
         used = usage.get(replica.id)
         idle = used is not None and not any(used.values())
-        unneeded = (idle and placed) or not _has_place(turn, state, replica, sized.most)
+        # A node that boots for the warm pool is given no demand, so demand that is left over is no reason to keep it.
+        spare = placed or replica.superseded == "fill"
+        unneeded = (idle and spare) or not _has_place(turn, state, replica, sized.most)
         return replica.id not in resizing and unneeded and all(member.carries for member in members)
 
     return release(turn, state, catalog, sized, ready)
