@@ -18,8 +18,9 @@ def nearest_profile(profiles: Mapping[str, Profile], key: str) -> Profile | None
 
 
 def untried_weight(profiles: Mapping[str, Profile]) -> float:
-    """Weights are relative, and can all drift above 1. A pool that has never run must not then look weaker than all."""
-    return max(1.0, min((profile.weight for profile in profiles.values()), default=1.0))
+    """Weights are relative, and can all drift away from 1. A pool that has never run stays within their range."""
+    weights = [profile.weight for profile in profiles.values()] or [1.0]
+    return min(max(weights), max(1.0, min(weights)))
 
 
 def with_learned_capacities(fleet: Fleet, state: State) -> State:

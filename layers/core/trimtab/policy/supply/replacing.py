@@ -62,11 +62,16 @@ def take_back(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> State
         if wanted and (replica.reservation or not any(offer.spot for offer in state.rollout.usable)):
             needed.append(replica)
     # If a swap's launches have all failed, filling their places would only buy more of what it was to replace.
-    failed = [] if any(replica.replaces for replica in members) else _swapped_out(turn, state, catalog)
+    swapped = _swapped_out(turn, state, catalog)
+    failed = [] if any(replica.replaces for replica in members) else swapped
 
     def will_do(replica: Replica) -> bool:
         # At `max`, a sound replica could never leave if those that took its place turned out smaller.
-        sound = replica.superseded == "swap" or (replica.superseded == "fill" and replica.carries)
+        sound = (
+            replica.superseded == "swap"
+            or replica in swapped
+            or (replica.superseded == "fill" and replica.carries)
+        )
         outweighs = sound and not _is_made_up_for(turn, state, catalog, replica)
         stuck = full and (replica.superseded == "rebalance" or outweighs)
         unswapped = replica in needed or replica in failed[: max(0, most - len(members))]
