@@ -100,7 +100,11 @@ def _is_dead(turn: Turn, state: State, replica: Replica) -> bool:
     if not steady and _is_refused(state) and not any(r.receives for r in state.replicas if r is not replica):
         return False  # it is all that callers have, and AWS may not give its place back
     # Stopping a swamped replica before its replacement runs would only take capacity from an overloaded fleet.
-    if not long_enough or (not steady and not crowded and last_swamped_at(turn, state) is not None):
+    # One that has long had no requests cannot still be swamped.
+    relieved = (
+        _is_unused(turn, replica) and turn.now - (replica.unused_since or turn.now) >= SILENT_PATIENCE_S
+    )
+    if not long_enough or (not (steady or crowded or relieved) and last_swamped_at(turn, state) is not None):
         return False
     # With no router to ask and no room for a replacement, only stopping one can ever show whether they are dead.
     untestable = crowded and not (
