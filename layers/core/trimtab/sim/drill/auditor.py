@@ -185,8 +185,13 @@ class Auditor:
         elif self._gave_up_waking(decision):
             return
         elif not by_order and old.target is not None and new.target is not None and old.unit == new.unit:
+            # The cost cap allows a lower target once replicas in paid places have gone, which removes nothing more.
+            codes = {reason.code for reason in decision.reasons}
+            capped = (
+                "cost_cap" in codes and "drain" not in codes and any(r.reservation for r in before.replicas)
+            )
             require(
-                new.target >= old.target,
+                new.target >= old.target or capped,
                 Guarantee.BLIND,
                 f"the target fell from {old.target} to {new.target}",
             )
