@@ -185,11 +185,9 @@ class Auditor:
         elif self._gave_up_waking(decision):
             return
         elif not by_order and old.target is not None and new.target is not None and old.unit == new.unit:
-            # The cost cap allows a lower target once replicas in paid places have gone, which removes nothing more.
-            codes = {reason.code for reason in decision.reasons}
-            capped = (
-                "cost_cap" in codes and "drain" not in codes and any(r.reservation for r in before.replicas)
-            )
+            # The cost cap allows a lower target once paid places are out of use, and that need remove nothing.
+            codes = {(reason.stage, reason.code) for reason in decision.reasons}
+            capped = ("bounds", "cost_cap") in codes and all(code != "drain" for _, code in codes)
             require(
                 new.target >= old.target or capped,
                 Guarantee.BLIND,

@@ -108,9 +108,10 @@ def _removal(
     old: Removal | None, now: float, held: int, wanted: int, ahead: Forecast, from_gauge: bool
 ) -> Removal | None:
     old = old if old and 0 <= now - old.at <= REMOVAL_REMEMBERED_S else None
-    # At much the same demand, a step down that stays above an undone removal says nothing new.
-    known = old and old.undone and wanted >= old.capacity and RETRY_BELOW * ahead.present**2 <= old.demand
-    if wanted < held and not known:
+    if old and old.undone and wanted >= old.capacity and RETRY_BELOW * ahead.present**2 <= old.demand:
+        # At much the same demand, a step down that stays above it says nothing new, but a step up raises it.
+        return old._replace(capacity=max(old.capacity, held + 1)) if wanted > held else old
+    if wanted < held:
         return Removal(now, held, ahead.present**2)
     if old and wanted > held and not old.undone:
         soon = 0 <= now - old.at <= max(ahead.horizon_s, GAUGE_FOLLOWED_S * from_gauge)
