@@ -122,8 +122,13 @@ class Markets:
 
         def is_old(replica: Replica) -> bool:
             routed = replica.receives or (waits and replica.served and not replica.held_back)
-            staying = replica.in_use(turn.fleet, turn.now) and replica.reservation not in closing
-            return (replica.offer not in fresh or routed) and staying
+            # One in a closing block counts until it is superseded, or its replacement would be drained as surplus.
+            leaving = replica.reservation in closing and replica.superseded is not None
+            return (
+                (replica.offer not in fresh or routed)
+                and replica.in_use(turn.fleet, turn.now)
+                and not leaving
+            )
 
         def best_view(spot: bool) -> Chosen:
             replicas = [replica for replica in state.replicas if catalog.offers[replica.offer].spot == spot]
