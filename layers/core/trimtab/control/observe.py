@@ -1,12 +1,12 @@
 """Gather what one tick needs to know."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.control.recheck import recheck
 from trimtab.model.config.demand import Demand
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.machine import Power, Target
+from trimtab.model.machine import Machine, Power, Target
 from trimtab.model.observation import Observation, Reading, Route, Survey
 from trimtab.model.reservation import Reservation
 from trimtab.model.spec import Spec
@@ -39,7 +39,7 @@ def observe(ports: Ports, snapshot: Snapshot) -> Observation:
     survey, rechecked = recheck(ports.metrics, fleet, state, running, _survey(ports, fleet, running), now)
     totals, weights = _totals(ports, fleet, state), _weights(ports, fleet)
     demand, demand_problem = _demand(ports, snapshot, now)
-    reservations, reservation_problem = _reservations(ports, snapshot.spec, state)
+    reservations, reservation_problem = _reservations(ports, snapshot.spec, state, listing.machines)
     return Observation(
         now=now,
         listing=listing,
@@ -74,9 +74,14 @@ def with_protection(ports: Ports, snapshot: Snapshot, observation: Observation) 
     return replace(observation, listing=replace(listing, machines=machines)) if protected else observation
 
 
-def _reservations(ports: Ports, spec: Spec, state: State) -> tuple[tuple[Reservation, ...] | None, str]:
+def _reservations(
+    ports: Ports, spec: Spec, state: State, machines: Sequence[Machine]
+) -> tuple[tuple[Reservation, ...] | None, str]:
     # A Capacity Block ends its instances even if it has since been taken out of the fleet's file.
-    occupied = {replica.reservation for replica in state.replicas if replica.reservation}
+    # After a lost state, only the listing says which instances are in one.
+    known = {replica.id: replica.reservation for replica in state.replicas}
+    running = {m.id: m.reservation for m in machines if m.power is Power.RUNNING}
+    occupied = set(filter(None, (running | known).values()))
     if not (spec.fleet.reserves or occupied) or not isinstance(
         compute := ports.compute(spec), InstanceCompute
     ):

@@ -43,7 +43,8 @@ def _with_occupants(turn: Turn, state: State) -> State:
     """Record which replicas are in a paid place. One that enters or leaves a reservation is kept as it is."""
     listed = {machine.id: machine.reservation for machine in turn.observation.listing.machines}
     active = {each.id for each in state.reservations if each.active}
-    named = {each.id for each in state.reservations if each.active and each.pools}
+    # A block that no pool names any longer still ends the instances in it.
+    named = {each.id for each in state.reservations if each.active and (each.pools or each.reclaimed_at)}
 
     def place_of(replica: Replica) -> str:
         # A listing that names none may be stale. An instance leaves a reservation only when that ends.
