@@ -1,8 +1,10 @@
 """Say by how much a fleet carries less than it needs, and why."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from trimtab.model.config.offer import pool_of
 from trimtab.model.lifecycle import Phase
 from trimtab.model.machine import Refusal
 from trimtab.model.observation import Route
@@ -93,8 +95,7 @@ def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -
     at_max = needed > sized.target and not explained
     if at_max and any(replica.receives for replica in state.replicas):
         yield Cause.MAX, "a maximum allows no more"
-    only_reserved = all(offer.reserved for offer in state.rollout.usable)
-    yield from ((Cause.RESERVATION, s.message) for s in state.setbacks if s.kind == "full" and only_reserved)
+    yield from _full_reservations(turn, state, Code.NO_ROOM in codes)
     yield from failures
     if group and (size := sum(replica.drain is None for replica in state.replicas)) < min(
         group.desired, state.helm.asked or 0
@@ -103,6 +104,14 @@ def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -
     yield from _idle_replicas(turn, state)
     if at_max or Code.NO_ROOM in codes:
         yield Cause.MAX, "a maximum allows no more"
+
+
+def _full_reservations(turn: Turn, state: State, no_room: bool) -> Iterator[Why]:
+    """Full reservations hold a fleet back only if each of its other pools is at its own `max`."""
+    running = Counter(pool_of(replica.offer) for replica in turn.members(state))
+    others = (offer for offer in state.rollout.usable if not offer.reserved)
+    if all(no_room and offer.max is not None and running[offer.pool] >= offer.max for offer in others):
+        yield from ((Cause.RESERVATION, s.message) for s in state.setbacks if s.kind == "full")
 
 
 def _launch_failures(turn: Turn, state: State, since: float, covered: bool) -> Iterator[Why]:
