@@ -11,7 +11,7 @@ REAL_SERVERS := tests/engines tests/routers
 
 LOCK_313 := $(BIN)/uv pip compile --quiet --universal --python-version 3.13 --no-header --no-annotate -
 
-.PHONY: install demo test lint soak bench engine-test deploy-test smoke-aws lock
+.PHONY: install demo test lint soak bench engine-test deploy-test terraform-test smoke-aws lock
 
 install: $(READY)
 
@@ -52,6 +52,11 @@ engine-test: $(READY)
 deploy-test: $(READY)
 	.ci/deploy sam ministack
 	$(OFFLINE) $(BIN)/pytest -q -s -rs --tb=short tests/deploy/test_*.py
+
+terraform-test: $(READY)
+	test -x .venv/tofu/bin/tofu || micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/tofu" \
+		--override-channels -c conda-forge opentofu=1.11.5 terraform-provider-aws=6.46.0
+	$(OFFLINE) $(BIN)/pytest -q --tb=short tests/terraform/test_module.py
 
 # The one target that uses a real account. It asks first. CLEAN=NAME removes what a run has left.
 smoke-aws: $(READY)

@@ -853,6 +853,122 @@ Resources:
                 - tag:GetResources
               Resource: "*"
 
+  # Fleets as code: applies and deletes fleets for CloudFormation and Terraform.
+
+  FleetFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      SkipBuild: true
+    Properties:
+      CodeUri: functions/fleet
+      Timeout: 900  # a delete waits for drains
+      Role: !GetAtt FleetRole.Arn
+      LoggingConfig: {LogGroup: !Ref FleetLogs}
+
+  FleetLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  FleetRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - {Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}
+      Policies:
+        - PolicyName: fleet
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource: !GetAtt FleetLogs.Arn
+              - Effect: Allow
+                Action: cloudformation:DescribeStacks
+                Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
+              - Effect: Allow
+                Action: ["dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem", "dynamodb:BatchWriteItem"]
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: [!GetAtt TickFunction.Arn, !GetAtt ProbeFunction.Arn]
+              - !If
+                - ReadsCredentials
+                - Sid: CheckThatCredentialsExist
+                  Effect: Allow
+                  Action: ["secretsmanager:DescribeSecret", "ssm:GetParameter"]
+                  Resource: !Ref CredentialArns
+                - !Ref AWS::NoValue
+              - Sid: DescribeCallsTakeNoResource
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - cloudwatch:GetMetricStatistics
+                  - ec2:DescribeAvailabilityZones
+                  - ec2:DescribeCapacityReservations
+                  - ec2:DescribeImages
+                  - ec2:DescribeInstances
+                  - ec2:DescribeInstanceTypes
+                  - ec2:DescribeLaunchTemplateVersions
+                  - ec2:DescribeSpotPriceHistory
+                  - ec2:DescribeSubnets
+                  - ecs:DescribeTaskDefinition
+                  - elasticloadbalancing:DescribeListeners
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeRules
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - pricing:GetProducts
+                Resource: "*"
+              - Effect: Allow
+                Action: ["ecs:DescribeClusters", "ecs:DescribeServices"]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:cluster/*
+                  - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:service/*
+              - Effect: Allow
+                Action: servicediscovery:GetService
+                Resource: !Sub arn:${AWS::Partition}:servicediscovery:${AWS::Region}:${AWS::AccountId}:service/*
+              - Effect: Allow
+                Action: ["sqs:GetQueueUrl", "sqs:GetQueueAttributes"]
+                Resource: !Sub arn:${AWS::Partition}:sqs:${AWS::Region}:*:*
+              - Effect: Allow
+                Action: resource-groups:ListGroupResources
+                Resource: !Sub arn:${AWS::Partition}:resource-groups:${AWS::Region}:*:group/*
+              - Effect: Allow  # as in CapacityPolicy
+                Action: ["cloudformation:DescribeStacks", "cloudformation:ListStackResources", "tag:GetResources"]
+                Resource: "*"
+                Condition:
+                  Bool: {"aws:ViaAWSService": "true"}
+              - !If
+                - MakesChanges
+                - Sid: EmptyTheWarmPoolOfAFleetThatIsLeftRunning
+                  Effect: Allow
+                  Action: ec2:TerminateInstances
+                  Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+                  Condition:
+                    "Null": !If
+                      - IsStrict
+                      - {"aws:ResourceTag/trimtab:fleet": "false", "aws:ResourceTag/trimtab:stack": "false"}
+                      - {"aws:ResourceTag/trimtab:fleet": "false"}
+                    StringEqualsIfExists: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
+                - !Ref AWS::NoValue
+
+  # The role cannot name the function in its own policy, because the function refers to the role.
+  FleetWaitPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Let a delete go on waiting for drains in a new call of the function.
+      Roles: [!Ref FleetRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !GetAtt FleetFunction.Arn
+
   # Agent: for the roles of replicas that run `trimtab agent`. The stack attaches it to nothing.
 
   AgentPolicy:
@@ -1143,6 +1259,9 @@ Outputs:
     Value: !GetAtt TickFunction.Arn
   TickFunctionName:
     Value: !Ref TickFunction
+  FleetServiceToken:
+    Description: The ServiceToken of Custom::TrimtabFleet, and the function that the Terraform module calls.
+    Value: !GetAtt FleetFunction.Arn
   ProbeFunctionName:
     Value: !Ref ProbeFunction
   DrainStateMachineArn:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from cfnlint.decode import cfn_yaml
 
-from trimtab.files.fleet_file import load_fleet
+from trimtab.files.fleet_file import load_fleet, parse_fleet
 from trimtab.model.config.compute import FLEET_TAG
 
 EXAMPLES = Path(__file__).parents[1] / "infra/examples"
@@ -72,6 +72,24 @@ def test_the_outputs_are_those_that_the_fleet_file_asks_for(name):
     _, template, _ = load(name)
     asked = re.findall(r"^ +# (\w+)$", (EXAMPLES / name / "fleet.yaml").read_text(), re.MULTILINE)
     assert set(asked) == set(template["Outputs"]) - {"Url"}
+
+
+@pytest.mark.parametrize("name", ["vllm-ec2", "ecs-service", "vllm-router"])
+def test_the_stacks_own_fleet_is_the_one_in_the_file(name):
+    fleet, _, parts = load(name)
+    given = parts["Fleet"]["Fleet"]["Fn::Sub"]
+    values = {
+        "FleetName": "chat",
+        "AWS::StackName": "chat",
+        "LaunchTemplate": "lt-0abc1234def567890",
+        "LaunchTemplate.LatestVersionNumber": "$Latest",
+        "Subnets": "subnet-0a1, subnet-0b2",
+        "TargetGroup": fleet.traffic.target_group,
+        "Cluster": "chat-Cluster-0abc",
+        "Service.Name": "chat-Service-0abc",
+    }
+    text = given[0] if isinstance(given, list) else given
+    assert parse_fleet(re.sub(r"\$\{(.+?)\}", lambda found: values[found[1]], text)) == fleet
 
 
 def test_instances_start_the_server_on_the_fleets_port_at_every_boot():

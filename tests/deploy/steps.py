@@ -60,11 +60,16 @@ def check_imports(code, layer):
     assert found.strip() == str(layer / "trimtab/__init__.py")
 
 
-def apply_fleet(cloud, fleet, least, most, routed=True):
-    aws, file = fleet.aws, cloud.folder / f"{cloud.stack}-chat.yaml"
+def fleet_text(fleet, least, most, routed=True):
+    aws = fleet.aws
     names = {"launch_template": aws.launch_template, "subnets": ", ".join(aws.subnets), "port": aws.port}
     traffic = f'traffic: {{target_group: "{aws.target_group}"}}\n' if routed else ""
-    file.write_text(FLEET.substitute(names, least=least, most=most) + traffic)
+    return FLEET.substitute(names, least=least, most=most) + traffic
+
+
+def apply_fleet(cloud, fleet, least, most, routed=True):
+    file = cloud.folder / f"{cloud.stack}-chat.yaml"
+    file.write_text(fleet_text(fleet, least, most, routed))
     cloud.trimtab("apply", file)
 
 

@@ -12,7 +12,6 @@ from tests.deploy import released
 from tests.deploy.emulators import fleetside, ministack
 from tests.deploy.processes import ROOT, running
 from tests.deploy.steps import (
-    FUNCTIONS,
     PATIENCE_S,
     apply_fleet,
     check_imports,
@@ -135,8 +134,10 @@ def check_drains_finish(new, fleet, outputs, drains, staying):
 def check_released_handlers_load_on_the_new_layer(new, source):
     """A function's layer and its code are updated by separate calls, and it can be invoked between them."""
     _, layer = download(new, "tick", new.folder / "code")
-    for function in FUNCTIONS:
-        check_imports(source / "functions" / function, layer)
+    handlers = list(source.glob("functions/*/handler.py"))
+    assert handlers
+    for handler in handlers:
+        check_imports(handler.parent, layer)
 
 
 def check_the_new_drain_handler_loads_on_the_released_layer(old):

@@ -18,20 +18,29 @@ _ANY_RESOURCE = {
     "autoscaling:DescribeScalingActivities",
     "autoscaling:DescribeWarmPool",
     "cloudwatch:GetMetricData",
+    "cloudwatch:GetMetricStatistics",
     "ec2:DescribeAvailabilityZones",
     "ec2:DescribeCapacityReservations",
     "ec2:DescribeImages",
+    "ec2:DescribeInstanceTypes",
     "ec2:DescribeInstances",
     "ec2:DescribeLaunchTemplateVersions",
+    "ec2:DescribeSpotPriceHistory",
     "ec2:DescribeSubnets",
+    "ecs:DescribeTaskDefinition",
     "ecs:ListTasks",
     "elasticloadbalancing:DescribeListeners",
+    "elasticloadbalancing:DescribeLoadBalancers",
     "elasticloadbalancing:DescribeRules",
+    "elasticloadbalancing:DescribeTags",
+    "elasticloadbalancing:DescribeTargetGroupAttributes",
     "elasticloadbalancing:DescribeTargetGroups",
     "elasticloadbalancing:DescribeTargetHealth",
+    "pricing:GetProducts",
 }
 _ARN_PARAMETERS = {
     "resource-groups:ListGroupResources": "Group",
+    "secretsmanager:DescribeSecret": "SecretId",
     "secretsmanager:GetSecretValue": "SecretId",
     "ssm:GetParameter": "Name",
     "states:DescribeExecution": "executionArn",
@@ -176,6 +185,11 @@ def _named_by(launch):
 
 
 def _ecs(client, action, params):
+    if action == "ecs:DescribeClusters":
+        yield from (
+            Request(action, arn("ecs", f"cluster/{c.rpartition('/')[2]}")) for c in params["clusters"]
+        )
+        return
     cluster = params["cluster"]
     in_cluster = {"ecs:cluster": arn("ecs", f"cluster/{cluster.rpartition('/')[2]}")}
 

@@ -113,6 +113,12 @@ def statements_of(template, holder):
     documents = [each.get("PolicyDocument", each) for each in policies]
     own = [Statement.of(s) for each in documents for s in template.evaluate(each["Statement"])]
     attached = [each["Ref"] for each in written.get("ManagedPolicyArns", ())]
+    managed = template.resources("AWS::IAM::ManagedPolicy")
+    attached += [
+        n
+        for n in managed
+        if {"Ref": holder} in template.document["Resources"][n]["Properties"].get("Roles", ())
+    ]
     return own + [s for name in attached for s in statements_of(template, name)]
 
 

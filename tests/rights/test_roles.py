@@ -21,10 +21,12 @@ from tests.rights.policy import (
 )
 from tests.rights.recording import recording
 from tests.rights.tour import touring
+from tests.stack.as_code import fleet_text, stack_of
 from trimtab.aws.runtime.table_layout import SPEC, STATE, fleet_key
 from trimtab.local import workloads
 from trimtab.local.aws import STACK, LocalAws
 from trimtab.model.config.compute import FLEET_TAG, STACK_TAG
+from trimtab.model.facts import Woken
 from trimtab.model.lifecycle import Phase
 from trimtab.operate.apply import retire
 
@@ -60,6 +62,8 @@ USED_BY_AWS = {
     | GROUPS_FIND_THEIR_MEMBERS,
     "probe": LAMBDA_LOGS | LAMBDA_JOINS_THE_VPC,
     "drain": LAMBDA_LOGS | CLOUD_MAP_KEEPS_RECORDS | {"kms:Decrypt"},
+    # Its own call of DescribeStacks uses another statement than the one that Resource Groups needs.
+    "fleet": LAMBDA_LOGS | GROUPS_FIND_THEIR_MEMBERS,
     "agent": CLOUD_MAP_KEEPS_RECORDS,
 }
 READS = re.compile(r"[\w-]+:(Describe|Get|List|Query)\w*")
@@ -73,7 +77,17 @@ WHOSE = f"aws:ResourceTag/{STACK_TAG}"
 @pytest.fixture(scope="module")
 def toured():
     with recording() as made, touring() as tour:
-        for visit in (instances, reserved_and_warm, adopted, weighted_pools, tasks, service, group, signals):
+        for visit in (
+            instances,
+            reserved_and_warm,
+            adopted,
+            weighted_pools,
+            tasks,
+            service,
+            group,
+            signals,
+            as_code,
+        ):
             visit(tour)
         tour.invoke("Dispatch", {})
         templates = tour.aws.client("ec2").describe_launch_templates()["LaunchTemplates"]
@@ -117,7 +131,7 @@ def denied(given, made):
 
 
 def test_no_change_is_allowed_once_its_resource_carries_another_stacks_tag(made):
-    for role in ("tick", "drain", "agent"):
+    for role in ("tick", "drain", "fleet", "agent"):
         changes = [each for each in made.requests[role] if changes_what_exists(each)]
         assert changes
         assert [each for each in changes if allows(roles()[role], tagged_for("staging", each))] == []
@@ -202,7 +216,7 @@ def test_read_only_denies_every_changing_call(made, function):
     assert [each for each in changing if allows(roles(read_only=True)[function], each)] == []
 
 
-@pytest.mark.parametrize("function", ["dispatch", "tick", "drain", "agent"])
+@pytest.mark.parametrize("function", ["dispatch", "tick", "drain", "fleet", "agent"])
 def test_the_check_fails_when_any_right_is_removed(made, function):
     for action in {request.action for request in made.requests[function]}:
         less = [s._replace(actions=[each for each in s.actions if each != action]) for s in roles()[function]]
@@ -384,6 +398,24 @@ def signals(tour):
     tour.grow("keyed", 2, compute=compute, endpoint=keyed)
     draining = tour.start_drain("keyed", 1, compute=compute, endpoint=keyed)
     tour.run_drain("keyed", draining)
+
+
+def as_code(tour):
+    """A stack's fleet has a model-aware router and a Spot price to look up, and is deleted in both ways."""
+    aws = tour.aws
+    compute = {"ec2": {"launch_template": aws.launch_template, "subnets": list(aws.subnets)}}
+    with stack_of(tour) as stack:
+        router = {"vllm_router": {"urls": [aws.endpoint]}}
+        routed = fleet_text(tour, "routed", traffic=router, pools={"spot": {"market": "spot"}})
+        assert stack.create(routed, "Routed").ok
+        stack.hurry_on(stack.request("Delete", routed, "Routed"))
+        warm = fleet_text(
+            tour, "kept", compute=compute, replicas={"min": 1, "max": 2}, warm_pool={"min": 1, "max": 1}
+        )
+        assert stack.create(warm).ok
+        tour.tick_until("kept", lambda: tour.kill_drains() or tour.ports.store.load("kept").state.parked, 250)
+        tour.ports.store.add_fact("kept", Woken(tour.now, "left over"))
+        assert stack.delete(warm, OnDelete="keep-running").ok
 
 
 def warn(tour, name):

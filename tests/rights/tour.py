@@ -51,8 +51,15 @@ class Tour:
 
     def apply(self, name, size, **settings):
         own = {"name": name, "replicas": {"min": size, "max": size}, "endpoint": {"port": self.aws.port}}
-        resolved = resolve(parse_fleet(yaml.safe_dump(_BASICS | own | settings)), self._clients, self.aws.vpc)
+        text = yaml.safe_dump(_BASICS | own | settings)
+        if name not in self.ports.store.fleets():
+            self.check(text)
+        resolved = resolve(parse_fleet(text), self._clients, self.aws.vpc)
         apply(self.ports.store, resolved.fleet, resolved.zones, self.now)
+
+    def check(self, text):
+        """What Terraform asks during a plan, which looks up all that the file names."""
+        return self.invoke("Fleet", {"owner": "tour", "title": "the tour", "file": text})
 
     def replicas(self, name, phase):
         return [each for each in self.ports.store.load(name).state.replicas if each.phase is phase]

@@ -3,7 +3,8 @@
 #
 #   aws cloudformation deploy --stack-name chat --template-file template.yaml --capabilities CAPABILITY_IAM \
 #     --parameter-overrides VpcId=vpc-... SubnetIds=subnet-...,subnet-... ProbeSecurityGroupId=sg-... \
-#     ClientCidr=10.0.0.0/16
+#     ClientCidr=10.0.0.0/16 \
+#     FleetServiceToken=arn:aws:lambda:...
 #   aws cloudformation describe-stacks --stack-name chat --query 'Stacks[0].Outputs'
 AWSTemplateFormatVersion: "2010-09-09"
 Description: An ECS service of vLLM tasks behind an internal load balancer, for trimtab to scale.
@@ -18,6 +19,10 @@ Parameters:
   ProbeSecurityGroupId:
     Type: AWS::EC2::SecurityGroup::Id
     Description: The output of that name of the trimtab stack.
+  FleetServiceToken:
+    Type: String
+    Default: ""
+    Description: The output of that name of the trimtab stack. Without it, apply fleet.yaml yourself.
   ClientCidr:
     Type: String
     AllowedPattern: ^(\d{1,3}\.){3}\d{1,3}/\d{1,2}$
@@ -47,6 +52,9 @@ Parameters:
     Default: 20
     MinValue: 2
     Description: Twice replicas.max leaves room for a deployment.
+
+Conditions:
+  MakesFleet: !Not [!Equals [!Ref FleetServiceToken, ""]]
 
 Resources:
   BalancerSecurityGroup:
@@ -221,6 +229,29 @@ Resources:
       PropagateTags: SERVICE
       Tags:
         - {Key: "trimtab:fleet", Value: !Ref FleetName}
+
+  Fleet:
+    Type: Custom::TrimtabFleet
+    Condition: MakesFleet
+    Properties:
+      ServiceToken: !Ref FleetServiceToken
+      Fleet: !Sub |
+        name: ${FleetName}
+        replicas: {min: 1, max: 10}
+        compute:
+          ecs_service:
+            cluster: ${Cluster}
+            service: ${Service.Name}
+        traffic:
+          target_group: ${TargetGroup}
+        endpoint: {port: 8000, health_path: /health}
+        signals:
+          - scrape: vllm
+            target: 25 # requests in flight on each replica
+        boot_time: 10m
+        startup_timeout: 20m
+        drain:
+          timeout: 15m # at most the deregistration delay
 
 Outputs:
   ClusterName:

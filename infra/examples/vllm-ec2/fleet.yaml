@@ -1,4 +1,5 @@
-# Deploy template.yaml, put in the outputs that the comments name, and run `trimtab apply fleet.yaml`.
+# For a stack that was deployed without FleetServiceToken. Put in the outputs that the comments name, and run
+# `trimtab apply fleet.yaml`.
 name: chat
 replicas: {min: 1, max: 10}
 compute:

@@ -1,8 +1,9 @@
-# What a vLLM fleet on EC2 needs. It starts no instance: trimtab does, once fleet.yaml is applied.
+# A vLLM fleet on EC2, with its balancer. Given FleetServiceToken, it starts one GPU instance at once.
 # Checked with cfn-lint; it has not been deployed to AWS.
 #
 #   aws cloudformation deploy --stack-name chat --template-file template.yaml --parameter-overrides \
-#     VpcId=vpc-... SubnetIds=subnet-...,subnet-... ProbeSecurityGroupId=sg-... ClientCidr=10.0.0.0/16
+#     VpcId=vpc-... SubnetIds=subnet-...,subnet-... ProbeSecurityGroupId=sg-... ClientCidr=10.0.0.0/16 \
+#     FleetServiceToken=arn:aws:lambda:...
 #   aws cloudformation describe-stacks --stack-name chat --query 'Stacks[0].Outputs'
 AWSTemplateFormatVersion: "2010-09-09"
 Description: A launch template for vLLM and an internal load balancer, for trimtab to scale.
@@ -21,6 +22,14 @@ Parameters:
     Type: String
     Default: ""
     Description: The name of the trimtab stack. One that has StrictRights can use the target group only if this is given.
+  FleetServiceToken:
+    Type: String
+    Default: ""
+    Description: The output of that name of the trimtab stack. Without it, apply fleet.yaml yourself.
+  FleetName:
+    Type: String
+    Default: chat
+    AllowedPattern: ^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$
   ClientCidr:
     Type: String
     AllowedPattern: ^(\d{1,3}\.){3}\d{1,3}/\d{1,2}$
@@ -43,6 +52,7 @@ Parameters:
     Description: An image with the NVIDIA driver, Docker and the NVIDIA container toolkit.
 
 Conditions:
+  MakesFleet: !Not [!Equals [!Ref FleetServiceToken, ""]]
   NamesTheStack: !Not [!Equals [!Ref TrimtabStack, ""]]
 
 Resources:
@@ -138,6 +148,37 @@ Resources:
             UNIT
             systemctl daemon-reload
             systemctl enable --now vllm.service
+
+  Fleet:
+    Type: Custom::TrimtabFleet
+    Condition: MakesFleet
+    DependsOn: Listener  # so that the fleet drains before this is deleted
+    Properties:
+      ServiceToken: !Ref FleetServiceToken
+      Fleet: !Sub
+        - |
+          name: ${FleetName}
+          replicas: {min: 1, max: 10}
+          compute:
+            ec2:
+              launch_template: ${LaunchTemplate}
+              version: ${LaunchTemplate.LatestVersionNumber} # so that a new version updates the fleet
+              subnets: [${Subnets}]
+          traffic:
+            target_group: ${TargetGroup}
+          endpoint: {port: 8000, health_path: /health}
+          signals:
+            - scrape: vllm
+              target: 25 # requests in flight on each replica
+          boot_time: 10m
+          startup_timeout: 20m
+          warm_pool: # scale-in stops an instance, and scale-out starts it again; each costs its 200 GB disk meanwhile
+            min: 0
+            max: 4
+            boot_time: 4m # a first guess, until starts have been measured
+          drain:
+            timeout: 15m # at most the deregistration delay
+        - Subnets: !Join [", ", !Ref SubnetIds]
 
 Outputs:
   LaunchTemplateId:

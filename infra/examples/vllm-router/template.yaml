@@ -1,10 +1,11 @@
-# Copies of vllm-router on Fargate, in front of a vLLM fleet on EC2. It starts no instance: trimtab does, once
-# fleet.yaml is applied.
+# Copies of vllm-router on Fargate, in front of a vLLM fleet on EC2. Given FleetServiceToken, it starts one GPU
+# instance at once.
 # Checked with cfn-lint; it has not been deployed to AWS.
 #
 #   aws cloudformation deploy --stack-name chat --template-file template.yaml --capabilities CAPABILITY_IAM \
 #     --parameter-overrides VpcId=vpc-... SubnetIds=subnet-...,subnet-... \
-#     ProbeSecurityGroupId=sg-... ClientCidr=10.0.0.0/16
+#     ProbeSecurityGroupId=sg-... ClientCidr=10.0.0.0/16 \
+#     FleetServiceToken=arn:aws:lambda:...
 #   aws cloudformation describe-stacks --stack-name chat --query 'Stacks[0].Outputs'
 AWSTemplateFormatVersion: "2010-09-09"
 Description: A launch template for vLLM, for trimtab to scale, and vllm-router for trimtab to feed.
@@ -19,6 +20,14 @@ Parameters:
   ProbeSecurityGroupId:
     Type: AWS::EC2::SecurityGroup::Id
     Description: The output of that name of the trimtab stack.
+  FleetServiceToken:
+    Type: String
+    Default: ""
+    Description: The output of that name of the trimtab stack. Without it, apply fleet.yaml yourself.
+  FleetName:
+    Type: String
+    Default: chat
+    AllowedPattern: ^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$
   ClientCidr:
     Type: String
     AllowedPattern: ^(\d{1,3}\.){3}\d{1,3}/\d{1,2}$
@@ -44,6 +53,9 @@ Parameters:
     Default: 2
     MinValue: 1
     MaxValue: 4  # a deployment doubles the copies, and Route 53 answers with at most eight addresses
+
+Conditions:
+  MakesFleet: !Not [!Equals [!Ref FleetServiceToken, ""]]
 
 Resources:
   RouterSecurityGroup:
@@ -168,6 +180,34 @@ Resources:
             docker run --detach --name vllm --restart unless-stopped --gpus all --ipc host --network host \
               --volume /var/cache/models:/root/.cache/huggingface --entrypoint vllm \
               ${ServerImage} serve ${Model} --host 0.0.0.0 --port 8000
+
+  Fleet:
+    Type: Custom::TrimtabFleet
+    Condition: MakesFleet
+    DependsOn: Routers  # so that the fleet drains before this is deleted
+    Properties:
+      ServiceToken: !Ref FleetServiceToken
+      Fleet: !Sub
+        - |
+          name: ${FleetName}
+          replicas: {min: 1, max: 10}
+          compute:
+            ec2:
+              launch_template: ${LaunchTemplate}
+              version: ${LaunchTemplate.LatestVersionNumber} # so that a new version updates the fleet
+              subnets: [${Subnets}]
+          traffic:
+            vllm_router:
+              urls: [http://router.${AWS::StackName}.internal:30000]
+          endpoint: {port: 8000, health_path: /health}
+          signals:
+            - scrape: vllm
+              target: 25 # requests in flight on each replica
+          boot_time: 10m
+          startup_timeout: 20m
+          drain:
+            timeout: 15m
+        - Subnets: !Join [", ", !Ref SubnetIds]
 
 Outputs:
   LaunchTemplateId:

@@ -118,7 +118,8 @@ def granted(template):
 
 @broken_by(
     a_policy_from_aws=put("TickRole.ManagedPolicyArns", ["arn:aws:iam::aws:policy/PowerUserAccess"]),
-    a_policy_that_attaches_itself=put("AgentPolicy.Roles", [{"Ref": "ProbeRole"}]),
+    a_policy_for_an_outside_role=put("AgentPolicy.Roles", ["admin"]),
+    a_policy_for_a_user=put("AgentPolicy.Users", ["admin"]),
     a_separate_policy=put("/Resources.Extra", {"Type": "AWS::IAM::RolePolicy"}),
     a_role_that_sam_writes=drop("DrainFunction.Role"),
     a_connector=put("/Resources.Extra", {"Type": "AWS::Serverless::Connector"}),
@@ -128,7 +129,9 @@ def test_every_right_is_written_where_these_rules_look(template):
     assert {kind for kind in kinds if "::IAM::" in kind or kind.endswith("::Connector")} <= set(HOLDERS)
     managed = properties(template, "AWS::IAM::ManagedPolicy")
     for name, policy in managed.items():
-        assert not policy.keys() & {"Roles", "Users", "Groups"}, name
+        assert not policy.keys() & {"Users", "Groups"}, name
+        own_roles = [{"Ref": role} for role in template.resources("AWS::IAM::Role")]
+        assert all(each in own_roles for each in policy.get("Roles", ())), name
     for name, role in properties(template, "AWS::IAM::Role").items():
         assert all(each in [{"Ref": own} for own in managed] for each in role.get("ManagedPolicyArns", ())), (
             name

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trimtab.cli.output import BadInput, Failure, warn
+from trimtab.manage.deployment import Deployment
 from trimtab.model.codec import CorruptError, NewerFormatError
-from trimtab.ports import PortError, Ports, Snapshot
+from trimtab.ports import PortError, Snapshot
 
 if TYPE_CHECKING:
     from trimtab.aws.clients import Clients
-    from trimtab.aws.runtime.stack import Stack
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +25,7 @@ class StackChoice:
 
 
 @dataclass(frozen=True, slots=True)
-class Connection:
-    stack: "Stack"
-    clients: "Clients"
-    ports: Ports
-
+class Connection(Deployment):
     def load(self, fleet: str) -> Snapshot:
         snapshot = self.ports.store.load(fleet)
         if snapshot is None:
@@ -66,19 +62,8 @@ def stack_options(function: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def connect(choice: StackChoice) -> Iterator[Connection]:
     """`sign_in`, and find the stack."""
-    from trimtab.aws.runtime.stack import find_stack
-    from trimtab.wiring import Settings, build_ports
-
     with sign_in(choice) as clients:
-        stack = find_stack(clients, choice.name)
-        settings = Settings(
-            stack=stack.name,
-            table=stack.table,
-            queue_url=stack.queue_url,
-            probe_function=stack.probe_function,
-            state_machine=stack.state_machine,
-        )
-        yield Connection(stack, clients, build_ports(settings, clients.session))
+        yield Connection.find(clients, choice.name)
 
 
 @contextmanager
@@ -115,14 +100,4 @@ def fail_on_failures(reply: Mapping[str, Any]) -> None:
 
 
 def tick_soon(connection: Connection, fleet: str) -> Mapping[str, Any] | None:
-    """Spare a change the wait for the schedule. The change stands whether or not this works."""
-    from trimtab.aws.runtime.stack import invoke_tick
-
-    try:
-        reply = invoke_tick(connection.clients, connection.stack, fleet)
-    except PortError as error:
-        warn(f"the change is stored, and waits for the next scheduled tick: {error}")
-        return None
-    for failure in reply.get("failures") or ():
-        warn(failure)
-    return reply
+    return connection.tick_soon(fleet, warn)

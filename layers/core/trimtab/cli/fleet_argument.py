@@ -1,29 +1,61 @@
 """Fleets as arguments: a file, or a name."""
 
+import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trimtab.cli.output import BadInput
 from trimtab.files.document import UnreadableError, read_document
-from trimtab.files.fleet_file import FleetFileError, locate, parse_fleet, read_text
+from trimtab.files.fleet_file import FleetFileError, read_text
+from trimtab.files.fleet_files import FleetFile, FleetFilesError, for_each
 from trimtab.model.config.fleet import NAME_PATTERN, Fleet
-from trimtab.model.config.rejection import RejectedError
+
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 @contextmanager
 def fleet_file(path: str) -> Iterator[Fleet]:
     """The fleet in a file. A rejection within the block is reported against that file's lines."""
+    with file_errors():
+        file = FleetFile.of(read_text(path), path)
+        with file.located():
+            yield file.fleet
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
     try:
-        text = read_text(path)
-        try:
-            yield parse_fleet(text, path)
-        except RejectedError as error:
-            raise locate(text, path, error.problems) from error
+        yield
     except FleetFileError as error:
-        count = len(error.problems)
-        raise BadInput(f"{count} problems\n{error}" if count > 1 else str(error)) from error
+        raise BadInput(str(FleetFilesError([error]))) from error
+    except FleetFilesError as error:
+        raise BadInput(str(error)) from error
+
+
+def read_fleet_files(arguments: Sequence[str]) -> list[FleetFile]:
+    """Each argument is a file, a folder of files, or `-` for standard input. One that is named twice is read once."""
+
+    def read(path: str) -> FleetFile:
+        source, opened = ("<stdin>", sys.stdin.buffer) if path == "-" else (path, None)
+        return FleetFile.of(read_text(source, opened), source)
+
+    paths = {os.path.realpath(path): path for argument in arguments for path in _files_in(argument)}
+    with file_errors():
+        return for_each(paths.values(), read)
+
+
+def _files_in(argument: str) -> list[str]:
+    if argument == "-" or not os.path.isdir(argument):  # noqa: PTH112, since Path would take "" for this folder
+        return [argument]
+    named = (path for path in sorted(Path(argument).glob("[!.]*")) if path.suffix.lower() in SUFFIXES)
+    if not (found := [str(path) for path in named if not path.is_dir()]):
+        raise BadInput(
+            f"{argument} holds no file that ends in {', '.join(SUFFIXES)}; subfolders are not read"
+        )
+    return found
 
 
 def read_fleet(path: str) -> Fleet:

@@ -11,8 +11,7 @@ from trimtab.model.config.compute import PROTECTED_TAG
 from trimtab.model.lifecycle import DRAIN_SLACK_S, LISTING_LAG_S, Phase
 from trimtab.model.replica import Replica
 from trimtab.model.spec import Spec
-from trimtab.operate.mode import set_mode
-from trimtab.operate.stopped import empty_warm_pool, may_have_stopped
+from trimtab.operate.stopped import close_warm_pool
 from trimtab.ports import PortError, Snapshot
 
 POLL_S = 2
@@ -54,16 +53,10 @@ def loose_ends(snapshot: Snapshot) -> Iterator[str]:
 
 
 def end_warm_pool(connection: Connection, snapshot: Snapshot) -> list[str]:
-    """Terminate the fleet's stopped instances, which nothing would start again, and return their IDs.
-
-    The fleet is put in shadow mode first, so that no tick or drain starts or stops an instance meanwhile.
-    """
-    ports, name = connection.ports, snapshot.spec.fleet.name
-    if not may_have_stopped(snapshot):
-        return []
-    set_mode(ports.store, name, "shadow", ports.clock())
+    """Terminate the fleet's stopped instances, which nothing would start again, and return their IDs."""
+    name = snapshot.spec.fleet.name
     try:
-        emptied = empty_warm_pool(ports, ports.store.load(name) or snapshot)
+        emptied = close_warm_pool(connection.ports, snapshot)
     except PortError as error:
         raise Failure(
             f"{name} still has stopped instances, so it stays, in shadow mode: {error}; "

@@ -1,10 +1,11 @@
 """Reading a fleet file, with every problem reported at once."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import BinaryIO, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -39,9 +40,10 @@ class Form(Generic[Model]):
     keys: str  # what to tell the user to write, if the file is empty or is not a mapping
     bounds: Bounds = HANDWRITTEN
 
-    def read_text(self, path: str | PathLike[str]) -> str:
+    def read_text(self, path: str | PathLike[str], opened: BinaryIO | None = None) -> str:
+        """If `opened` is given, it is read instead, and `path` only names it."""
         try:
-            with Path(path).open("rb") as file:
+            with nullcontext(opened) if opened else Path(path).open("rb") as file:
                 return decode(file.read(self.bounds.most_bytes + 1), self.bounds)
         except OSError as error:
             text = f"cannot be read ({error.strerror}); give the path of a {self.noun} file"
@@ -75,8 +77,8 @@ def load_fleet(path: str | PathLike[str]) -> Fleet:
     return parse_fleet(read_text(path), str(path))
 
 
-def read_text(path: str | PathLike[str]) -> str:
-    return _FLEET.read_text(path)
+def read_text(path: str | PathLike[str], opened: BinaryIO | None = None) -> str:
+    return _FLEET.read_text(path, opened)
 
 
 def parse_fleet(text: str, source: str = "<text>") -> Fleet:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.overrides import Overrides
+from trimtab.model.ownership import Ownership
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class Spec:
     overrides: Overrides = field(default_factory=Overrides)
     # By pool: the instance type, which its file may leave to the launch template.
     instance_types: Mapping[str, str] = field(default_factory=dict)
+    ownership: Ownership | None = None  # None if only the command line has applied it
 
     def frozen_at(self, now: float) -> bool:
         """Whether the user has forbidden all changes, through shadow mode or a full pause."""

@@ -1,6 +1,6 @@
 """Storing a new revision of a fleet, undoing a rollout, overriding a fleet, and retiring it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from trimtab.model.config.pools import Pool
 from trimtab.model.config.rejection import Place, RejectedError, field_name
 from trimtab.model.config.routers import ModelRouter
 from trimtab.model.overrides import Overrides, signed
+from trimtab.model.ownership import Ownership
 from trimtab.model.spec import Spec
 from trimtab.operate.pins import pin_conflict
 from trimtab.operate.specs import MOST_TRIES, contended, edit_spec
@@ -45,19 +46,24 @@ def apply(
     zones: Mapping[str, str],
     now: float,
     instance_types: Mapping[str, str] | None = None,
+    own: Callable[[Spec | None, Sequence[Change]], Ownership | None] = lambda old, _: (
+        old.ownership if old else None
+    ),
 ) -> Applied:
     """Store `fleet` as the next revision, unless it equals the current one.
 
+    `own` gives the fleet's ownership, from the stored spec and the changes to it.
     Raises RejectedError, and stores nothing, if the change is not allowed.
     """
     for _ in range(MOST_TRIES):
         snapshot = store.load(fleet.name)
         revision = snapshot.spec.revision + 1 if snapshot else 1
         spec = Spec(fleet, revision, now, dict(zones), instance_types=dict(instance_types or {}))
-        changes: tuple[Change, ...] = ()
-        rolls_out = False
-        if snapshot:
-            changes = tuple(_differences(_comparable(snapshot.spec), _comparable(spec)))
+        changes = tuple(_differences(_comparable(snapshot.spec), _comparable(spec))) if snapshot else ()
+        spec, rolls_out = replace(spec, ownership=own(snapshot.spec if snapshot else None, changes)), False
+        if snapshot and not changes and spec.ownership != snapshot.spec.ownership:
+            spec = replace(snapshot.spec, revision=revision, applied_at=now, ownership=spec.ownership)
+        elif snapshot:
             if not changes:
                 return Applied(snapshot.spec)
             if problems := [*_stranding(snapshot, fleet), *_pin_problems(snapshot.spec, fleet, now)]:

@@ -1,9 +1,10 @@
-"""Terminating a fleet's warm pool from the command line, when no tick will be left to do it."""
+"""Terminating a fleet's warm pool when no tick will be left to do it."""
 
 from typing import NamedTuple
 
 from trimtab.model.machine import Machine, Power
 from trimtab.model.state import State
+from trimtab.operate.mode import set_mode
 from trimtab.ports import Ports, Snapshot
 
 
@@ -17,6 +18,15 @@ def may_have_stopped(snapshot: Snapshot) -> bool:
     state = snapshot.state or State()
     parking = any(replica.drain and replica.drain.parks for replica in state.replicas)
     return bool(snapshot.spec.fleet.warm_pool or state.parked or parking)
+
+
+def close_warm_pool(ports: Ports, snapshot: Snapshot) -> Emptied:
+    """Put the fleet in shadow mode, so that no tick or drain starts or stops an instance, and empty its warm pool."""
+    if not may_have_stopped(snapshot):
+        return Emptied()
+    name = snapshot.spec.fleet.name
+    set_mode(ports.store, name, "shadow", ports.clock())
+    return empty_warm_pool(ports, ports.store.load(name) or snapshot)
 
 
 def empty_warm_pool(ports: Ports, snapshot: Snapshot) -> Emptied:

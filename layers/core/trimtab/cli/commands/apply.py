@@ -1,95 +1,74 @@
 """`trimtab apply`."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from trimtab.cli.connection import Connection, StackChoice, connect, stack_options, tick_soon
-from trimtab.cli.fleet_argument import fleet_file, group_name
+from trimtab.cli.connection import Connection, StackChoice, connect, stack_options
+from trimtab.cli.fleet_argument import file_errors, group_name, read_fleet_files
 from trimtab.cli.output import dry_run_option, json_option, print_json, say, warn
 from trimtab.cli.views.pool_order import in_order_tried, order_lines
-from trimtab.files.advice import advice
 from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.config.fleet import Fleet
-from trimtab.model.config.rejection import RejectedError
-from trimtab.model.spec import Spec
-from trimtab.operate.apply import Applied, apply
-from trimtab.ports import Snapshot, Store
+from trimtab.operate.apply import Applied
+
+if TYPE_CHECKING:
+    from trimtab.manage.applying import Result
+
+DRIFTED = 3
 
 
 @click.command("apply")
-@click.argument("file")
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True)
 @dry_run_option
+@click.option("--check", is_flag=True, help=f"As --dry-run, and exit with {DRIFTED} if a fleet differs.")
 @stack_options
 @json_option
-def command(file: str, dry_run: bool, choice: StackChoice, as_json: bool) -> None:
-    """Create or update a fleet from its file. A file that is rejected changes nothing.
+def command(paths: tuple[str, ...], dry_run: bool, check: bool, choice: StackChoice, as_json: bool) -> None:
+    """Create or update fleets from their files. If any file is rejected, nothing changes.
+
+    Each FILE is a fleet file, a folder of them, or - for standard input.
 
     \b
     Example:
       trimtab apply chat.yaml --dry-run
       trimtab apply chat.yaml --region us-west-2
+      trimtab apply fleets/ --check
     """
-    from trimtab.aws.admin.preflight import resolve
+    files, dry_run = read_fleet_files(paths), dry_run or check
+    from trimtab.manage.applying import apply_files
 
-    with fleet_file(file) as fleet, connect(choice) as connection:
-        stored, stack = connection.ports.store.load(fleet.name), connection.stack
-        resolved = resolve(fleet, connection.clients, stack.vpc, stack.name, stored.spec if stored else None)
-        _keep_it_scaled(connection, fleet, stored)
-        store = cast(Store, _Rehearsal(connection.ports.store)) if dry_run else connection.ports.store
-        applied = apply(
-            store, resolved.fleet, resolved.zones, connection.ports.clock(), resolved.instance_types
-        )
-        reply = None if dry_run or applied.outcome == "unchanged" else tick_soon(connection, fleet.name)
-        access = _access(connection, fleet, resolved.security_groups)
-        unreached = _unreached_router(connection, resolved.fleet)
-    warnings = list(dict.fromkeys([*advice(resolved.fleet), *resolved.warnings, *unreached]))
+    several, documents, drifted = len(paths) > 1 or Path(paths[0]).is_dir(), [], False
+    with file_errors(), connect(choice) as connection:
+        for result in apply_files(connection, files, warn, dry_run=dry_run):
+            access = _access(connection, result.file.fleet, result.security_groups)
+            if as_json:
+                documents.append(_document(result, access, dry_run))
+            else:
+                _show(result, access, dry_run)
+            for warning in result.warnings:
+                warn(f"{result.file.fleet.name}: {warning}" if several else warning)
+            drifted = drifted or result.drifted
     if as_json:
-        details = {"dry_run": dry_run, "warnings": warnings, "access": access, "tick": reply}
-        order = [offer.pool for offer in in_order_tried(applied.spec.fleet)]
-        print_json(outcome_of(applied) | details | {"pool_order": order})
-    else:
-        show_applied(applied, reply, dry_run=dry_run)
-        for line in order_lines(applied.spec.fleet) if "instance_types" in fleet.model_fields_set else ():
+        print_json(documents if several else documents[0])
+    if check and drifted:
+        raise click.exceptions.Exit(DRIFTED)
+
+
+def _document(result: "Result", access: Mapping[str, Any], dry_run: bool) -> dict[str, Any]:
+    details = {"dry_run": dry_run, "warnings": result.warnings, "access": access, "tick": result.tick}
+    order = [offer.pool for offer in in_order_tried(result.applied.spec.fleet)]
+    return outcome_of(result.applied) | details | {"pool_order": order, "drifted": result.drifted}
+
+
+def _show(result: "Result", access: Mapping[str, Any], dry_run: bool) -> None:
+    show_applied(result.applied, result.tick, dry_run=dry_run)
+    if "instance_types" in result.file.fleet.model_fields_set:
+        for line in order_lines(result.applied.spec.fleet):
             say(line)
-        _show_access(applied, access)
-    for warning in warnings:
-        warn(warning)
-
-
-def _keep_it_scaled(connection: Connection, fleet: Fleet, stored: Snapshot | None) -> None:
-    """The file that `init` wrote still says shadow after a takeover."""
-    from trimtab.aws.admin.takeover import suspended_for
-
-    if fleet.mode != "shadow" or not stored or stored.spec.fleet.mode != "active":
-        return
-    if suspended_for(connection.clients, stored.spec.fleet, connection.stack.name):
-        text = (
-            "AWS's own scaling is suspended, so in shadow mode nothing would scale the group; "
-            f"write `mode: active`, or run `trimtab handback {fleet.name}` first"
-        )
-        raise RejectedError([(("mode",), text)])
-
-
-class _Rehearsal:
-    """The part of a store that `apply` uses, without its one write."""
-
-    def __init__(self, store: Store) -> None:
-        self.load, self.fleets = store.load, store.fleets
-
-    def put_spec(self, spec: Spec) -> bool:
-        return True
-
-
-def _unreached_router(connection: Connection, fleet: Fleet) -> list[str]:
-    """Only a warning, since the router may be deployed after its fleet."""
-    from trimtab.aws.admin.reach import caller_reads_secrets, try_router
-
-    if not (fleet.traffic.model_router and caller_reads_secrets(connection.clients, fleet)):
-        return []
-    problem = try_router(connection.ports, fleet).problem
-    return [f"scale-in is held until every copy of the router answers: {problem}"] if problem else []
+    _show_access(result.applied, access)
 
 
 def _access(connection: Connection, fleet: Fleet, replica_groups: tuple[str, ...]) -> dict[str, Any]:
