@@ -56,6 +56,11 @@ Parameters:
     Type: CommaDelimitedList
     Default: ""
     Description: Recommended. If given, tasks can be run and protected only in these ECS clusters.
+  PermissionsBoundaryArn:
+    Type: String
+    Default: ""
+    AllowedPattern: ^(arn:[a-z-]+:iam::\w+:policy/.+)?$
+    Description: A managed policy to set as the permissions boundary of every role of the stack.
   Architecture:
     Type: String
     Default: arm64
@@ -74,6 +79,7 @@ Parameters:
 Conditions:
   PassesRoles: !Not [!Equals [!Join ["", !Ref ReplicaRoleArns], ""]]
   ReadsCredentials: !Not [!Equals [!Join ["", !Ref CredentialArns], ""]]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
   UsesKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
   MakesChanges: !Equals [!Ref ReadOnly, "false"]
   IsStrict: !Equals [!Ref StrictRights, "true"]
@@ -154,6 +160,7 @@ Resources:
           Type: ScheduleV2
           Properties:
             OmitName: true  # or SAM gives every stack's schedule the same name, and a second cannot be created
+            PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
             ScheduleExpression: rate(1 minute)
             Input: '{"time": "<aws.scheduler.scheduled-time>"}'
             RetryPolicy: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
@@ -166,6 +173,7 @@ Resources:
   DispatchRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -275,6 +283,7 @@ Resources:
   TickRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -601,6 +610,7 @@ Resources:
   ProbeRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -636,6 +646,7 @@ Resources:
     Type: AWS::Serverless::StateMachine
     Properties:
       Type: STANDARD
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       DefinitionUri: infra/drain.asl.json
       DefinitionSubstitutions:
         DrainFunctionArn: !GetAtt DrainFunction.Arn
@@ -667,6 +678,7 @@ Resources:
   DrainRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -873,6 +885,7 @@ Resources:
   FleetRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -1252,6 +1265,9 @@ Resources:
         ]}
 
 Outputs:
+  Version:
+    Description: The release of trimtab that the stack runs.
+    Value: 0.2.0
   TableName:
     Value: !Ref Table
   TickFunctionArn:

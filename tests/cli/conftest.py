@@ -10,6 +10,7 @@ import pytest
 
 from trimtab import wiring
 from trimtab.local.aws import LocalAws
+from trimtab.model.releases import VERSION
 
 TICK = Path(__file__).parents[2] / "functions/tick"
 
@@ -25,6 +26,7 @@ def aws():
             "TickQueueUrl": "unused",
             "VpcId": aws.vpc,
             "ProbeSecurityGroupId": "sg-0probe",
+            "Version": VERSION,
         }
         for name, values in (("trimtab", outputs), ("other", {})):
             body = {"Resources": {}, "Outputs": {key: {"Value": value} for key, value in values.items()}}

@@ -18,7 +18,7 @@ def shown(story, *arguments, exits=0):
             patch(f"trimtab.cli.commands.{arguments[0]}.connect", lambda choice: nullcontext(connection))
         )
         stack.enter_context(patch("trimtab.cli.commands.status._zones", return_value={}))
-        stack.enter_context(patch("trimtab.aws.admin.doctor.examine", return_value=()))
+        stack.enter_context(patch("trimtab.cli.views.doctor.examine", return_value=()))
         result = run(*arguments, exits=exits)
     return result.stdout if exits < 2 else result.stderr
 

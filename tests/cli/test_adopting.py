@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -361,3 +362,33 @@ def test_every_check_of_a_preset_without_a_health_path_warns(cloud):
     for command in ("validate", "apply"):
         assert "set it to /health" in " ".join(run(command, "early.yaml").output.split())
     assert doctor("early")["settings"] == "warn"
+
+
+def test_scheduled_actions_become_schedules_and_a_takeover_names_the_rest(cloud):
+    workloads.auto_scaling_group(cloud.aws, "timed", 2, bounds=(2, 6), tagged=False)
+    put = partial(
+        cloud.aws.client("autoscaling").put_scheduled_update_group_action, AutoScalingGroupName="timed"
+    )
+    put(ScheduledActionName="day", Recurrence="0 8 * * 1-5", MinSize=2, MaxSize=9, TimeZone="Asia/Tokyo")
+    put(ScheduledActionName="night", Recurrence="0 20 * * *", MinSize=1, TimeZone="Asia/Tokyo")
+    put(ScheduledActionName="pay\nday", Recurrence="0 8 1 * *", MinSize=5)
+    run("init", "--from-asg", "timed")
+    fleet = load_fleet("timed.yaml")
+    assert (fleet.replicas.min, fleet.replicas.max) == (1, 9)
+    assert [(s.min, s.start, s.end, s.time_zone) for s in fleet.schedules] == [
+        (2, "08:00", "20:00", "Asia/Tokyo")
+    ]
+    assert r'# No schedule stands for the scheduled action "pay\nday' in Path("timed.yaml").read_text()
+    run("apply", "timed.yaml")
+    warnings = data("takeover", "timed", "--dry-run", "--force")["warnings"]
+    assert ["pay\nday" in each for each in warnings if "scheduled action" in each] == [True]
+
+
+def test_a_takeover_is_refused_while_a_check_fails(cloud):
+    watched_group(cloud, "deaf")
+    edit("deaf.yaml", "scrape: vllm", "scrape: no_such_metric")
+    run("apply", "deaf.yaml")
+    assert cloud.wait(lambda: "metric: " in run("takeover", "deaf", exits=1).stderr, 600)
+    assert (described(cloud, "deaf")[1], cloud.ports.store.load("deaf").spec.fleet.mode) == ({}, "shadow")
+    assert "metric: " in run("takeover", "deaf", "--force").stderr
+    run("handback", "deaf")

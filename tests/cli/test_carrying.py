@@ -55,7 +55,7 @@ def test_a_replica_that_the_router_rejects_is_unused_and_then_superseded():
     routes, name = story.router.routes, story.servers[0].id
     story.router.routes = lambda targets: {**routes(targets), name: Route.UNHEALTHY}
     story.run(180)
-    text = shown(story, "status")
+    text = shown(story, "status", "chat")
     assert line(text, "Unused") == f"{name}: found unhealthy by the router (3m)"
     assert line(text, "Superseded") == f"{name}: {SUPERSEDED['unrouted']}"
     assert "Mismatch" not in text

@@ -149,7 +149,7 @@ def test_keep_fleet_resumes_after_a_group_could_not_be_handed_back(site, monkeyp
 def test_a_group_whose_fleet_was_forgotten_is_still_handed_back(site):
     workloads.auto_scaling_group(site.aws, "web", 2, tagged=False)
     site.apply("web", "{asg: {name: web}}", "mode: shadow\n")
-    run("takeover web")
+    run("takeover web --force")  # no server runs on its instances
     site.store.remove("web")
     assert "trimtab handback" in run("leaks").stdout
     result = json.loads(run("uninstall --drain-fleet --yes --json").stdout)

@@ -47,7 +47,9 @@ def test_each_command_gives_the_amount_and_the_words_of_aws_once(settings):
     assert (short["missing"], short["since"], short["stuck"]) == (3, 1_000_000, True)
     assert data(story, "why", "chat")["shortfall"] == short
     assert data(story, "history", "chat")["changes"][-1]["shortfall"]["cause"] == short["cause"]
-    assert verdict(story, exits=1)["fix"] == short["next_step"] == line(shown(story, "status"), "Next")
+    assert (
+        verdict(story, exits=1)["fix"] == short["next_step"] == line(shown(story, "status", "chat"), "Next")
+    )
 
 
 def test_boots_that_are_on_time_are_no_trouble_and_history_says_how_long_they_took():

@@ -1,6 +1,7 @@
 """The fleet function, called as CloudFormation and Terraform call it."""
 
 import json
+from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 from tests.rights.tour import touring
 from tests.stack.as_code import fleet_text, stack_of
+from trimtab.aws.runtime import stack as stacks
 from trimtab.cli.main import main
 from trimtab.local.aws import STACK
 from trimtab.manage import applying
@@ -255,3 +257,61 @@ def test_a_price_that_aws_has_changed_is_no_drift(tour):
 def test_an_empty_folder_is_an_error(tour, tmp_path):
     result = cli("apply", str(tmp_path))
     assert (result.exit_code, "holds no file" in result.stderr) == (2, True)
+
+
+def test_history_says_who_changed_what(tour, stack):
+    stack.create(fleet_text(tour))
+    tour.pass_time(20)
+    stack.update(fleet_text(tour, most=3))
+    tour.pass_time(20)
+    cli("pin", "chat", "2")
+    lines = cli("history", "chat").stdout
+    assert "resource Fleet of stack app changed replicas.max: 2 -> 3" in lines
+    assert f"{spec(tour).overrides.pin.who} changed pin: (unset) -> 2" in lines
+
+
+def test_status_gives_a_row_for_each_fleet_with_those_in_trouble_first(tour):
+    for name in "abc":
+        cli("apply", "-", text=fleet_text(tour, name))
+    tour.pass_time(3600)
+    for name in "ac":
+        tour.ports.store.remove(name)
+        cli("apply", "-", text=fleet_text(tour, name, mode="shadow"))
+    heading, *rows, hint = cli("status").stdout.splitlines()
+    assert [row.split()[:2] for row in (heading, *rows)] == [
+        ["FLEET", "MODE"],
+        ["b", "active"],
+        ["a", "shadow"],
+        ["c", "shadow"],
+    ]
+    assert ("late" in rows[0], "trimtab status b" in hint) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("version", "settings", "status", "message"),
+    [
+        ("0.1.0", {}, 0, ""),
+        (
+            "0.1.0",
+            {"warm_pool": {"max": 1}},
+            2,
+            "warm_pool: the stack cannot read this key: stack trimtab runs",
+        ),
+        ("0.10.0", {}, 0, "upgrade the command line"),
+    ],
+)
+def test_apply_stores_nothing_that_the_stack_cannot_read(tour, version, settings, status, message):
+    with patch.object(
+        stacks, "find_stack", lambda *given, find=stacks.find_stack: replace(find(*given), version=version)
+    ):
+        result = cli("apply", "-", text=fleet_text(tour, **settings))
+    assert (result.exit_code, spec(tour) is None) == (status, bool(status))
+    assert message in result.stderr
+    assert ("upgrade" in result.stderr) == bool(message)
+
+
+def test_apply_and_doctor_doubt_a_port_that_is_not_the_target_groups(tour):
+    text = fleet_text(tour, traffic={"target_group": tour.aws.target_group}, endpoint={"port": 81})
+    doubt = f"endpoint.port is 81, but the target group's port is {tour.aws.port}"
+    assert doubt in cli("apply", "-", text=text).stderr
+    assert doubt in cli("doctor", "chat").stdout

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from itertools import pairwise
 
 import boto3
@@ -15,6 +16,7 @@ from trimtab.aws.runtime.notices import RESERVATION_EVENT, SPOT_EVENTS, TASK_EVE
 from trimtab.control.dispatch import PERIOD_S
 from trimtab.control.drain import Step
 from trimtab.model.config.fleet import DrainRules
+from trimtab.model.releases import VERSION
 
 DRAIN = "DrainStateMachine.Definition"
 
@@ -220,6 +222,28 @@ def test_every_function_runs_on_a_python_that_its_layers_are_built_for(template)
     for name, function in functions(template).items():
         for layer in function["Layers"]:
             assert function["Runtime"] in layers[name_in(layer)]["CompatibleRuntimes"], name
+
+
+@broken_by(
+    a_role=drop("FleetRole.PermissionsBoundary"),
+    the_state_machines=drop("DrainStateMachine.PermissionsBoundary"),
+    the_schedules=drop("DispatchFunction.Events.EveryMinute.Properties.PermissionsBoundary"),
+)
+def test_every_role_has_the_boundary_including_those_that_sam_writes(template):
+    boundary = "arn:aws:iam::123456789012:policy/boundary"
+    stack = deployed(template, PARAMETERS | {"PermissionsBoundaryArn": boundary})
+    makers = [
+        *properties(stack, "AWS::IAM::Role").values(),
+        *properties(stack, "AWS::Serverless::StateMachine").values(),
+        *(each for function in functions(stack).values() for each in events(function, "ScheduleV2")),
+    ]
+    assert {stack.evaluate(each.get("PermissionsBoundary")) for each in makers} == {boundary}
+
+
+@broken_by(another_version=put("/Outputs.Version.Value", "0.1.0"))
+def test_the_package_the_code_and_the_stack_give_one_version(template):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["version"] == VERSION == template.document["Outputs"]["Version"]["Value"]
 
 
 def test_the_layer_holds_the_versions_that_are_tested():

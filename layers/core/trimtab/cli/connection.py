@@ -1,9 +1,9 @@
 """The options that name a stack, and the way in to it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import wraps
+from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +11,7 @@ import click
 from trimtab.cli.output import BadInput, Failure, warn
 from trimtab.manage.deployment import Deployment
 from trimtab.model.codec import CorruptError, NewerFormatError
+from trimtab.model.releases import VERSION, in_order
 from trimtab.ports import PortError, Snapshot
 
 if TYPE_CHECKING:
@@ -63,7 +64,26 @@ def stack_options(function: Callable[..., None]) -> Callable[..., None]:
 def connect(choice: StackChoice) -> Iterator[Connection]:
     """`sign_in`, and find the stack."""
     with sign_in(choice) as clients:
-        yield Connection.find(clients, choice.name)
+        connection = Connection.find(clients, choice.name)
+        if in_order(connection.stack.version) > in_order(VERSION):
+            warn(f"{connection.stack.upgrade}, or a change may drop what the newer release has stored")
+        yield connection.signed_by(cache(partial(_author, connection)))
+
+
+def caller(connection: Connection) -> str:
+    """Such as user/ana, or assumed-role/Admin/ana."""
+    from trimtab.aws.clients import port_errors  # here, so that help does not wait for boto3
+
+    with port_errors("finding out who you are"):
+        arn: str = connection.clients.session.client("sts").get_caller_identity()["Arn"]
+    return arn.split(":", 5)[-1]
+
+
+def _author(connection: Connection) -> str:
+    """A change goes ahead even if STS cannot be reached."""
+    with suppress(PortError):
+        return caller(connection)
+    return ""
 
 
 @contextmanager

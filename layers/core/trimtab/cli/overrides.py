@@ -49,15 +49,6 @@ reason_option = click.option(
 all_option = click.option("--all", "every", is_flag=True, help="Every fleet that the stack has now.")
 
 
-def caller(connection: Connection) -> str:
-    """Such as user/ana, or assumed-role/Admin/ana."""
-    from trimtab.aws.clients import port_errors  # here, so that help does not wait for boto3
-
-    with port_errors("finding out who you are"):
-        arn: str = connection.clients.session.client("sts").get_caller_identity()["Arn"]
-    return arn.split(":", 5)[-1]
-
-
 def live_group(connection: Connection, spec: Spec) -> Group | None:
     compute = spec.fleet.compute
     return connection.ports.compute(spec).listing().group if compute and not compute.owned else None

@@ -13,6 +13,7 @@ from trimtab.manage.deployment import Deployment, Warn
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import RejectedError
 from trimtab.model.ownership import Owner, Ownership
+from trimtab.model.releases import unknown_to
 from trimtab.model.spec import Spec
 from trimtab.operate.apply import Applied, Change, apply
 from trimtab.operate.owners import with_owner
@@ -74,6 +75,7 @@ def apply_files(
         warnings = (
             *advice(resolved.fleet),
             *resolved.warnings,
+            *resolved.port_warnings,
             *_unreached_router(deployment, resolved.fleet),
         )
         yield Result(file, applied, tick, tuple(dict.fromkeys(warnings)), resolved.security_groups)
@@ -83,6 +85,10 @@ def _resolve(deployment: Deployment, fleet: Fleet) -> Resolved:
     stored, stack = deployment.ports.store.load(fleet.name), deployment.stack
     resolved = resolve(fleet, deployment.clients, stack.vpc, stack.name, stored.spec if stored else None)
     _keep_it_scaled(deployment, fleet, stored)
+    if unknown := list(unknown_to(stack.version, resolved.fleet)):
+        raise RejectedError(
+            (place, f"the stack cannot read {what}: {stack.upgrade}") for place, what in unknown
+        )
     return resolved
 
 

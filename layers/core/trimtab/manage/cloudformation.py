@@ -31,7 +31,12 @@ NOT_CREATED = "not-created"
 
 def handle(find: Callable[[], Deployment], event: Event, context: Any) -> None:
     try:
-        answer = _delete(find(), event, context) if event["RequestType"] == "Delete" else _put(find(), event)
+        deployment = find().signed_by(lambda: _owner(event).title)
+        answer = (
+            _delete(deployment, event, context)
+            if event["RequestType"] == "Delete"
+            else _put(deployment, event)
+        )
     except (ValueError, PortError) as error:
         answer = {"Status": "FAILED", "Reason": str(error)}
     except Exception as error:

@@ -1,14 +1,15 @@
 """A deployed stack, with the clients and ports that reach it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from trimtab.ports import PortError, Ports
 
 if TYPE_CHECKING:
     from trimtab.aws.clients import Clients
     from trimtab.aws.runtime.stack import Stack
+    from trimtab.aws.runtime.store import DynamoStore
 
 Warn = Callable[[str], object]
 
@@ -34,6 +35,11 @@ class Deployment:
             state_machine=stack.state_machine,
         )
         return cls(stack, clients, build_ports(settings, clients.session))
+
+    def signed_by(self, author: Callable[[], str]) -> Self:
+        """The same deployment, which records this author in each spec that it stores."""
+        store = replace(cast("DynamoStore", self.ports.store), author=author)
+        return replace(self, ports=replace(self.ports, store=store))
 
     def tick_soon(self, fleet: str, warn: Warn) -> Mapping[str, Any] | None:
         """Spare a change the wait for the schedule. The change stands whether or not this works."""

@@ -21,6 +21,7 @@ Event = Mapping[str, Any]
 def handle(deployment: Deployment, event: Event, context: Any) -> dict[str, Any]:
     """An error fails Terraform's run, which shows its message."""
     owner = Owner(event["owner"], event["title"], event["owner"], event.get("token", ""))
+    deployment = deployment.signed_by(lambda: owner.title)
     if "tf" not in event:
         return _check(deployment, event, owner)
     on_delete = OnDelete.read(event["on_delete"], "on_delete")

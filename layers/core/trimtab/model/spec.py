@@ -21,6 +21,7 @@ class Spec:
     # By pool: the instance type, which its file may leave to the launch template.
     instance_types: Mapping[str, str] = field(default_factory=dict)
     ownership: Ownership | None = None  # None if only the command line has applied it
+    author: str = ""  # who stored this revision, if that is known
 
     def frozen_at(self, now: float) -> bool:
         """Whether the user has forbidden all changes, through shadow mode or a full pause."""

@@ -59,7 +59,7 @@ def apply(
         snapshot = store.load(fleet.name)
         revision = snapshot.spec.revision + 1 if snapshot else 1
         spec = Spec(fleet, revision, now, dict(zones), instance_types=dict(instance_types or {}))
-        changes = tuple(_differences(_comparable(snapshot.spec), _comparable(spec))) if snapshot else ()
+        changes = changes_between(snapshot.spec, spec) if snapshot else ()
         spec, rolls_out = replace(spec, ownership=own(snapshot.spec if snapshot else None, changes)), False
         if snapshot and not changes and spec.ownership != snapshot.spec.ownership:
             spec = replace(snapshot.spec, revision=revision, applied_at=now, ownership=spec.ownership)
@@ -230,6 +230,10 @@ def _moved(old: Compute, new: Compute) -> Place:
     before, after = getattr(old, old.kind), getattr(new, new.kind)
     changed = (key for key in before.found_by if getattr(before, key) != getattr(after, key))
     return next(((new.kind, key) for key in changed), ())
+
+
+def changes_between(before: Spec, after: Spec) -> tuple[Change, ...]:
+    return tuple(_differences(_comparable(before), _comparable(after)))
 
 
 def _comparable(spec: Spec) -> dict[str, Any]:

@@ -23,13 +23,13 @@ def nearest(store: Store, fleet: str, at: float) -> Record | None:
     return record_at(store, fleet, later.at) if later else earlier
 
 
-def spec_of(store: Store, fleet: str, record: Record) -> Spec | None:
-    """Return the spec that the record's tick used, or None if it is no longer stored.
+def spec_of(store: Store, fleet: str, record: Record, revision: int | None = None) -> Spec | None:
+    """Return the spec that the record's tick used, or an earlier `revision`. None if it is no longer stored.
 
     A fleet that was created again reuses revision numbers. The spec nearest in time is chosen, rather than an exact
     match, because `applied_at` comes from the operator's clock and not from the tick's.
     """
-    at, kept = record.observation.now, store.revisions(fleet, record.revision)
+    at, kept = record.observation.now, store.revisions(fleet, revision or record.revision)
     return min(kept, key=lambda each: max(each.spec.applied_at - at, at - each.until)).spec if kept else None
 
 

@@ -1,5 +1,6 @@
 """What a service, a group or a launch template says about the fleet that it would be."""
 
+import time
 from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,6 +9,7 @@ from typing import Any
 
 from trimtab.aws.admin.native_scaling import GroupScaling, ServiceScaling
 from trimtab.aws.admin.preflight.traffic import DEFAULT_DELAY_S, DELAY_ATTRIBUTE
+from trimtab.aws.admin.scheduled_actions import Action
 from trimtab.aws.clients import Clients, port_errors
 from trimtab.aws.compute.ecs import Cluster, short_name
 from trimtab.model.config.endpoint import Endpoint
@@ -25,6 +27,7 @@ class Existing:
     health_path: str | None = None
     delay_s: int | None = None  # the target group's deregistration delay
     images: str = ""  # the images and commands that it runs, which may show what its server is
+    actions: Sequence[Action] = ()
 
 
 def from_service(clients: Clients, cluster: str, name: str) -> Existing:
@@ -43,6 +46,7 @@ def from_service(clients: Clients, cluster: str, name: str) -> Existing:
             service["desiredCount"],
             mappings[0].get("containerPort") if mappings else None,
             images=" ".join(word for each in containers for word in _words(each)),
+            actions=scaling.scheduled(time.time()),
         )
         return _behind(clients, found, balancers[0]["targetGroupArn"]) if balancers else found
 
@@ -56,7 +60,14 @@ def from_group(clients: Clients, name: str) -> Existing:
     with port_errors(f"reading {scaling.title}"):
         group = scaling.described()
         bounds = group["MinSize"], group["MaxSize"]
-        found = Existing(name, "asg", {"name": name}, bounds, group["DesiredCapacity"])
+        found = Existing(
+            name,
+            "asg",
+            {"name": name},
+            bounds,
+            group["DesiredCapacity"],
+            actions=scaling.scheduled(time.time()),
+        )
         mixed = group.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
         if template := group.get("LaunchTemplate") or mixed.get("LaunchTemplateSpecification"):
             with suppress(PortError):  # it only improves a guess

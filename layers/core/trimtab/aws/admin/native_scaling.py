@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from trimtab.aws.admin.scheduled_actions import Action, of_group, of_service
 from trimtab.aws.clients import Clients
 from trimtab.aws.compute.asg import described_group
 from trimtab.aws.compute.ecs import Cluster, short_name, tags_of
@@ -60,8 +61,7 @@ class ServiceScaling:
         if (target := self.target()) is None:
             return {}
         policies, suspended = self._policies(), target.get("SuspendedState") or {}
-        actions = _listed(self._client, "describe_scheduled_actions", "ScheduledActions", self._which)
-        dynamic, scheduled = _dynamic(policies), _scheduled(actions)
+        dynamic, scheduled = _dynamic(policies), _scheduled(self._actions())
         behind = zip(_SERVICE_SWITCHES, (dynamic, dynamic, scheduled), strict=True)
         on = {name: what for name, what in behind if what and not suspended.get(f"{name}Suspended")}
         return on | dict(_scaling_ahead(policies, "PredictiveScalingPolicyConfiguration"))
@@ -89,6 +89,14 @@ class ServiceScaling:
 
     def _policies(self) -> list[Described]:
         return _listed(self._client, "describe_scaling_policies", "ScalingPolicies", self._which)
+
+    def _actions(self) -> list[Described]:
+        return _listed(self._client, "describe_scheduled_actions", "ScheduledActions", self._which)
+
+    def scheduled(self, now: float) -> list[Action]:
+        """The scheduled actions that would still run: none while they are suspended."""
+        actions = self._actions() if "ScheduledScaling" in self.active() else []
+        return [action for each in actions if (action := of_service(each, now))]
 
 
 @dataclass(frozen=True)
@@ -124,10 +132,7 @@ class GroupScaling:
         """The switches that are on and have something behind them, each with what that is."""
         suspended = {each["ProcessName"] for each in self.described().get("SuspendedProcesses", ())}
         policies = [policy for policy in self._policies() if policy.get("Enabled", True)]
-        actions = _listed(
-            self._client, "describe_scheduled_actions", "ScheduledUpdateGroupActions", self._which
-        )
-        behind = zip(_GROUP_SWITCHES, (_dynamic(policies), _scheduled(actions)), strict=True)
+        behind = zip(_GROUP_SWITCHES, (_dynamic(policies), _scheduled(self._actions())), strict=True)
         on = {name: what for name, what in behind if what and name not in suspended}
         return on | dict(_scaling_ahead(policies, "PredictiveScalingConfiguration"))
 
@@ -151,6 +156,14 @@ class GroupScaling:
 
     def _policies(self) -> list[Described]:
         return _listed(self._client, "describe_policies", "ScalingPolicies", self._which)
+
+    def _actions(self) -> list[Described]:
+        return _listed(self._client, "describe_scheduled_actions", "ScheduledUpdateGroupActions", self._which)
+
+    def scheduled(self, now: float) -> list[Action]:
+        """The scheduled actions that would still run: none while they are suspended."""
+        actions = self._actions() if "ScheduledActions" in self.active() else []
+        return [action for each in actions if (action := of_group(each, now))]
 
 
 NativeScaling = ServiceScaling | GroupScaling

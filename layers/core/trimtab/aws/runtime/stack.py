@@ -9,6 +9,7 @@ from botocore.exceptions import ClientError
 
 from trimtab.aws.clients import Clients, error_code, port_errors
 from trimtab.aws.runtime.invoke import invoke
+from trimtab.model.releases import FIRST, VERSION, in_order
 from trimtab.ports import PortError
 
 _OUTPUTS = {
@@ -31,6 +32,17 @@ class Stack:
     state_machine: str
     vpc: str
     probe_security_group: str  # where health checks and scrapes come from
+    version: str = VERSION
+
+    @property
+    def upgrade(self) -> str:
+        """Which of the stack and this code to upgrade, if their versions differ."""
+        if in_order(self.version) == in_order(VERSION):
+            return ""
+        both = f"stack {self.name} runs trimtab {self.version}, and this is {VERSION}"
+        if in_order(self.version) > in_order(VERSION):
+            return f"{both}; upgrade the command line"
+        return f"{both}; upgrade the stack with `trimtab deploy --no-guided --stack {self.name}`"
 
 
 def find_stack(clients: Clients, name: str) -> Stack:
@@ -52,9 +64,11 @@ def find_stack(clients: Clients, name: str) -> Stack:
         )
     # --stack may be an ARN, and replicas are tagged with the plain name.
     parts = {field: outputs[key] for field, key in _OUTPUTS.items()}
-    return Stack(
-        described["StackName"], probe_security_group=outputs.get("ProbeSecurityGroupId", ""), **parts
-    )
+    later = {
+        "probe_security_group": outputs.get("ProbeSecurityGroupId", ""),
+        "version": outputs.get("Version", FIRST),
+    }
+    return Stack(described["StackName"], **parts, **later)
 
 
 def invoke_tick(clients: Clients, stack: Stack, fleet: str, **news: object) -> Mapping[str, Any]:

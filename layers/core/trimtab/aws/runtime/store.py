@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from secrets import token_hex
 from typing import Any, cast
@@ -42,6 +42,7 @@ class DynamoStore:
     clients: Clients
     table: str
     clock: Callable[[], float]
+    author: Callable[[], str] | None = None  # asked only when a spec is stored
 
     def fleets(self) -> Mapping[str, float]:
         with port_errors("listing the fleets"):
@@ -65,7 +66,7 @@ class DynamoStore:
         )
 
     def put_spec(self, spec: Spec) -> bool:
-        name = spec.fleet.name
+        name, spec = spec.fleet.name, replace(spec, author=self.author()) if self.author else spec
         entry = key(REGISTRY, name) | {"format": number(LIVE_FORMAT), "interval": number(spec.fleet.interval)}
         if service := spec.fleet.compute and spec.fleet.compute.ecs_service:
             entry["service"] = table_layout.service_name(service.cluster, service.service)

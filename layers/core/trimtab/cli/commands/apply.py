@@ -9,6 +9,7 @@ import click
 from trimtab.cli.connection import Connection, StackChoice, connect, stack_options
 from trimtab.cli.fleet_argument import file_errors, group_name, read_fleet_files
 from trimtab.cli.output import dry_run_option, json_option, print_json, say, warn
+from trimtab.cli.views.edits import change_text
 from trimtab.cli.views.pool_order import in_order_tried, order_lines
 from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.config.fleet import Fleet
@@ -97,7 +98,7 @@ def show_applied(applied: Applied, reply: Mapping[str, Any] | None, *, dry_run: 
         what = group_name(fleet) or "its own launches"
         say(f"  mode {fleet.mode}, {fleet.replicas.min} to {fleet.replicas.max} replicas, from {what}")
     for change in applied.changes:
-        say(f"  {change.field}: {_brief(change.before)} -> {_brief(change.after)}")
+        say(f"  {change_text(change)}")
     if applied.rolls_out:
         say(
             f"This starts a {fleet.rollout.strategy} rollout; `trimtab rollout status {fleet.name}` follows it."
@@ -127,8 +128,3 @@ def _show_group(fleet: Fleet) -> None:
         say(f"While {group} has the tag {tag}, trimtab sets its count and undoes other changes to it.")
         if fleet.traffic.routed:
             say(f"Members are registered by {'the group' if fleet.traffic.group_routes else 'trimtab'}.")
-
-
-def _brief(value: object) -> str:
-    text = "(unset)" if value is None else " ".join(str(value).split())
-    return text if len(text) <= 200 else f"{text[:197]}..."

@@ -22,16 +22,11 @@ def command(fleet: str, choice: StackChoice, as_json: bool) -> None:
     Example:
       trimtab doctor chat
     """
-    from trimtab.aws.admin.doctor import Subject, examine
-    from trimtab.cli.views.doctor import findings
+    from trimtab.cli.views.doctor import verdicts_on
 
     name = fleet_name(fleet)
     with connect(choice) as connection:
-        ports, snapshot = connection.ports, connection.load(name)
-        verdicts = dict(
-            examine(Subject(connection.clients, connection.stack, ports, snapshot, ports.clock()))
-        )
-        verdicts |= findings(ports, snapshot, ports.clock())
+        verdicts = verdicts_on(connection, name)
     if as_json:
         print_json({"fleet": name, "checks": {check: each._asdict() for check, each in verdicts.items()}})
     else:

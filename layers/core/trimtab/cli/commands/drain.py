@@ -2,10 +2,10 @@
 
 import click
 
-from trimtab.cli.connection import StackChoice, connect, stack_options, tick_soon
+from trimtab.cli.connection import StackChoice, caller, connect, stack_options, tick_soon
 from trimtab.cli.fleet_argument import fleet_name
 from trimtab.cli.output import BadInput, json_option, print_json, say
-from trimtab.cli.overrides import caller, live_group, read_only, reason_option, show_tick
+from trimtab.cli.overrides import live_group, read_only, reason_option, show_tick
 from trimtab.cli.times import span
 from trimtab.model.facts import Notice
 from trimtab.model.lifecycle import Phase

@@ -7,7 +7,9 @@ from trimtab.cli.fleet_argument import fleet_name
 from trimtab.cli.output import json_option, print_json, say, say_columns
 from trimtab.cli.past_ticks import last_tick, movement
 from trimtab.cli.times import Zone, parse_moment, since_option, stamp, zone_option
+from trimtab.cli.views.edits import edits_before
 from trimtab.cli.views.history import changed_ticks, changes, story
+from trimtab.cli.views.status_data import Report
 
 
 @click.command("history")
@@ -35,7 +37,10 @@ def command(fleet: str, since: str, limit: int, zone: Zone, choice: StackChoice,
         store, start = connection.ports.store, parse_moment(since, connection.ports.clock(), zone)
         last_tick(connection, name)
         ticks, left_out = changed_ticks(store, name, start, limit)
-    found = list(changes(name, ticks, zone))
+        edits = [list(edits_before(store, name, record)) for record, _ in ticks]
+    found: list[Report] = [
+        each | {"edits": made} for each, made in zip(changes(name, ticks, zone), edits, strict=True)
+    ]
     if as_json:
         print_json({"fleet": name, "left_out": left_out, "changes": found})
     elif not found:

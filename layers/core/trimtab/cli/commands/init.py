@@ -107,7 +107,7 @@ def _lines(name: str, found: "Existing") -> Iterator[str]:
         yield "mode: active  # `trimtab apply` launches replicas at once"
     else:
         yield "mode: shadow  # decides and records, and changes nothing until `trimtab takeover`"
-    yield _replicas(found)
+    yield from _size(found)
     yield from ("compute:", f"  {found.kind}:")
     for key, value in found.settings.items():
         yield f"    {key}: {_text(value)}" + ("  # guess" if key == "subnets" else "")
@@ -139,6 +139,28 @@ def _endpoint(found: "Existing", engine: Preset) -> Iterator[str]:
         yield f"  metrics_port: {flag[1]}"
     elif engine.metrics_port:
         yield f"  metrics_port: {engine.metrics_port}  # guess: the server's usual port for metrics"
+
+
+def _size(found: "Existing") -> Iterator[str]:
+    from trimtab.aws.admin.scheduled_actions import as_schedules
+
+    lowest, schedules = as_schedules(found.actions)
+    if found.bounds:
+        # The group's own bounds are only those that the last scheduled action left.
+        asked = (count for each in found.actions for count in (each.floor, each.ceiling) if count)
+        least = found.bounds[0] if lowest is None else lowest
+        found = replace(found, bounds=(least, max([found.bounds[1], *asked])))
+    yield _replicas(found)
+    if schedules:
+        yield "schedules:  # from the group's scheduled actions; write ready_by for start to boot ahead of time"
+    for each in schedules:
+        times = (
+            f"start: {_text(each.start or '')}, end: {_text(each.end)}, time_zone: {_text(each.time_zone)}"
+        )
+        yield f"  - {{min: {each.min}, days: {_text(each.days)}, {times}}}"
+    for action in found.actions:
+        if lowest is None or not action.minutes or action.floor is None:
+            yield f"# No schedule stands for the scheduled action {_text(str(action))}."
 
 
 def _replicas(found: "Existing") -> str:

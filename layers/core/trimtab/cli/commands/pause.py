@@ -2,9 +2,9 @@
 
 import click
 
-from trimtab.cli.connection import StackChoice, connect, stack_options
+from trimtab.cli.connection import StackChoice, caller, connect, stack_options
 from trimtab.cli.output import json_option
-from trimtab.cli.overrides import all_option, caller, chosen, for_option, reason_option, set_pauses
+from trimtab.cli.overrides import all_option, chosen, for_option, reason_option, set_pauses
 from trimtab.model.overrides import Pause
 
 

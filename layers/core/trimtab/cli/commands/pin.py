@@ -2,12 +2,11 @@
 
 import click
 
-from trimtab.cli.connection import StackChoice, connect, stack_options
+from trimtab.cli.connection import StackChoice, caller, connect, stack_options
 from trimtab.cli.fleet_argument import fleet_name
 from trimtab.cli.output import BadInput, json_option, print_json, warn
 from trimtab.cli.overrides import (
     announce,
-    caller,
     for_option,
     live_group,
     read_only,

@@ -14,6 +14,7 @@ from trimtab.cli.connection import Connection, StackChoice, connect, stack_optio
 from trimtab.cli.fleet_argument import fleet_name
 from trimtab.cli.output import Failure, console, json_option, print_json, printable, warn
 from trimtab.cli.times import moment
+from trimtab.cli.views.overview import overview
 from trimtab.cli.views.status import screen
 from trimtab.cli.views.status_data import Report, is_late, report
 from trimtab.model.codec import CorruptError, NewerFormatError
@@ -33,7 +34,7 @@ WATCH_EVERY_S = 5
 @stack_options
 @json_option
 def command(fleet: str | None, watch: bool, choice: StackChoice, as_json: bool) -> None:
-    """Show a fleet's replicas, warm pool, reservations, cost and troubles; without FLEET, every fleet in brief.
+    """Show a fleet's replicas, warm pool, reservations, cost and troubles; without FLEET, a row for each.
 
     FLEET is a name or a fleet file.
 
@@ -131,7 +132,8 @@ def _watch(connection: Connection, name: str | None, readings: Iterator[Reading]
 def _screen(connection: Connection, name: str | None, reports: list[Report]) -> list[RenderableType]:
     if not reports:
         return [Text(f"Stack {connection.stack.name} has no fleets. Create one with `trimtab apply FILE`.")]
-    return list(screen(reports, connection.ports.clock(), detailed=name is not None))
+    now = connection.ports.clock()
+    return list(screen(reports[0], now) if name else overview(reports, now))
 
 
 def _print(parts: list[RenderableType]) -> None:

@@ -4,26 +4,28 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from trimtab.cli.connection import StackChoice, connect, stack_options, tick_soon
+from trimtab.cli.connection import Connection, StackChoice, connect, stack_options, tick_soon
 from trimtab.cli.fleet_argument import fleet_name
 from trimtab.cli.output import BadInput, Failure, dry_run_option, json_option, print_json, say, warn
 from trimtab.model.overrides import signed
 from trimtab.model.spec import Spec
 from trimtab.operate.mode import set_mode
 
+# These checks fail for what the takeover itself changes.
+MENDED = ("tags", "competing", "shortfall")
+
 
 @click.command("takeover")
 @click.argument("fleet")
-@click.option(
-    "--force", is_flag=True, help="Go ahead even if the group would be resized, or nothing would scale it."
-)
+@click.option("--force", is_flag=True, help="Go ahead even if a check fails, or the group would be resized.")
 @dry_run_option
 @stack_options
 @json_option
 def command(fleet: str, force: bool, dry_run: bool, choice: StackChoice, as_json: bool) -> None:
     """Suspend AWS's own scaling of a fleet's group, tag it, and make the fleet active.
 
-    Sizing starts from the live count. It is safe to repeat, and `trimtab handback` undoes it.
+    It first runs the checks of `trimtab doctor`. Sizing starts from the live count. It is
+    safe to repeat, and `trimtab handback` undoes it.
 
     \b
     Example:
@@ -46,16 +48,47 @@ def command(fleet: str, force: bool, dry_run: bool, choice: StackChoice, as_json
             raise Failure(f"{name} was not taken over: {group.obstacle}; {fix}")
         live = group.desired if group else None
         warnings = list(_warnings(spec, live, ports.clock()))
-        if warnings and not force and (spec.fleet.mode != "active" or (group and not group.tagged)):
+        begins = spec.fleet.mode != "active" or bool(group and not group.tagged)
+        if warnings and begins and not force:
             raise BadInput(f"{name} was not taken over: {'; '.join(warnings)}. Mend that, or add --force")
-        steps = take_over(connection.clients, spec.fleet, stack, dry_run=dry_run)
+        steps = take_over(connection.clients, spec.fleet, stack, dry_run=True)  # what --force cannot get past
+        failed = _failed_checks(connection, name) if begins else []
+        if failed and not force:
+            lines = [
+                f"{name} was not taken over, because these checks fail. Mend them, or add --force.",
+                *failed,
+            ]
+            raise Failure("\n  ".join(lines))
+        lost = _lost_actions(connection, spec)
+        steps = steps if dry_run else take_over(connection.clients, spec.fleet, stack, dry_run=False)
         steps += ["set mode: active"] if spec.fleet.mode != "active" else []
         if steps and not dry_run:
             set_mode(ports.store, name, "active", ports.clock())
             tick_soon(connection, name)
-    report_steps(name, "active", steps, warnings, dry_run=dry_run, as_json=as_json)
+    report_steps(name, "active", steps, [*warnings, *failed, *lost], dry_run=dry_run, as_json=as_json)
     if steps and live is not None and not warnings and not as_json:
         say(f"Sizing starts from the live count, {live}.")
+
+
+def _failed_checks(connection: Connection, name: str) -> list[str]:
+    from trimtab.cli.views.doctor import verdicts_on
+
+    verdicts = verdicts_on(connection, name).items()
+    failed = ((check, each) for check, each in verdicts if each.status == "fail" and check not in MENDED)
+    return [f"{check}: {each.detail}" + (f"; fix: {each.fix}" if each.fix else "") for check, each in failed]
+
+
+def _lost_actions(connection: Connection, spec: Spec) -> list[str]:
+    from trimtab.aws.admin.native_scaling import native_scaling
+    from trimtab.aws.clients import port_errors
+    from trimtab.manage.adopting import uncovered
+
+    group, now = native_scaling(connection.clients, spec.fleet), connection.ports.clock()
+    with port_errors("reading the group's scheduled actions"):
+        actions = group.scheduled(now) if group else []
+    return [
+        f"a takeover suspends this scheduled action: {text}" for text in uncovered(actions, spec.fleet, now)
+    ]
 
 
 def _warnings(spec: Spec, live: int | None, now: float) -> Iterator[str]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from trimtab.aws.admin.doctor import Verdict
+from trimtab.aws.admin.doctor import Subject, Verdict, examine
+from trimtab.cli.connection import Connection
 from trimtab.cli.times import moment
 from trimtab.cli.views.objective_data import objective_reports
 from trimtab.cli.views.objectives import out_of_reach, youth
@@ -14,6 +15,13 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.spec import Spec
 from trimtab.model.state import State
 from trimtab.ports import PortError, Ports, Snapshot
+
+
+def verdicts_on(connection: Connection, name: str) -> dict[str, Verdict]:
+    """Every check of `trimtab doctor`."""
+    ports, snapshot = connection.ports, connection.load(name)
+    subject = Subject(connection.clients, connection.stack, ports, snapshot, ports.clock())
+    return dict(examine(subject)) | dict(findings(ports, snapshot, ports.clock()))
 
 
 def findings(ports: Ports, snapshot: Snapshot, now: float) -> Iterator[tuple[str, Verdict]]:

@@ -7,6 +7,7 @@ from itertools import chain, pairwise
 
 from trimtab.cli.past_ticks import happenings, previous_target, summary_without
 from trimtab.cli.times import Zone, span, stamp
+from trimtab.cli.views.edits import edit_text
 from trimtab.cli.views.shortfall import shortfall_report, without_repeat
 from trimtab.cli.views.status_data import Report
 from trimtab.model.decision import Record
@@ -84,7 +85,9 @@ def changes(fleet: str, ticks: list[Tick], zone: Zone) -> Iterator[Report]:
 
 def story(change: Report) -> str:
     events = (without_repeat(text, change["shortfall"]) for text in change["events"])
-    return "; ".join(filter(None, (change["brief_summary"], *events)))
+    return "; ".join(
+        filter(None, (change["brief_summary"], *events, *map(edit_text, change.get("edits", ()))))
+    )
 
 
 def _duration(record: Record, zone: Zone) -> Iterator[str]:

@@ -28,13 +28,12 @@ from trimtab.model.config.compute import FLEET_TAG
 from trimtab.model.overrides import Pause, Pin
 
 
-def screen(fleets: list[Report], now: float, *, detailed: bool) -> Iterator[Text | Table]:
-    for fleet in fleets:
-        yield from (Text(printable(text), style) for text, style in _lines(fleet, now))
-        if detailed and fleet["replicas"]:
-            yield from replica_table(fleet["replicas"], now, pooled=bool(fleet["pools"]))
-        if detailed and fleet["warm_pool"] and fleet["warm_pool"]["instances"]:
-            yield from warm_pool_table(fleet["warm_pool"]["instances"], now)
+def screen(fleet: Report, now: float) -> Iterator[Text | Table]:
+    yield from (Text(printable(text), style) for text, style in _lines(fleet, now))
+    if fleet["replicas"]:
+        yield from replica_table(fleet["replicas"], now, pooled=bool(fleet["pools"]))
+    if fleet["warm_pool"] and fleet["warm_pool"]["instances"]:
+        yield from warm_pool_table(fleet["warm_pool"]["instances"], now)
 
 
 def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
@@ -51,7 +50,12 @@ def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
         _notes(fleet, now),
         replica_notes(fleet, now),
     )
-    troubles = (
+    for style, groups in (("", notes), ("yellow", [troubles_of(fleet, now)])):
+        yield from ((f"  {label:<10} {text}", style) for group in groups for label, text in group)
+
+
+def troubles_of(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
+    sources = (
         _troubles,
         event_troubles,
         standing_troubles,
@@ -59,8 +63,7 @@ def _lines(fleet: Report, now: float) -> Iterator[tuple[str, str]]:
         _group_troubles,
         replica_troubles,
     )
-    for style, groups in (("", notes), ("yellow", [each(fleet, now) for each in troubles])):
-        yield from ((f"  {label:<10} {text}", style) for group in groups for label, text in group)
+    return (trouble for each in sources for trouble in each(fleet, now))
 
 
 def _overrides(fleet: Report, now: float) -> Iterator[tuple[str, str]]:

@@ -2,7 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-from trimtab.aws.admin.doctor.account import check_account, check_competing, check_delay, check_tags
+from trimtab.aws.admin.doctor.account import (
+    check_account,
+    check_competing,
+    check_delay,
+    check_port,
+    check_tags,
+    check_version,
+)
 from trimtab.aws.admin.doctor.capacity import check_reservations, check_warm_pool
 from trimtab.aws.admin.doctor.permissions import check_permissions
 from trimtab.aws.admin.doctor.reading import check_metric, check_reachable, check_router, check_secrets
@@ -23,6 +30,8 @@ _CHECKS: dict[str, Callable[[Subject], Verdict | None]] = {  # None if it does n
     "competing": check_competing,
     "deregistration": check_delay,
     "account": check_account,
+    "port": check_port,
+    "version": check_version,
     "warm_pool": check_warm_pool,
     "reservations": check_reservations,
     "wake": check_wake,

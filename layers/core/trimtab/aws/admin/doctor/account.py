@@ -68,3 +68,16 @@ def check_account(subject: Subject) -> Verdict:
         text = "the group registers its own replicas with a router, and the stored fleet does not know that"
         return Verdict("fail", text, "run `trimtab apply` with the fleet's file again")
     return Verdict("ok", "what the file names is still there")
+
+
+def check_port(subject: Subject) -> Verdict | None:
+    """A port that cannot work is refused by `apply`, and so fails `check_account`."""
+    again = subject.applied_again
+    if isinstance(again, Resolved) and again.port_warnings:
+        return Verdict("warn", "; ".join(again.port_warnings), "correct `endpoint.port`, unless it is meant")
+    return None
+
+
+def check_version(subject: Subject) -> Verdict | None:
+    problem, _, fix = subject.stack.upgrade.partition("; ")
+    return Verdict("warn", problem, fix) if problem else None

@@ -29,6 +29,7 @@ class Resolved:
     security_groups: tuple[str, ...] = ()  # the replicas', where they are known
     instance_types: Mapping[str, str] = field(default_factory=dict)  # by pool
     reservation_warnings: tuple[str, ...] = ()  # those of `warnings` that concern reservations
+    port_warnings: tuple[str, ...] = ()  # further ones, which concern `endpoint.port`
 
 
 def resolve(
@@ -65,7 +66,15 @@ def resolve(
         note_foreign_instances(found, pinned)
     warnings, groups = (tuple(dict.fromkeys(each)) for each in (found.warnings, found.security_groups))
     types = {offer.pool: name for offer in pinned.offers if (name := found.type_of(offer.pool))}
-    return Resolved(pinned, found.zones, warnings, groups, types, tuple(reserving.warnings))
+    return Resolved(
+        pinned,
+        found.zones,
+        warnings,
+        groups,
+        types,
+        tuple(reserving.warnings),
+        tuple(dict.fromkeys(found.port_doubts)),
+    )
 
 
 def _resolve_compute(found: Findings, fleet: Fleet) -> Compute | None:

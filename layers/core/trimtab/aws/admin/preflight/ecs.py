@@ -57,11 +57,13 @@ def check_ports(found: Findings, fleet: Fleet, definition: Definition) -> None:
     """A task without an address of its own is reached through a port of its host."""
     name, mode, endpoint = short_name(definition["taskDefinitionArn"]), _mode(definition), fleet.endpoint
     found.target_types = ("ip",) if mode == "awsvpc" else ("instance", "ip")
-    if mode == "awsvpc":
-        return
     mappings = (m for each in definition["containerDefinitions"] for m in each.get("portMappings", ()))
     host_ports = {mapping.get("containerPort"): mapping.get("hostPort") for mapping in mappings}
-    if mode == "none" or endpoint.port not in host_ports:
+    if mode == "awsvpc":  # every port of the task can be reached, whether or not it is mapped
+        if (mapped := ", ".join(map(str, filter(None, host_ports)))) and endpoint.port not in host_ports:
+            text = f"endpoint.port is {endpoint.port}, but the containers of {name} map only {mapped}"
+            found.port_doubts.append(f"{text}; check that the server listens on {endpoint.port}")
+    elif mode == "none" or endpoint.port not in host_ports:
         text = f"{name} (network mode {mode}) does not publish port {endpoint.port}; map it, or name one that it does"
         found.refuse(("endpoint", "port"), text)
     elif (

@@ -33,6 +33,7 @@ class Findings:
     stack: str = ""  # empty if it is not known
     meshes: list[str] = field(default_factory=list)  # routers that a service feeds, and trimtab does not read
     templates: dict[Place, Mapping[str, Any]] = field(default_factory=dict)  # their launch data
+    port_doubts: list[str] = field(default_factory=list)  # signs of a wrong port, which may yet be right
     earlier: Spec | None = None  # the fleet as it is stored now
     now: float = field(default_factory=time.time)
 

@@ -142,6 +142,12 @@ def _check_target_group(
                 f"is {fleet.endpoint.port}, but the group's members get requests on {group['Port']}; use that"
             )
             found.refuse(("endpoint", "port"), f"{text}, with `metrics_port` if metrics are served apart")
+        # trimtab registers each replica on its own port, so this works if the group's port is only a placeholder.
+        elif not traffic.group_routes and group["Port"] != fleet.endpoint.port:
+            found.port_doubts.append(
+                f"endpoint.port is {fleet.endpoint.port}, but the target group's port is {group['Port']}; "
+                f"requests will go to {fleet.endpoint.port}, so check that the server listens there"
+            )
         found.share_vpc(place, "the target group", group["VpcId"])
         if not group.get("LoadBalancerArns"):
             found.warnings.append(
