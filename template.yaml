@@ -35,6 +35,10 @@ Parameters:
     Description: >-
       ARNs of the hosted zones behind your Cloud Map DNS namespaces, like arn:aws:route53:::hostedzone/Z0123.
       Records can be changed in no other zone.
+  AlertTopicArns:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: ARNs of the SNS topics that fleets name as alert_topic.
   ReadOnly:
     Type: String
     Default: "false"
@@ -69,8 +73,8 @@ Parameters:
   MetricSet:
     Type: String
     Default: default
-    AllowedValues: [default, full]
-    Description: The full set is 27 or more CloudWatch series a fleet, each billed. The default is two.
+    AllowedValues: [default, load, full]
+    Description: Each CloudWatch series is billed. A fleet has two by default, about five with load, and over 30 with full.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -80,6 +84,7 @@ Conditions:
   PassesRoles: !Not [!Equals [!Join ["", !Ref ReplicaRoleArns], ""]]
   ReadsCredentials: !Not [!Equals [!Join ["", !Ref CredentialArns], ""]]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+  NamesAlertTopics: !Not [!Equals [!Join ["", !Ref AlertTopicArns], ""]]
   UsesKeys: !Not [!Equals [!Join ["", !Ref KmsKeyArns], ""]]
   MakesChanges: !Equals [!Ref ReadOnly, "false"]
   IsStrict: !Equals [!Ref StrictRights, "true"]
@@ -211,6 +216,7 @@ Resources:
           TRIMTAB_PROBE_FUNCTION: !Ref ProbeFunction
           TRIMTAB_STATE_MACHINE: !Ref DrainStateMachine
           TRIMTAB_METRIC_SET: !Ref MetricSet
+          TRIMTAB_ALERT_TOPIC: !Ref AlertTopic
       EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
       Events:
         Slots:
@@ -291,6 +297,7 @@ Resources:
       ManagedPolicyArns:
         - !Ref DrainPolicy  # a tick finishes a drain whose execution died
         - !Ref CapacityPolicy
+        - !Ref AnnouncePolicy
       Policies:
         - PolicyName: tick
           PolicyDocument:
@@ -574,6 +581,26 @@ Resources:
                 StringNotEquals: {"aws:ResourceTag/trimtab:stack": !Ref AWS::StackName}
             - !Ref AWS::NoValue
 
+  AnnouncePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Properties:
+      Description: Publish alerts and events about fleets.
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: sns:Publish
+            Resource: !Ref AlertTopic
+          - !If
+            - NamesAlertTopics
+            - {Effect: Allow, Action: "sns:Publish", Resource: !Ref AlertTopicArns}
+            - !Ref AWS::NoValue
+          - Effect: Allow
+            Action: events:PutEvents
+            Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+            Condition:
+              StringEquals: {"events:source": trimtab}
+
   # Probe: the only part in the VPC. It calls no AWS API.
 
   ProbeFunction:
@@ -852,6 +879,7 @@ Resources:
                 - ecs:GetTaskProtection
                 - ecs:List*
                 - elasticloadbalancing:Describe*
+                - events:PutEvents
                 - kms:Decrypt
                 - lambda:InvokeFunction
                 - logs:*
@@ -859,6 +887,7 @@ Resources:
                 - secretsmanager:GetSecretValue
                 - servicediscovery:Get*
                 - servicediscovery:List*
+                - sns:Publish
                 - sqs:*
                 - ssm:GetParameter
                 - states:DescribeExecution
@@ -1062,6 +1091,10 @@ Resources:
   AlarmTopic:
     Type: AWS::SNS::Topic
 
+  # Ticks publish here, and so do the alarms for what no tick can report.
+  AlertTopic:
+    Type: AWS::SNS::Topic
+
   NoTicksAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -1098,7 +1131,8 @@ Resources:
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: breaching  # the schedule itself has stopped
-      AlarmActions: [!Ref AlarmTopic]
+      AlarmActions: [!Ref AlarmTopic, !Ref AlertTopic]
+      OKActions: [!Ref AlertTopic]
 
   TickErrorsAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -1114,7 +1148,8 @@ Resources:
       ComparisonOperator: GreaterThanThreshold
       Threshold: 2
       TreatMissingData: notBreaching
-      AlarmActions: [!Ref AlarmTopic]
+      AlarmActions: [!Ref AlarmTopic, !Ref AlertTopic]
+      OKActions: [!Ref AlertTopic]
 
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -1130,7 +1165,8 @@ Resources:
       ComparisonOperator: GreaterThanThreshold
       Threshold: 0
       TreatMissingData: notBreaching
-      AlarmActions: [!Ref AlarmTopic]
+      AlarmActions: [!Ref AlarmTopic, !Ref AlertTopic]
+      OKActions: [!Ref AlertTopic]
 
   HeldAtMaxAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -1292,6 +1328,9 @@ Outputs:
   AlarmTopicArn:
     Description: Subscribe to hear the stack's alarms.
     Value: !Ref AlarmTopic
+  AlertTopicArn:
+    Description: Subscribe to hear which fleet is in trouble, and when that ends.
+    Value: !Ref AlertTopic
   DashboardName:
     Value: !Ref Dashboard
   ReadOnly:

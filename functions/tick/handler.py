@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from trimtab import wiring
+from trimtab.announce import announce
 from trimtab.aws.deadline import within_timeout
 from trimtab.aws.runtime import events
 from trimtab.aws.runtime.notices import Notices, is_notice
@@ -67,12 +68,15 @@ def _run(request: events.TickRequest) -> Mapping[str, Any]:
     except Exception:
         logger().exception("tick", fleet=request.fleet, trigger=request.trigger, outcome="failed")
         _publish(settings, request.fleet, published.of_failed(ports.store, request.fleet))
+        _announce(settings, ports, request.fleet, None)
         raise
     if result.outcome is Outcome.BACKING_OFF:
         _publish(settings, request.fleet, published.BACKING_OFF)
+        _announce(settings, ports, request.fleet, None)
     elif result.decision and result.before and result.record:
         samples = published.of_completed(result.before, result.decision.state, result.record)
         _publish(settings, request.fleet, list(samples))
+        _announce(settings, ports, request.fleet, result)
     answer = _answer(request.fleet, result)
     # The reasons are in the decision log.
     logger().info("tick", extra=answer | {"trigger": request.trigger, "reasons": None})
@@ -80,8 +84,15 @@ def _run(request: events.TickRequest) -> Mapping[str, Any]:
 
 
 def _publish(settings: wiring.Settings, fleet: str, samples: Sequence[Sample]) -> None:
-    full = os.environ.get("TRIMTAB_METRIC_SET") == "full"
-    publish(settings.stack, fleet, published.series(samples, fleet, full=full))
+    chosen = os.environ.get("TRIMTAB_METRIC_SET")
+    publish(
+        settings.stack, fleet, published.series(samples, fleet, full=chosen == "full", load=chosen == "load")
+    )
+
+
+def _announce(settings: wiring.Settings, ports: Ports, fleet: str, result: TickResult | None) -> None:
+    if topic := os.environ.get("TRIMTAB_ALERT_TOPIC"):
+        announce(cast("DynamoStore", ports.store), settings.stack, topic, fleet, result)
 
 
 def _tick(ports: Ports, request: events.TickRequest) -> TickResult:

@@ -1,5 +1,6 @@
 """A real Prometheus, for tests."""
 
+import json
 import os
 import shutil
 import socket
@@ -23,6 +24,23 @@ def serving(home, samples):
     (home / "prometheus.yml").write_text("global: {}\n")
     backfill = [PROMTOOL, "tsdb", "create-blocks-from", "openmetrics", "samples", "data"]
     subprocess.run(backfill, cwd=home, check=True, capture_output=True)
+    with _running(home) as url:
+        yield url
+
+
+@contextmanager
+def scraping(home, target):
+    """Its URL. It scrapes `target`, which is a host and a port, five times a second."""
+    if not PROMETHEUS:
+        pytest.skip("Prometheus is not installed")
+    job = {"job_name": "trimtab", "scrape_interval": "200ms", "static_configs": [{"targets": [target]}]}
+    (home / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    with _running(home) as url:
+        yield url
+
+
+@contextmanager
+def _running(home):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{free.getsockname()[1]}"

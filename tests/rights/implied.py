@@ -42,6 +42,7 @@ _ARN_PARAMETERS = {
     "resource-groups:ListGroupResources": "Group",
     "secretsmanager:DescribeSecret": "SecretId",
     "secretsmanager:GetSecretValue": "SecretId",
+    "sns:Publish": "TopicArn",
     "ssm:GetParameter": "Name",
     "states:DescribeExecution": "executionArn",
     "states:StartExecution": "stateMachineArn",
@@ -61,6 +62,9 @@ def requests_of(client, operation, params):
     action = f"{_PREFIXES.get(service, service)}:{operation}"
     if action in _ANY_RESOURCE:
         return [Request(action)]
+    if action == "events:PutEvents":
+        bus = arn("events", "event-bus/default")
+        return [Request(action, bus, {"events:source": each["Source"]}) for each in params["Entries"]]
     if action in _ARN_PARAMETERS:
         return [Request(action, params[_ARN_PARAMETERS[action]])]
     if found := list(_BY_SERVICE.get(service, lambda *_: ())(client, action, params)):

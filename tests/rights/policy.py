@@ -24,12 +24,14 @@ PARAMETERS = {
         arn("ssm", "parameter/prometheus"),
         arn("secretsmanager", "secret:engine-*"),
     ],
+    "AlertTopicArns": [arn("sns", "team-*")],
     "KmsKeyArns": [arn("kms", "key/volumes")],
     "CloudMapZoneArns": [arn("route53", "hostedzone/Z0123", region="", account="")],
 }
 _ARNS = {
     "AWS::DynamoDB::Table": arn("dynamodb", "table/{}"),
     "AWS::Logs::LogGroup": arn("logs", "log-group:{}:*"),
+    "AWS::SNS::Topic": arn("sns", "{}"),
     "AWS::SQS::Queue": arn("sqs", "{}"),
     "AWS::Serverless::Function": arn("lambda", "function:{}"),
     "AWS::Serverless::StateMachine": arn("states", "stateMachine:{}"),
@@ -136,7 +138,9 @@ def deployed(template, parameters):
         for name in template.resources(kind):
             physical = f"{STACK}-{name}"
             template.values.update({f"{name}.Arn": shape.format(physical), f"{name}.Name": physical})
-            template.values[name] = shape.format(physical) if kind.endswith("StateMachine") else physical
+            template.values[name] = (
+                shape.format(physical) if kind.endswith(("StateMachine", "Topic")) else physical
+            )
     return template
 
 

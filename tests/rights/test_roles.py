@@ -67,7 +67,7 @@ USED_BY_AWS = {
     "agent": CLOUD_MAP_KEEPS_RECORDS,
 }
 READS = re.compile(r"[\w-]+:(Describe|Get|List|Query)\w*")
-OWN_PLUMBING = re.compile(r"dynamodb:\w+|sqs:SendMessage|lambda:InvokeFunction")
+OWN_PLUMBING = re.compile(r"dynamodb:\w+|sqs:SendMessage|sns:Publish|events:PutEvents|lambda:InvokeFunction")
 CHANGES_WHAT_EXISTS = re.compile(
     r"(autoscaling|ec2|ecs|elasticloadbalancing|servicediscovery):(?!Describe|Get|List|Run|CreateTags|TagResource)\w+"
 )
@@ -87,6 +87,7 @@ def toured():
             group,
             signals,
             as_code,
+            alerts,
         ):
             visit(tour)
         tour.invoke("Dispatch", {})
@@ -416,6 +417,15 @@ def as_code(tour):
         tour.tick_until("kept", lambda: tour.kill_drains() or tour.ports.store.load("kept").state.parked, 250)
         tour.ports.store.add_fact("kept", Woken(tour.now, "left over"))
         assert stack.delete(warm, OnDelete="keep-running").ok
+
+
+def alerts(tour):
+    """The fleet's own topic does not exist, so its alert also goes to the stack's."""
+    aws = tour.aws
+    compute = {"ec2": {"launch_template": aws.launch_template, "subnets": list(aws.subnets)}}
+    tour.apply("alerts", 1, compute=compute, alert_topic=arn("sns", "team-chat"))
+    with patch.object(aws.launches, "refusal", "InsufficientInstanceCapacity"):
+        tour.tick_until("alerts", lambda: "short" in tour.ports.store.load("alerts").troubles, every_s=60)
 
 
 def warn(tour, name):

@@ -4,10 +4,11 @@ The AWS adapters and the simulator's fakes implement them, and both pass the sam
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol, runtime_checkable
 
+from trimtab.model.alerts import Troubles
 from trimtab.model.config.demand import Demand, Posted
 from trimtab.model.config.endpoint import Endpoint
 from trimtab.model.config.fleet import Fleet
@@ -48,6 +49,7 @@ class Snapshot:
     version: int  # of the state item; 0 if there is none
     facts: Mapping[str, Fact]
     demand: Posted | None = None
+    troubles: Troubles = field(default_factory=dict)  # as alerts have followed them
 
     def unread_facts(self) -> list[Fact]:
         """Return the facts that no committed tick has applied yet."""

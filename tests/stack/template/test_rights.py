@@ -22,7 +22,7 @@ from trimtab.model.config.compute import FLEET_TAG, STACK_TAG, WARM_TAG
 
 HOLDERS = ("AWS::IAM::Role", "AWS::IAM::ManagedPolicy", "AWS::Serverless::StateMachine")
 READING = re.compile(r"[\w-]+:(Describe|Get|List|Query)\w*|kms:Decrypt")
-OWN_PLUMBING = re.compile(r"(logs|dynamodb|sqs):\w+|lambda:InvokeFunction")
+OWN_PLUMBING = re.compile(r"(logs|dynamodb|sqs):\w+|lambda:InvokeFunction|sns:Publish|events:PutEvents")
 ROUTING = re.compile(r"(elasticloadbalancing|servicediscovery):(Register|Deregister)\w+|route53:\w+")
 JOINING_THE_VPC = re.compile(r"ec2:((Create|Delete)NetworkInterface|(Assign|Unassign)PrivateIpAddresses)")
 

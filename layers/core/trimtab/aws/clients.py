@@ -98,6 +98,14 @@ class Clients:
         return cast("SQSClient", self._client("sqs"))
 
     @property
+    def sns(self) -> Any:
+        return self._client("sns", attempts=2)
+
+    @property
+    def events(self) -> Any:
+        return self._client("events", attempts=2)
+
+    @property
     def resource_groups(self) -> Any:
         return self._client("resource-groups")
 

@@ -11,6 +11,8 @@ from trimtab.model.state import State
 from trimtab.ports import Snapshot, Store
 
 PER_FLEET = frozenset({"target", "serving"})
+# `MetricSet=load` adds these for each fleet.
+OF_LOAD = frozenset({"wanted", "load", "queue", "late_share", "latency_seconds"})
 # These are sent for the whole stack, so that one alarm covers every fleet. They are sent only while above zero, so
 # that the ones that report trouble cost nothing while all is well.
 PER_STACK = frozenset(
@@ -49,10 +51,10 @@ def of_failed(store: Store, fleet: str) -> Sequence[Sample]:
     return FAILED
 
 
-def series(samples: Sequence[Sample], fleet: str, *, full: bool) -> Iterator[Sample]:
+def series(samples: Sequence[Sample], fleet: str, *, full: bool, load: bool = False) -> Iterator[Sample]:
     """Yield the samples to send, each labelled with its CloudWatch dimensions other than the stack."""
     for sample in samples:
         if sample.name in PER_STACK and sample.value:
             yield sample
-        if full or sample.name in PER_FLEET:
+        if full or sample.name in PER_FLEET or (load and sample.name in OF_LOAD):
             yield sample._replace(labels=(("fleet", fleet), *sample.labels))

@@ -6,6 +6,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from trimtab.control.failing import failing
+from trimtab.control.load_figures import load_figures
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.offer import DEFAULT_POOL, pool_of
 from trimtab.model.cost import hourly_cost, standing_cost
@@ -22,6 +23,12 @@ from trimtab.ports import Snapshot, Store
 
 GAUGES = {
     "target": "Replicas that the fleet should have.",
+    "wanted": "Replicas that the signals ask for, before windows, rate limits, the buffer and bounds.",
+    "load": "What each signal reads, for the whole fleet.",
+    "queue": "Requests that wait in the replicas' queues.",
+    "latency_seconds": "The mean latency over about the last hour, for each limit of an objective.",
+    "latency_limit_seconds": "The objective's limits on latency.",
+    "late_share": "The share of requests that missed each limit, over about the last hour.",
     "serving": "Replicas that are serving.",
     "carrying": "Replicas that get requests from the router, and answer them.",
     "replicas": "Replicas by pool and phase.",
@@ -106,6 +113,7 @@ def vitals(snapshot: Snapshot, record: Record | None) -> list[Sample]:
             samples.append(Sample("last_tick_timestamp_seconds", state.ticked_at))
     if record:
         samples.append(Sample("tick_duration_seconds", record.duration_s))
+        samples += map(Sample._make, load_figures(snapshot.spec.fleet, state, record) if state else ())
     return samples
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from trimtab.model.decision import Record
+from trimtab.model.observation import UNREAD
 from trimtab.model.state import State
 
 
@@ -22,6 +23,21 @@ class Digest(NamedTuple):
     eventful: bool
 
 
+class QueueDigest(Digest):
+    """The digest of a tick that saw the engines' queues. As a tuple it has the same fields, which programs unpack."""
+
+    waiting: float  # requests in the replicas' queues
+    finished: float | None  # requests that were answered since the last tick, if an engine counts them
+
+
+def with_queue(digest: Digest, waiting: float | None = None, finished: float | None = None) -> Digest:
+    if waiting is None:
+        return digest
+    fuller = QueueDigest(*digest)
+    fuller.waiting, fuller.finished = waiting, finished
+    return fuller
+
+
 def digest_of(record: Record, after: State) -> Digest:
     before = record.before or State()
     prices = {offer.key: offer.price for offer in after.rollout.offers}
@@ -39,7 +55,7 @@ def digest_of(record: Record, after: State) -> Digest:
         )
         for each in (before, after)
     )
-    return Digest(
+    digest = Digest(
         record.observation.now,
         record.target,
         len(paid),
@@ -47,3 +63,15 @@ def digest_of(record: Record, after: State) -> Digest:
         sum(paid) if any(listed) and all(paid) else None,
         old != new,
     )
+    return with_queue(digest, record.observation.survey.waiting, _finished(before, record))
+
+
+def _finished(before: State, record: Record) -> float | None:
+    """By the scrape that counts the most. A replica whose counter was reset is left out."""
+    counts = []
+    for key, found in record.observation.survey.readings.items():
+        earlier = before.meters.get(key, {})
+        pairs = ((earlier.get(name, UNREAD).finished, each.finished) for name, each in found.items())
+        if moved := [new - old for old, new in pairs if old is not None and new is not None and new >= old]:
+            counts.append(sum(moved))
+    return max(counts, default=None)

@@ -105,6 +105,15 @@ class Survey:
         str, ...
     ] = ()  # those that answered it with an error other than 503, as for an unknown path
 
+    @property
+    def waiting(self) -> float | None:
+        """The requests in the replicas' queues, by the scrape that shows the most. None if none shows a queue."""
+        queues = (
+            [each.waiting for each in found.values() if each.waiting is not None]
+            for found in self.readings.values()
+        )
+        return max((sum(each) for each in queues if each), default=None)
+
     def in_flight(self, replica: str, scrapes: Sequence[Scrape]) -> float | None:
         """Return the largest of the replica's readings for `scrapes`, or None if any of them is missing."""
         values = [self.readings.get(scrape.key, {}).get(replica, UNREAD).value for scrape in scrapes]

@@ -13,7 +13,7 @@ FIRST = "0.1.0"  # its stack has no output that gives its version
 _NEWER_KEYS = frozenset(
     {
         *("endpoint.bearer", "endpoint.headers", "traffic.sglang_gateway", "traffic.vllm_router"),
-        *("pools.reservation_group", "pools.reservations", "warm_pool"),
+        *("pools.reservation_group", "pools.reservations", "warm_pool", "alert_topic"),
         *("rollout.max_unavailable", "scale_down.when_scarce", "signals.measures"),
     }
 )

@@ -18,12 +18,14 @@ from trimtab.aws.runtime.table_layout import (
     REGISTRY,
     SPEC,
     STATE,
+    TROUBLES,
     Item,
     fleet_key,
     key,
     number,
     sortable,
 )
+from trimtab.model.alerts import Trouble
 from trimtab.model.codec import LIVE_FORMAT, CorruptError, NewerFormatError
 from trimtab.model.config.demand import Posted
 from trimtab.model.decision import DrainOrder, Record
@@ -61,8 +63,14 @@ class DynamoStore:
             return None
         spec, state_item = self._spec(fleet, found[SPEC]), found.get(STATE, {})
         state, demand = _if_readable(State, state_item), _if_readable(Posted, found.get(DEMAND, {}))
+        troubles = _if_readable(dict[str, Trouble], found.get(TROUBLES, {})) or {}
         return Snapshot(
-            spec, state, table_layout.whole(state_item, "version"), self._facts(fleet, found), demand
+            spec,
+            state,
+            table_layout.whole(state_item, "version"),
+            self._facts(fleet, found),
+            demand,
+            troubles,
         )
 
     def put_spec(self, spec: Spec) -> bool:
@@ -88,6 +96,7 @@ class DynamoStore:
             fleet_key(fleet, SPEC),
             fleet_key(fleet, STATE),
             fleet_key(fleet, DEMAND),
+            fleet_key(fleet, TROUBLES),
             key(REGISTRY, fleet),
         )
         deletes: list[Item] = [{"TableName": self.table, "Key": each} for each in keys]
@@ -166,6 +175,11 @@ class DynamoStore:
             stored = self._transact([self._put(item), self._exists(fleet)])
         if not stored and fleet in self.fleets():
             raise PortError(f"storing the demand of {fleet} failed: another write was under way; try again")
+
+    def put_troubles(self, fleet: str, troubles: dict[str, Trouble]) -> None:
+        item = fleet_key(fleet, TROUBLES) | table_layout.pack(dict[str, Trouble], troubles)
+        with port_errors(f"recording the troubles of {fleet}"):
+            self.clients.dynamodb.put_item(TableName=self.table, Item=item)
 
     def add_fact(self, fleet: str, fact: Fact) -> None:
         # It expires in case its fleet has just been removed, when no tick would ever drop it.

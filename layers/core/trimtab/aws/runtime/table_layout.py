@@ -6,6 +6,7 @@
 | fleet#NAME   | spec               | the Spec, and its revision as `version`  |
 | fleet#NAME   | state              | the State, and its `version`             |
 | fleet#NAME   | demand             | the demand that was last set             |
+| fleet#NAME   | troubles           | the troubles that alerts are following   |
 | fleet#NAME   | fact#TIME#RANDOM   | a Fact                                   |
 | log#NAME     | TIME#VERSION       | a Record, and its Digest                 |
 | specs#NAME   | REVISION#RANDOM    | a Spec that was replaced or removed      |
@@ -21,13 +22,13 @@ from typing import Any, TypeVar
 
 from trimtab.model.codec import FORMAT, LIVE_FORMAT, decode, encode
 from trimtab.model.decision import INPUTS_DROPPED, Reason, Record
-from trimtab.model.digest import Digest
+from trimtab.model.digest import Digest, QueueDigest, with_queue
 from trimtab.model.observation import Observation
 
 Item = dict[str, Any]
 T = TypeVar("T")
 
-REGISTRY, SPEC, STATE, DEMAND, FACT = "fleets", "spec", "state", "demand", "fact#"
+REGISTRY, SPEC, STATE, DEMAND, TROUBLES, FACT = "fleets", "spec", "state", "demand", "troubles", "fact#"
 KEPT_S = 30 * 86400
 LARGEST_BODY = 399_000  # an item holds 400 KB, its keys included
 
@@ -73,12 +74,14 @@ def pack_record(record: Record) -> Item:
 
 def pack_digest(digest: Digest) -> Item:
     """One plain attribute: the SDK's cost in reading a week of them goes by the attribute."""
-    return {"digest": {"S": json.dumps(digest, separators=(",", ":"))}}
+    queue = (digest.waiting, digest.finished) if isinstance(digest, QueueDigest) else ()
+    return {"digest": {"S": json.dumps((*digest, *queue), separators=(",", ":"))}}
 
 
 def unpack_digest(item: Item) -> Digest | None:
     try:
-        return Digest(*json.loads(item["digest"]["S"])[: len(Digest._fields)])
+        values, plain = json.loads(item["digest"]["S"]), len(Digest._fields)
+        return with_queue(Digest(*values[:plain]), *values[plain : plain + 2])
     except (KeyError, TypeError, ValueError):
         return None
 

@@ -169,6 +169,13 @@ class Fleet(Section):
     warm_pool: WarmPool | None = Field(default=None, exclude_if=is_unset)
     capacities: dict[str, Amount] = Field(default_factory=dict)
     """The load that one replica carries, by accelerator. A key is a type (A100) or a type and count (A100:8)."""
+    alert_topic: str | None = Field(
+        default=None,
+        pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]+$",
+        examples=["arn:aws:sns:us-east-1:123456789012:chat-team"],
+        exclude_if=is_unset,
+    )
+    """The SNS topic for this fleet's alerts, in place of the stack's. List it in the stack's AlertTopicArns."""
     max_hourly_cost: Amount | None = None
     idle_timeout: Duration = 300.0
     """With a demand signal, a node that has had nothing to do for this long is drained."""
