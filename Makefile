@@ -34,7 +34,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(OFFLINE) $(BIN)/cfn-lint template.yaml infra/examples/*/template.yaml
+	$(OFFLINE) $(BIN)/cfn-lint template.yaml infra/operator-policies.yaml infra/examples/*/template.yaml
 	$(BIN)/statelint infra/drain.asl.json
 
 # Each run draws a fresh seed and prints it. SEED=N repeats a run, and HISTORIES=N changes its length.

@@ -12,7 +12,6 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from botocore.client import BaseClient
-from moto.applicationautoscaling.models import ApplicationAutoscalingBackend
 
 from tests.cli.driving import run
 from trimtab.aws.admin.takeover import SUSPENDED_TAG, hand_back
@@ -121,9 +120,7 @@ def test_a_takeover_that_would_not_hold_the_live_count_is_refused(cloud, name, o
     assert f"it is {name}" in run("takeover", name, "--force", "--dry-run").stderr
 
 
-def test_a_service_is_handed_back_from_its_tags_alone(cloud, monkeypatch):
-    # moto looks for the service among its own, where the local cloud's are not.
-    monkeypatch.setattr(ApplicationAutoscalingBackend, "_ecs_service_exists_for_target", lambda *_: True)
+def test_a_service_is_handed_back_from_its_tags_alone(cloud):
     aws, scaling = cloud.aws, cloud.aws.client("application-autoscaling")
     arn = workloads.ecs_service(aws, "embed", 2, target_group=aws.ip_target_group, tagged=False)
     which = {

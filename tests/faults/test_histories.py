@@ -68,5 +68,5 @@ def test_the_generator_has_each_objective_that_learns_on_each_server_that_allows
 
 def test_the_generator_uses_every_section_of_a_fleet_file():
     used = {name for seed in range(300) for name in fleet_for(seed).model_fields_set}
-    # These say where to connect or look capacities up, or switch every change off.
-    assert set(Fleet.model_fields) - used == {"endpoint", "capacities", "mode"}
+    # These say where to connect, send alerts or look capacities up, or switch every change off.
+    assert set(Fleet.model_fields) - used == {"endpoint", "alert_topic", "capacities", "mode"}

@@ -38,6 +38,16 @@ _ANY_RESOURCE = {
     "elasticloadbalancing:DescribeTargetHealth",
     "pricing:GetProducts",
 }
+# Only commands make these calls, and the operators' policies allow them on any resource.
+_OF_OPERATORS = {
+    *(
+        f"autoscaling:{name}"
+        for name in ("DescribePolicies", "DescribeScheduledActions", "CreateOrUpdateTags", "DeleteTags")
+    ),
+    *(f"ecs:{name}" for name in ("ListClusters", "ListServices", "TagResource", "UntagResource")),
+    "cloudwatch:DescribeAlarms",
+    "iam:SimulatePrincipalPolicy",
+}
 _ARN_PARAMETERS = {
     "resource-groups:ListGroupResources": "Group",
     "secretsmanager:DescribeSecret": "SecretId",
@@ -65,6 +75,10 @@ def requests_of(client, operation, params):
     if action == "events:PutEvents":
         bus = arn("events", "event-bus/default")
         return [Request(action, bus, {"events:source": each["Source"]}) for each in params["Entries"]]
+    if action == "sts:GetCallerIdentity":  # it needs no right
+        return []
+    if action in _OF_OPERATORS or service == "application-autoscaling":
+        return [Request(action)]
     if action in _ARN_PARAMETERS:
         return [Request(action, params[_ARN_PARAMETERS[action]])]
     if found := list(_BY_SERVICE.get(service, lambda *_: ())(client, action, params)):
@@ -251,8 +265,10 @@ def _sqs(_, action, params):
 
 
 def _lambda(_, action, params):
-    if action == "lambda:Invoke":
-        yield Request("lambda:InvokeFunction", arn("lambda", f"function:{params['FunctionName']}"))
+    if action in ("lambda:Invoke", "lambda:GetFunctionConfiguration"):
+        yield Request(
+            action.replace("Invoke", "InvokeFunction"), arn("lambda", f"function:{params['FunctionName']}")
+        )
 
 
 def _servicediscovery(client, action, params):

@@ -77,6 +77,7 @@ WHOSE = f"aws:ResourceTag/{STACK_TAG}"
 @pytest.fixture(scope="module")
 def toured():
     with recording() as made, touring() as tour:
+        tour.checks_new_fleets = True
         for visit in (
             instances,
             reserved_and_warm,

@@ -34,7 +34,7 @@ _BASICS = {"signals": [{"scrape": "vllm", "target": 6}], "drain": {"timeout": f"
 class Tour:
     def __init__(self, aws):
         self.aws, self.now = aws, wiring.now()
-        self.in_shadow = Recording()
+        self.in_shadow, self.checks_new_fleets = Recording(), False
 
     def open(self):
         self.machine = deploy(self.aws).outputs["DrainStateMachineArn"]
@@ -52,7 +52,7 @@ class Tour:
     def apply(self, name, size, **settings):
         own = {"name": name, "replicas": {"min": size, "max": size}, "endpoint": {"port": self.aws.port}}
         text = yaml.safe_dump(_BASICS | own | settings)
-        if name not in self.ports.store.fleets():
+        if self.checks_new_fleets and name not in self.ports.store.fleets():
             self.check(text)
         resolved = resolve(parse_fleet(text), self._clients, self.aws.vpc)
         apply(self.ports.store, resolved.fleet, resolved.zones, self.now)

@@ -1,11 +1,13 @@
 """Each kind of compute, zero, pools, spot and a rollout, on the real handlers and state machine."""
 
+import json
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
 
+from tests.cli.driving import run
 from trimtab.local import capacity_scenarios, scenarios
 from trimtab.local.cloud import LocalCloud
 from trimtab.local.demo import Demo
@@ -140,3 +142,10 @@ def test_help_lists_the_scenarios_without_moto():
         [sys.executable, "-c", script], capture_output=True, text=True, check=True, timeout=180
     )
     assert "ec2|ecs-service|ecs-tasks|asg|zero|mixed|spot|rollout|demand|resize|warm|reserved" in done.stdout
+
+
+def test_a_service_is_adopted_and_handed_back_with_its_own_scaling_as_it_was():
+    report = json.loads(run("demo", "--scenario", "adopt", "--speed", "50", "--json").stdout)
+    assert (report["problems"], report["requests_cut"]) == ([], 0)
+    assert report["peak_replicas"] >= 4
+    assert report["requests_finished_while_draining"]

@@ -25,9 +25,10 @@ def announce(store: DynamoStore, stack: str, topic: str, fleet: str, result: Tic
             # A fleet that is being deleted would leave the record of its troubles behind.
             if not after.spec.retiring:
                 _alert(store, announcer, topic, after, record)
-            if record.before and (was := record.before.count) not in (None, record.target):
+            was = record.before.count if record.before else None
+            if was not in (None, record.target) and after.spec.fleet.mode == "active":
                 change = {"previous_target": was, "target": record.target, "summary": record.summary}
-                announcer.event(SCALED, fleet, change | {"mode": after.spec.fleet.mode})
+                announcer.event(SCALED, fleet, change)
     except Exception as error:
         logger().warning("announce", fleet=fleet, error=repr(error))
 

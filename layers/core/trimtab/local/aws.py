@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from unittest.mock import patch
 
 import boto3
+from moto.applicationautoscaling.models import ApplicationAutoscalingBackend
 from moto.core.base_backend import BackendDict
 from moto.core.model_instances import reset_model_data
 from moto.core.models import DEFAULT_ACCOUNT_ID
@@ -106,6 +107,10 @@ class LocalAws:
                 self.targets.installed(),
                 self.groups.installed(),
                 ecs_calls(self.ecs),
+                # moto looks for the service among its own, where the local cloud's are not.
+                patch.object(
+                    ApplicationAutoscalingBackend, "_ecs_service_exists_for_target", lambda *_: True
+                ),
                 self._stepping(),
                 self.functions.installed(),
                 self.prices.installed(),

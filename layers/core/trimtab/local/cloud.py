@@ -82,13 +82,16 @@ class LocalCloud:
         fleet = parse_fleet(self.fill(fleet_file))
         resolved = resolve(fleet, Clients(self.aws.session), self.aws.vpc, STACK)
         apply(self.ports.store, resolved.fleet, resolved.zones, self.clock.now(), resolved.instance_types)
+        self.start_ticking(resolved.fleet)
+        return resolved.fleet
+
+    def start_ticking(self, first: Fleet) -> None:
         if not self._ticking:
             self._ticking = True
-            if resolved.fleet.demand and not resolved.fleet.demand.url:
-                self._background.start(self.jobs.run(resolved.fleet.name))
+            if first.demand and not first.demand.url:
+                self._background.start(self.jobs.run(first.name))
             for trigger in self.stack.triggers:
                 self._background.start(SOURCES[trigger.kind](self.aws, trigger.function, trigger.properties))
-        return resolved.fleet
 
     def send(self, crowd: Crowd) -> None:
         self._background.start(self.load.run(crowd))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trimtab.local import workloads
+from trimtab.local.adoption import ADOPT
 from trimtab.local.batch_scenarios import BATCH_SCENARIOS
 from trimtab.local.capacity_scenarios import CAPACITY_SCENARIOS
 from trimtab.local.census import census
@@ -80,8 +81,9 @@ pools:
 """
 )
 
+# A tick may try Spot while it is sold out, after which spare instances would by default be kept for 15 minutes.
 SPOT_FLEET = (
-    EC2_FLEET
+    EC2_FLEET.replace("{window: 20s}", "{window: 20s, when_scarce: 1m}")
     + """\
 pools:
   steady: {price: 1.00}
@@ -266,4 +268,5 @@ SCENARIOS = {
     ),
     **BATCH_SCENARIOS,
     **CAPACITY_SCENARIOS,
+    "adopt": ADOPT,
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trimtab.local.census import Host
@@ -51,6 +52,7 @@ class Stage:
     apply_again: bool = False  # the fleet file, after `begin`
     need: int = 0  # it is a problem if fewer replicas serve at any moment
     jobs: tuple[Job, ...] = ()  # submitted as it begins, to a fleet that scales on demand
+    commands: tuple[str, ...] = ()  # what a user types after `trimtab` as it begins
 
 
 def alike(_: Host) -> str:
@@ -65,3 +67,6 @@ class Scenario:
     model: Model
     set_up: Callable[["LocalCloud"], None] = lambda _: None  # runs before the fleet is applied
     kind: Callable[[Host], str] = alike  # what the report counts replicas by
+    # In place of `fleet_file`: a command that writes the file, and an edit of it, which says what it did.
+    writes_file: tuple[str, Callable[[Path], str]] | None = None
+    own_scaling: Callable[["LocalCloud"], object] = lambda _: None  # AWS's, which must end as it began

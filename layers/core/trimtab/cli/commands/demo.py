@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType
@@ -83,6 +84,8 @@ def command(
         raise BadInput("--model is for a real engine; add --engine llamacpp")
     if real and scenario in BATCH_SCENARIOS:
         raise BadInput(f"the scenario {scenario} runs jobs, not a model server; leave out --engine")
+    if SCENARIOS[scenario].writes_file and (real or keep):
+        raise BadInput(f"the scenario {scenario} types its own commands; leave out --engine and --keep")
     if find_spec("moto") is None or (real and not model and find_spec("gguf") is None):
         # Not `trimtab[local]`: that name on a package index is not this project's.
         raise Failure(
@@ -137,16 +140,17 @@ def _run(
         from trimtab.local.cloud import LocalCloud
         from trimtab.local.demo import Demo
 
+    run = partial(click.get_current_context().find_root().command.main, standalone_mode=False)
     users_own = sorted(filter(is_foreign, os.environ))
     with ExitStack() as exits:
         try:
-            demo = Demo(exits.enter_context(LocalCloud(speed, scenario.model, checkpoint)), scenario)
+            demo = Demo(exits.enter_context(LocalCloud(speed, scenario.model, checkpoint)), scenario, run)
         except (MissingAssetError, NoAddressesError) as error:
             raise Failure(str(error)) from error
         if keep:
             directory = exits.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-demo-"))
             out.print(_directions(demo, Path(directory), users_own), soft_wrap=True)
-        with watching(demo, out) as show:
+        with watching(demo, out, since_the_start=True) as show:
             report = demo.play(show)
         if as_json:
             print_json(asdict(report))

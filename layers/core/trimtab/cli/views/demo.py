@@ -34,9 +34,11 @@ LONGEST_BAR = 40
 
 
 @contextmanager
-def watching(demo: Demo, console: Console) -> Iterator[Callable[[Sight], None]]:
+def watching(
+    demo: Demo, console: Console, *, since_the_start: bool = False
+) -> Iterator[Callable[[Sight], None]]:
     """Events scroll by. On a terminal, the fleet as it is now stays beneath them."""
-    printed = len(demo.events)
+    printed = 0 if since_the_start else len(demo.events)
 
     def print_events(_: Sight) -> None:
         nonlocal printed

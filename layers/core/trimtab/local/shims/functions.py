@@ -8,9 +8,10 @@ import traceback
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from io import StringIO
 from typing import Any, NamedTuple, TextIO, cast
 
 from moto.awslambda.models import LambdaBackend
@@ -109,6 +110,14 @@ class Functions:
         if reply.failed:
             out["x-amz-function-error"] = "Unhandled"
         return reply.payload.encode()
+
+
+@contextmanager
+def captured() -> Iterator[StringIO]:
+    """Collect what is printed in the block, except by handlers."""
+    text = StringIO()
+    with redirect_stdout(cast(TextIO, _Stdout(text))), redirect_stderr(text):
+        yield text
 
 
 class _Stdout:
