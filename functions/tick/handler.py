@@ -67,32 +67,32 @@ def _run(request: events.TickRequest) -> Mapping[str, Any]:
         result = _tick(ports, request)
     except Exception:
         logger().exception("tick", fleet=request.fleet, trigger=request.trigger, outcome="failed")
-        _publish(settings, request.fleet, published.of_failed(ports.store, request.fleet))
-        _announce(settings, ports, request.fleet, None)
+        _publish(settings, ports, request.fleet, published.of_failed(ports.store, request.fleet))
         raise
     if result.outcome is Outcome.BACKING_OFF:
-        _publish(settings, request.fleet, published.BACKING_OFF)
-        _announce(settings, ports, request.fleet, None)
+        _publish(settings, ports, request.fleet, published.BACKING_OFF)
     elif result.decision and result.before and result.record:
         samples = published.of_completed(result.before, result.decision.state, result.record)
-        _publish(settings, request.fleet, list(samples))
-        _announce(settings, ports, request.fleet, result)
+        _publish(settings, ports, request.fleet, list(samples), result)
     answer = _answer(request.fleet, result)
     # The reasons are in the decision log.
     logger().info("tick", extra=answer | {"trigger": request.trigger, "reasons": None})
     return answer
 
 
-def _publish(settings: wiring.Settings, fleet: str, samples: Sequence[Sample]) -> None:
+def _publish(
+    settings: wiring.Settings,
+    ports: Ports,
+    fleet: str,
+    samples: Sequence[Sample],
+    result: TickResult | None = None,
+) -> None:
     chosen = os.environ.get("TRIMTAB_METRIC_SET")
     publish(
         settings.stack, fleet, published.series(samples, fleet, full=chosen == "full", load=chosen == "load")
     )
-
-
-def _announce(settings: wiring.Settings, ports: Ports, fleet: str, result: TickResult | None) -> None:
     if topic := os.environ.get("TRIMTAB_ALERT_TOPIC"):
-        announce(cast("DynamoStore", ports.store), settings.stack, topic, fleet, result)
+        announce(cast("DynamoStore", ports.store), settings.stack, topic, fleet, samples, result)
 
 
 def _tick(ports: Ports, request: events.TickRequest) -> TickResult:

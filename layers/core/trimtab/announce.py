@@ -1,5 +1,6 @@
 """What a tick tells the outside world, after it has acted. Nothing here may fail a tick."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from trimtab.aws.runtime.announcing import SCALED, Announcer, Message
@@ -8,23 +9,29 @@ from trimtab.aws.runtime.telemetry import logger
 from trimtab.control.alerts import KINDS, detail_of, follow, present_in
 from trimtab.control.failing import failing
 from trimtab.control.tick import TickResult
-from trimtab.control.vitals import vitals
-from trimtab.model.decision import Record
+from trimtab.control.vitals import Sample
 from trimtab.ports import PortError, Snapshot
 
 
-def announce(store: DynamoStore, stack: str, topic: str, fleet: str, result: TickResult | None) -> None:
-    """`result` is None if the tick failed or was skipped. `topic` is the stack's own."""
+def announce(
+    store: DynamoStore,
+    stack: str,
+    topic: str,
+    fleet: str,
+    samples: Sequence[Sample],
+    result: TickResult | None,
+) -> None:
+    """`samples` are the tick's metrics. `result` is None if it failed or was skipped. `topic` is the stack's own."""
     announcer = Announcer(store.clients, stack)
     try:
         if result is None:
             if (snapshot := store.load(fleet)) and failing(snapshot):
-                _alert(store, announcer, topic, snapshot, None)
+                _alert(store, announcer, topic, snapshot, samples)
         elif result.before and result.decision and (record := result.record):
             after = replace(result.before, state=result.decision.state, facts={})
             # A fleet that is being deleted would leave the record of its troubles behind.
             if not after.spec.retiring:
-                _alert(store, announcer, topic, after, record)
+                _alert(store, announcer, topic, after, samples)
             was = record.before.count if record.before else None
             if was not in (None, record.target) and after.spec.fleet.mode == "active":
                 change = {"previous_target": was, "target": record.target, "summary": record.summary}
@@ -34,11 +41,11 @@ def announce(store: DynamoStore, stack: str, topic: str, fleet: str, result: Tic
 
 
 def _alert(
-    store: DynamoStore, announcer: Announcer, topic: str, snapshot: Snapshot, record: Record | None
+    store: DynamoStore, announcer: Announcer, topic: str, snapshot: Snapshot, samples: Sequence[Sample]
 ) -> None:
     """An alert that could not be sent is not remembered, so the next tick sends it."""
     fleet, old = snapshot.spec.fleet, snapshot.troubles
-    troubles, alerts = follow(old, present_in(snapshot, vitals(snapshot, record)), store.clock())
+    troubles, alerts = follow(old, present_in(snapshot, samples), store.clock())
     messages = []
     for name, since, cleared in alerts:
         detail = "" if cleared else detail_of(name, snapshot)
