@@ -1,5 +1,6 @@
 """Starts ministack, mended in the places where it differs from AWS in a way that these tests would meet."""
 
+import json
 import time
 from threading import Thread
 
@@ -10,6 +11,7 @@ from ministack.services.cloudformation import provisioners
 
 _record = provisioners._cw_metric_alarm_record
 _action = iam_actions.extract_iam_action
+_context = iam_actions.request_tag_context
 _kill = lambda_runtime.kill_workers
 _SCHEDULE = "AWS::Scheduler::Schedule"
 _schedules = provisioners._RESOURCE_HANDLERS[_SCHEDULE]
@@ -26,6 +28,15 @@ def action_as_iam_names_it(*request):
     """IAM has no sqs:SendMessageBatch. The call needs sqs:SendMessage."""
     action = _action(*request)
     return "sqs:SendMessage" if action == "sqs:SendMessageBatch" else action
+
+
+def context_with_event_sources(service, action, body, parameters):
+    """AWS gives a policy's conditions the source of the events that are published."""
+    context = _context(service, action, body, parameters)
+    if action == "events:PutEvents":
+        (source,) = {entry["Source"] for entry in json.loads(body)["Entries"]}
+        context = context | {"events:source": source}
+    return context
 
 
 def create_unless_taken(logical_id, properties, stack):
@@ -62,6 +73,7 @@ def kill_when_idle(workers):
 if __name__ == "__main__":
     provisioners._cw_metric_alarm_record = record_without_math
     iam_actions.extract_iam_action = action_as_iam_names_it
+    iam_actions.request_tag_context = context_with_event_sources
     provisioners._RESOURCE_HANDLERS[_SCHEDULE] = _schedules | {
         "create": create_unless_taken,
         "update": replace_if_renamed,
