@@ -34,7 +34,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(OFFLINE) $(BIN)/cfn-lint template.yaml infra/operator-policies.yaml infra/examples/*/template.yaml
+	$(OFFLINE) $(BIN)/cfn-lint template.yaml infra/operator-policies.yaml infra/examples/*/template.yaml tests/smoke/*.yaml
 	$(BIN)/statelint infra/drain.asl.json
 
 # Each run draws a fresh seed and prints it. SEED=N repeats a run, and HISTORIES=N changes its length.
@@ -58,9 +58,10 @@ terraform-test: $(READY)
 		--override-channels -c conda-forge opentofu=1.11.5 terraform-provider-aws=6.46.0
 	$(OFFLINE) $(BIN)/pytest -q --tb=short tests/terraform/test_module.py
 
-# The one target that uses a real account. It asks first. CLEAN=NAME removes what a run has left.
+# The one target that uses a real account. It asks first.
+# PARTS=alb,warm chooses what it tries, and CLEAN=NAME removes what a run has left.
 smoke-aws: $(READY)
-	@$(BIN)/python -m tests.smoke $(CLEAN)
+	@$(BIN)/python -m tests.smoke $(CLEAN) --parts "$(PARTS)"
 
 lock: $(READY)
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

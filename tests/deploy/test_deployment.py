@@ -19,13 +19,12 @@ from tests.deploy.steps import (
     deploy,
     download,
     executions_of,
-    fleet_text,
     records,
     schedules,
     states_entered,
 )
-from trimtab.aws.clients import Clients
-from trimtab.aws.runtime.store import DynamoStore
+from tests.smoke import parts
+from tests.smoke.run import Run
 from trimtab.local.load import NOBODY, Crowd
 
 
@@ -74,32 +73,15 @@ def test_a_second_stack_would_fail_if_sam_named_the_schedule(stack):
 
 
 def test_a_users_stack_creates_updates_rolls_back_and_deletes_a_fleet(stack):
-    cloud, fleet, client = stack.cloud, stack.fleet, stack.cloud.client("cloudformation")
-    store = DynamoStore(Clients(cloud), stack.outputs["TableName"], time.time)
-
-    def change(call, ending, most):
-        given = {"ServiceToken": stack.outputs["FleetServiceToken"], "Fleet": fleet_text(fleet, 1, most)}
-        body = {"Resources": {"Fleet": {"Type": "Custom::TrimtabFleet", "Properties": given}}}
-        call(StackName="app", TemplateBody=json.dumps(body))
-        assert cloud.wait_for(f"app to reach {ending}", status, PATIENCE_S) == ending
-        return store.load("chat").spec.fleet.replicas.max
-
-    def status():
-        found = client.describe_stacks(StackName="app")["Stacks"][0]["StackStatus"]
-        return not found.endswith("IN_PROGRESS") and found
-
-    assert change(client.create_stack, "CREATE_COMPLETE", 1) == 1
-    running = cloud.wait_for("its replica to serve", fleet.serving, PATIENCE_S)
-    assert change(client.update_stack, "UPDATE_COMPLETE", 2) == 2
-    assert change(client.update_stack, "UPDATE_ROLLBACK_COMPLETE", 0) == 2
-    events = client.describe_stack_events(StackName="app")["StackEvents"]
-    assert any("Fleet:2: replicas" in each.get("ResourceStatusReason", "") for each in events)
-    assert fleet.serving() == running
-    client.delete_stack(StackName="app")
-    client.get_waiter("stack_delete_complete").wait(
-        StackName="app", WaiterConfig={"Delay": 1, "MaxAttempts": PATIENCE_S}
+    """This is the smoke run's part `resource`, which raises if a step goes wrong."""
+    cloud, aws = stack.cloud, stack.fleet.aws
+    account = SimpleNamespace(
+        client=lambda name, **more: aws.client(name) if name == "ec2" else cloud.client(name, **more)
     )
-    assert (store.fleets(), fleet.running()) == ({}, set())
+    made = {"LaunchTemplate": aws.launch_template, "Subnet": aws.subnets[0]}
+    parts.resource(run := Run(account, cloud.stack, made, aws.port, poll_s=1))
+    assert cloud.wait_for("the logs to be read", lambda: run.store.fleets() == {}, PATIENCE_S)
+    assert stack.fleet.running() == set()
 
 
 def test_the_stack_scales_a_fleet_beside_a_second_stack_updates_and_deletes(stack):

@@ -8,17 +8,21 @@ from trimtab.aws.clients import error_code, error_message
 from trimtab.model.config.compute import STACK_TAG
 
 _NOT_TERMINATED = ["pending", "running", "shutting-down", "stopping", "stopped"]
+ADOPTED, ASKED = "-adopted", "-asked"  # how the names of the two Auto Scaling groups end
 POLL_S = 5
 _TEN_MINUTES, _AN_HOUR = 120, 720  # in polls
 
 
-def instances(session, name):
-    filters = [
-        {"Name": f"tag:{STACK_TAG}", "Values": [name]},
-        {"Name": "instance-state-name", "Values": _NOT_TERMINATED},
-    ]
-    pages = session.client("ec2").get_paginator("describe_instances").paginate(Filters=filters)
-    return set(pages.search("Reservations[].Instances[].InstanceId"))
+def instances(session, name, states=_NOT_TERMINATED):
+    """Return those that trimtab launched, and the members of the run's groups."""
+    pages, found = session.client("ec2").get_paginator("describe_instances"), set()
+    for tag, values in ((STACK_TAG, [name]), ("aws:autoscaling:groupName", [name + ADOPTED, name + ASKED])):
+        filters = [
+            {"Name": f"tag:{tag}", "Values": values},
+            {"Name": "instance-state-name", "Values": states},
+        ]
+        found.update(pages.paginate(Filters=filters).search("Reservations[].Instances[].InstanceId"))
+    return found
 
 
 def outputs(session, stack):
@@ -32,16 +36,27 @@ def outputs(session, stack):
     return {each["OutputKey"]: each["OutputValue"] for each in found.get("Outputs", ())}
 
 
+def clear_fleets(session, name, store):
+    """End the instances that earlier parts have left, so that the next part stays within a new account's quota."""
+    for fleet in store.fleets():
+        store.remove(fleet)
+    _delete_groups(session, name)
+    _terminate(session, name)
+
+
 def clean_up(session, name):
     """Every step is tried, whatever became of the last. Returns what failed, and what is left."""
-    network = f"{name}-network"
+    fleet, balancer, network = (f"{name}-{kind}" for kind in ("fleet", "balancer", "network"))
     steps = (
-        (f"starting to delete {name}", _begin_deleting, name),  # first, or it would replace its instances
-        ("deleting the Auto Scaling group", _delete_group, name),  # and so would this
+        (f"deleting {fleet}", _delete_stack, fleet),  # its resource needs trimtab's function
+        (f"starting to delete {name}", _begin_deleting, name),  # or it would replace its instances
+        ("deleting the Auto Scaling groups", _delete_groups, name),  # and so would these
         ("deleting the ECS cluster", _delete_cluster, name),
+        (f"starting to delete {balancer}", _begin_deleting, balancer),  # both functions leave the VPC at once
         ("terminating instances", _terminate, name),
         (f"deleting {name}", _delete_stack, name),
         ("terminating late launches", _terminate, name),
+        (f"deleting {balancer}", _delete_stack, balancer),
         ("emptying the bucket", _empty_bucket, network),
         (f"deleting {network}", _delete_stack, network),
     )
@@ -54,9 +69,8 @@ def clean_up(session, name):
             problems.append(f"{doing} failed: {error}")
     try:
         problems += [f"instance {each} is left" for each in sorted(instances(session, name))]
-        problems += [
-            f"stack {each} is left" for each in (name, network) if outputs(session, each) is not None
-        ]
+        stacks = (fleet, name, balancer, network)
+        problems += [f"stack {each} is left" for each in stacks if outputs(session, each) is not None]
     except (ClientError, BotoCoreError) as error:
         problems.append(f"looking for what is left failed: {error}")
     return problems
@@ -71,10 +85,14 @@ def _terminate(session, name):
         time.sleep(POLL_S)
 
 
-def _delete_group(session, name):
+def _delete_groups(session, name):
     client = session.client("autoscaling")
-    if client.describe_auto_scaling_groups(AutoScalingGroupNames=[name])["AutoScalingGroups"]:
-        client.delete_auto_scaling_group(AutoScalingGroupName=name, ForceDelete=True)
+    found = client.describe_auto_scaling_groups(AutoScalingGroupNames=[name + ADOPTED, name + ASKED])
+    for group in found["AutoScalingGroups"]:
+        if not group.get("Status"):  # only a group that is being deleted has one
+            client.delete_auto_scaling_group(
+                AutoScalingGroupName=group["AutoScalingGroupName"], ForceDelete=True
+            )
 
 
 def _delete_cluster(session, name):

@@ -1,15 +1,20 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: For one smoke run of trimtab. A network with no way in or out, and a stand-in server.
+Description: For one smoke run of trimtab. A network with no way in, and a stand-in server.
 
 Parameters:
   ImageId:
     Type: AWS::EC2::Image::Id
     Description: Amazon Linux 2023 for x86_64, which has Python.
+  Server:
+    Type: String
+    Description: The text of stand_in.py.
   Zone:
     Type: AWS::EC2::AvailabilityZone::Name
-  Cidr:
+  OtherZone:
+    Type: AWS::EC2::AvailabilityZone::Name
+  Prefix:
     Type: String
-    Default: 10.99.0.0/24
+    Default: "10.99"
 
 Resources:
   Artifacts:
@@ -18,22 +23,30 @@ Resources:
   Vpc:
     Type: AWS::EC2::VPC
     Properties:
-      CidrBlock: !Ref Cidr
+      CidrBlock: !Sub ${Prefix}.0.0/16
 
   Subnet:
     Type: AWS::EC2::Subnet
     Properties:
       VpcId: !Ref Vpc
-      CidrBlock: !Ref Cidr
+      CidrBlock: !Sub ${Prefix}.0.0/24
       AvailabilityZone: !Ref Zone
 
-  Replicas:
+  # A load balancer needs two zones. The ECS service's tasks run here.
+  OtherSubnet:
+    Type: AWS::EC2::Subnet
+    Properties:
+      VpcId: !Ref Vpc
+      CidrBlock: !Sub ${Prefix}.1.0/24
+      AvailabilityZone: !Ref OtherZone
+
+  Inside:
     Type: AWS::EC2::SecurityGroup
     Properties:
-      GroupDescription: The probe, which is all else that this network holds
+      GroupDescription: Admits only this network
       VpcId: !Ref Vpc
       SecurityGroupIngress:
-        - {IpProtocol: tcp, FromPort: 8000, ToPort: 8000, CidrIp: !Ref Cidr}
+        - {IpProtocol: tcp, FromPort: 8000, ToPort: 8001, CidrIp: !Sub "${Prefix}.0.0/16"}
 
   LaunchTemplate:
     Type: AWS::EC2::LaunchTemplate
@@ -42,22 +55,26 @@ Resources:
       LaunchTemplateData:
         ImageId: !Ref ImageId
         InstanceType: t3.micro
-        SecurityGroupIds: [!GetAtt Replicas.GroupId]
+        SecurityGroupIds: [!GetAtt Inside.GroupId]
         MetadataOptions: {HttpTokens: required}
         InstanceInitiatedShutdownBehavior: terminate
+        # User data runs only once, so the server is a unit that also starts after a stop.
         UserData:
-          Fn::Base64: |
+          Fn::Base64: !Sub |
             #!/bin/bash
+            cat > /opt/stand_in.py <<'SERVER'
+            ${Server}
+            SERVER
+            cat > /etc/systemd/system/stand-in.service <<'UNIT'
+            [Service]
+            DynamicUser=yes
             # An instance that outlives the stack still ends.
-            shutdown -h +60
-            mkdir -p /srv/stand-in
-            echo ok > /srv/stand-in/health
-            cat > /srv/stand-in/metrics <<PAGE
-            resources_in_use{resource="CPU"} 1
-            vllm:num_requests_running 0
-            vllm:num_requests_waiting 0
-            PAGE
-            systemd-run --property DynamicUser=yes /usr/bin/python3 -m http.server 8000 --directory /srv/stand-in
+            ExecStartPre=-+/usr/sbin/shutdown -h +60
+            ExecStart=/usr/bin/python3 /opt/stand_in.py 0.0.0.0 8000
+            [Install]
+            WantedBy=multi-user.target
+            UNIT
+            systemctl enable --now --no-block stand-in
 
 Outputs:
   Bucket:
@@ -66,5 +83,9 @@ Outputs:
     Value: !Ref Vpc
   Subnet:
     Value: !Ref Subnet
+  OtherSubnet:
+    Value: !Ref OtherSubnet
+  SecurityGroup:
+    Value: !GetAtt Inside.GroupId
   LaunchTemplate:
     Value: !Ref LaunchTemplate

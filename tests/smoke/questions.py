@@ -4,104 +4,78 @@ import time
 
 from botocore.exceptions import ClientError
 
-from tests.smoke.cleanup import instances
-from tests.smoke.run import PATIENCE_S, SmokeError
+from tests.smoke.cleanup import ASKED, instances
+from tests.smoke.run import SmokeError
+from tests.smoke.workloads import make_group, make_service
 from trimtab.aws.clients import error_message
-from trimtab.model.config.compute import STACK_TAG
 
 POLL_S = 1  # a task is PROVISIONING for only a few seconds
 LOOKS = 60
 
 
-def ask_all(session, name, network):
-    """Prints each answer, and returns the problems. One question that goes wrong does not cost the others' answers."""
+def ask_all(run):
+    """One question that goes wrong does not cost the others' answers."""
     problems = []
     for ask in (terminate_in_standby, raise_a_services_count):
         try:
-            ask(session, name, network)
+            ask(run)
         except (ClientError, SmokeError) as error:
             problems.append(str(error))
-    return problems
+    if problems:
+        raise SmokeError("; ".join(problems))
 
 
-def terminate_in_standby(session, name, network):
+def terminate_in_standby(run):
     """Every drain of an `asg` fleet ends in this way."""
-    client, group = session.client("autoscaling"), {"AutoScalingGroupName": name}
+    client, group = run.session.client("autoscaling"), run.name + ASKED
+    question = "Can a group terminate an instance that is in standby?"
 
     def members(state):
-        (found,) = client.describe_auto_scaling_groups(AutoScalingGroupNames=[name])["AutoScalingGroups"]
+        (found,) = client.describe_auto_scaling_groups(AutoScalingGroupNames=[group])["AutoScalingGroups"]
         return [each["InstanceId"] for each in found["Instances"] if each["LifecycleState"] == state]
 
-    print("Can a group terminate an instance that is in standby?", flush=True)
-    client.create_auto_scaling_group(
-        **group,
-        LaunchTemplate={"LaunchTemplateId": network["LaunchTemplate"], "Version": "1"},
-        VPCZoneIdentifier=network["Subnet"],
-        MinSize=0,
-        MaxSize=1,
-        DesiredCapacity=1,
-        Tags=[{"Key": STACK_TAG, "Value": name, "PropagateAtLaunch": True}],  # so that the clean-up finds it
+    make_group(run, group)
+    (member,) = run.wait("the group's instance to be in service", lambda: members("InService"))
+    client.enter_standby(
+        AutoScalingGroupName=group, InstanceIds=[member], ShouldDecrementDesiredCapacity=True
     )
-    (member,) = _until("the group's instance to be in service", lambda: members("InService"))
-    client.enter_standby(**group, InstanceIds=[member], ShouldDecrementDesiredCapacity=True)
-    _until("the instance to be in standby", lambda: members("Standby"))
+    run.wait("the instance to be in standby", lambda: members("Standby"))
     try:
         client.terminate_instance_in_auto_scaling_group(
             InstanceId=member, ShouldDecrementDesiredCapacity=False
         )
     except ClientError as error:
-        print(f"Answer: No: {error_message(error)}")
+        run.notes.append(f"{question} No.")
         raise SmokeError(f"an asg fleet's drains could not end: {error_message(error)}") from error
-    _until("the standby instance to end, and none to replace it", lambda: not instances(session, name))
-    print("Answer: Yes, and the group launched no other in its place.")
+    run.wait(
+        "the standby instance to end, and none to replace it", lambda: not instances(run.session, run.name)
+    )
+    run.notes.append(f"{question} Yes, and it launched no other in its place.")
 
 
-def raise_a_services_count(session, name, network):
-    """One change of count answers two questions. The task never runs, since the network has no way to its image."""
-    client, service = session.client("ecs"), {"cluster": name, "service": name}
+def raise_a_services_count(run):
+    """One change of count answers two questions. The task never runs, since its subnet has no way to its image."""
+    client, service = run.session.client("ecs"), {"cluster": run.name, "service": "asked"}
 
     def rollout_states():
-        (found,) = client.describe_services(cluster=name, services=[name])["services"]
+        (found,) = client.describe_services(cluster=run.name, services=["asked"])["services"]
         return {each.get("rolloutState") for each in found["deployments"]}
 
-    print("Raising an ECS service's count from 0 to 1", flush=True)
-    make_service(client, name, network["Subnet"])
-    _until("the service's first deployment to complete", lambda: rollout_states() == {"COMPLETED"})
+    make_service(run, "asked", 0, {"subnets": [run.made["Subnet"]]})
+    run.wait("the service's first deployment to complete", lambda: rollout_states() == {"COMPLETED"})
     changed = client.update_service(**service, desiredCount=1)["service"]
     seen, protection = {each.get("rolloutState") for each in changed["deployments"]}, None
     try:
         for _ in range(LOOKS):
             seen |= rollout_states()
-            protection = protection or _protect_while_provisioning(client, name)
+            protection = protection or _protect_while_provisioning(client, run.name)
             time.sleep(POLL_S)
     finally:
         client.update_service(**service, desiredCount=0)
-    print("Does a change of count alone set rolloutState to IN_PROGRESS?")
-    print("Answer: Yes." if "IN_PROGRESS" in seen else f"Answer: No, not in {LOOKS} looks.")
-    print("Can a PROVISIONING task be protected?")
-    print(
-        f"Answer: {protection or 'Unknown, since no task was seen to stay PROVISIONING throughout the call.'}"
-    )
-
-
-def make_service(client, name, subnet):
-    client.create_cluster(clusterName=name)
-    definition = client.register_task_definition(
-        family=name,
-        networkMode="awsvpc",
-        requiresCompatibilities=["FARGATE"],
-        containerDefinitions=[{"name": "unreachable", "image": "busybox", "memory": 512}],
-        cpu="256",
-        memory="512",
-    )["taskDefinition"]["taskDefinitionArn"]
-    client.create_service(
-        cluster=name,
-        serviceName=name,
-        taskDefinition=definition,
-        desiredCount=0,
-        launchType="FARGATE",
-        networkConfiguration={"awsvpcConfiguration": {"subnets": [subnet]}},
-    )
+    in_progress = "Yes." if "IN_PROGRESS" in seen else f"No, not in {LOOKS} looks."
+    protection = protection or "Unknown, since no task stayed PROVISIONING throughout the call."
+    run.notes.append(f"Does a change of count alone set rolloutState to IN_PROGRESS? {in_progress}")
+    run.notes.append(f"Can a PROVISIONING task be protected? {protection}")
 
 
 def _protect_while_provisioning(client, cluster):
@@ -111,7 +85,7 @@ def _protect_while_provisioning(client, cluster):
         found = client.describe_tasks(cluster=cluster, tasks=tasks)["tasks"] if tasks else ()
         return [each["taskArn"] for each in found if each["lastStatus"] == "PROVISIONING"]
 
-    if not (tasks := provisioning(client.list_tasks(cluster=cluster)["taskArns"])[:1]):
+    if not (tasks := provisioning(client.list_tasks(cluster=cluster, serviceName="asked")["taskArns"])[:1]):
         return None
     reply = client.update_task_protection(
         cluster=cluster, tasks=tasks, protectionEnabled=True, expiresInMinutes=1
@@ -120,12 +94,3 @@ def _protect_while_provisioning(client, cluster):
     if not provisioning(tasks):
         return None
     return f"No: {refusals[0]}." if refusals else "Yes."
-
-
-def _until(what, condition):
-    give_up_at = time.monotonic() + PATIENCE_S
-    while not (found := condition()):
-        if time.monotonic() > give_up_at:
-            raise SmokeError(f"waited {PATIENCE_S} s for {what}")
-        time.sleep(POLL_S)
-    return found

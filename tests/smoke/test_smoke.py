@@ -5,9 +5,9 @@ import re
 import shutil
 import sys
 import threading
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from http.server import ThreadingHTTPServer
+from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -15,7 +15,9 @@ from botocore.exceptions import ClientError
 from moto import mock_aws
 
 from tests.smoke import __main__ as smoke
-from tests.smoke import cleanup, questions, run
+from tests.smoke import caller, cleanup, questions, stacks, stand_in, workloads
+from tests.smoke.report import Result, report
+from tests.smoke.run import Run, SmokeError, cli
 from trimtab.local.aws import LocalAws
 from trimtab.model.config.compute import STACK_TAG
 
@@ -32,7 +34,7 @@ def _user(monkeypatch):
     monkeypatch.setattr(cleanup, "POLL_S", 0)
     monkeypatch.setattr(questions, "POLL_S", 0.01)
     monkeypatch.setattr(questions, "LOOKS", 5)
-    monkeypatch.setattr(run, "deploy", lambda *_: pytest.fail("it went on"))
+    monkeypatch.setattr(stacks, "deploy", lambda *_: pytest.fail("it went on"))
 
 
 @pytest.fixture
@@ -82,24 +84,73 @@ def test_only_the_accounts_number_is_consent(aws, monkeypatch, capsys, answer):
     assert re.search(rf"Account +{ACCOUNT}.*Region +us-east-1.*Cost +under \$", capsys.readouterr().out, re.S)
 
 
+def test_it_refuses_an_unknown_part(no_account):
+    assert "no part elb; choose from alb, asg" in smoke.main(chosen="warm,elb")
+
+
 @pytest.mark.parametrize(
-    ("ending", "said"), [(KeyboardInterrupt(), "interrupted"), (run.SmokeError("too slow"), "too slow")]
+    ("ending", "said"), [(KeyboardInterrupt(), "stopped"), (SmokeError("too slow"), "too slow")]
 )
-def test_a_run_that_ends_early_removes_its_own_and_nothing_else(aws, monkeypatch, ending, said):
+def test_a_run_that_ends_early_removes_its_own_and_nothing_else(aws, monkeypatch, capsys, ending, said):
     bystander = launch(aws, "trimtab")
 
-    def deploy(session, name):
-        network = run.make_network(session, name, ImageId=aws.image, Zone="us-east-1a", Cidr="127.21.0.0/24")
-        aws.client("s3").put_object(Bucket=network["Bucket"], Key="layer", Body=b"zip")
-        launch(aws, name)
+    def deploy(run, _):
+        stacks.make_network(
+            run, ImageId=aws.image, Zone="us-east-1a", OtherZone="us-east-1b", Prefix="127.21"
+        )
+        aws.client("s3").put_object(Bucket=run.made["Bucket"], Key="layer", Body=b"zip")
+        launch(aws, run.name)
         raise ending
 
-    monkeypatch.setattr(run, "deploy", deploy)
-    assert smoke.main() == f"Failed: {said}."
+    monkeypatch.setattr(stacks, "deploy", deploy)
+    assert smoke.main() == "Failed: deploy."
+    assert said in pasted(capsys)
     assert [each.id for each in aws.instances()] == [bystander]
     assert aws.client("s3").list_buckets()["Buckets"] == []
     (stack,) = aws.client("cloudformation").list_stacks()["StackSummaries"]
     assert stack["StackStatus"] == "DELETE_COMPLETE"
+
+
+def pasted(capsys):
+    return capsys.readouterr().out.rpartition("names nothing in your account:")[2]
+
+
+def test_the_chosen_parts_run_after_one_has_failed_and_find_nothing_of_it(aws, monkeypatch, capsys):
+    def fail(run):
+        raise SmokeError(f"{launch(aws, run.name)} is not in {ACCOUNT}")
+
+    def count(run):
+        run.notes.append(f"{len(aws.instances())} instances")
+
+    monkeypatch.setattr(stacks, "deploy", lambda *_: None)
+    monkeypatch.setattr(Run, "store", SimpleNamespace(fleets=dict, load=lambda _: None))
+    monkeypatch.setattr(smoke, "PARTS", {"alb": fail, "asg": fail, "warm": count})
+    assert smoke.main(chosen=" Warm, alb") == "Failed: alb."
+    lines = [re.sub(r" +[\d.]+ min$", "", line).split() for line in pasted(capsys).strip().splitlines()[1:]]
+    assert [" ".join(each) for each in lines] == [
+        *(
+            "deploy passed",
+            "alb FAILED",
+            "ID is not in ACCOUNT",
+            "warm passed",
+            "0 instances",
+            "clean-up passed",
+        )
+    ]
+
+
+def test_the_report_keeps_the_denied_action_and_nothing_of_the_account():
+    denial = (
+        "User: arn:aws:sts::123456789012:assumed-role/Admin/ana@corp.example is not authorized to perform: "
+        "ec2:RunInstances on subnet-0a1b2c3d in trimtab-smoke-0123abcd-TickRole-Xy1 from 10.99.0.7, task "
+        "0123456789abcdef0123456789abcdef at internal-x-1.us-east-1.elb.amazonaws.com. "
+        "Encoded authorization failure message: Zm9v_YmFy"
+    )
+    assert report("us-east-1", [Result("alb", "FAILED", 90, (denial,))]).splitlines()[1:] == [
+        "alb        FAILED    1.5 min",
+        "    User: ARN is not authorized to perform: ec2:RunInstances on ID in NAME from IP, task ID at ADDRESS. "
+        "Encoded authorization failure message: ENCODED",
+    ]
 
 
 def test_an_interrupted_clean_up_says_how_to_finish_it(aws, monkeypatch, capsys):
@@ -107,10 +158,9 @@ def test_an_interrupted_clean_up_says_how_to_finish_it(aws, monkeypatch, capsys)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(run, "deploy", lambda _, name: launch(aws, name))
-        patch.setattr(run, "exercise", interrupt)
+        patch.setattr(stacks, "deploy", lambda run, _: interrupt(launch(aws, run.name)))
         patch.setattr(cleanup, "_terminate", interrupt)
-        assert smoke.main() == "Failed: interrupted."
+        assert smoke.main() == "Failed: deploy, clean-up."
     assert aws.instances()
     name = re.search(r"To finish cleaning up, run: make smoke-aws CLEAN=(\S+)", capsys.readouterr().out)[1]
     assert smoke.main(name) == 0
@@ -123,31 +173,33 @@ def test_what_cannot_be_removed_is_named(aws):
     assert f"instance {stuck} is left" in cleanup.clean_up(aws.session, "smoke")
 
 
-def network_of(aws):
-    return {"LaunchTemplate": aws.launch_template, "Subnet": aws.subnets[0]}
+def run_in(aws):
+    return Run(
+        aws.session, "smoke", {"LaunchTemplate": aws.launch_template, "Subnet": aws.subnets[0]}, poll_s=0.01
+    )
 
 
-def test_every_question_gets_an_answer_and_its_group_is_removed(capsys):
+def test_every_question_gets_an_answer_and_its_group_is_removed(aws):
     """These are the local cloud's answers, which say nothing of AWS's."""
-    with LocalAws() as aws:
-        aws.ecs.start_s = 3600
-        assert questions.ask_all(aws.session, "smoke", network_of(aws)) == []
-        answers = re.findall(r"(?m)^Answer: (\w+)", capsys.readouterr().out)
-        assert answers[0] == "Yes"
-        assert len(answers) == 3
-        assert set(answers) <= {"Yes", "No"}
-        cleanup.clean_up(aws.session, "smoke")
-        assert aws.client("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"] == []
+    aws.ecs.start_s = 3600
+    questions.ask_all(run := run_in(aws))
+    answers = [re.search(r"\? (\w+)", each)[1] for each in run.notes]
+    assert answers[0] == "Yes"
+    assert len(answers) == 3
+    assert set(answers) <= {"Yes", "No"}
+    cleanup.clean_up(aws.session, "smoke")
+    assert aws.client("autoscaling").describe_auto_scaling_groups()["AutoScalingGroups"] == []
 
 
-def test_a_group_that_will_not_terminate_a_standby_instance_fails_the_run(aws, capsys):
+def test_a_group_that_will_not_terminate_a_standby_instance_fails_the_run(aws):
     def refuse(**_):
         raise ClientError({"Error": {"Code": "ValidationError", "Message": "it is in standby"}}, "Terminate")
 
     aws.session.events.register("before-call.auto-scaling.TerminateInstanceInAutoScalingGroup", refuse)
-    with pytest.raises(run.SmokeError, match=r"asg fleet.*it is in standby"):
-        questions.terminate_in_standby(aws.session, "smoke", network_of(aws))
-    assert "Answer: No" in capsys.readouterr().out
+    with pytest.raises(SmokeError, match=r"asg fleet.*it is in standby"):
+        questions.terminate_in_standby(run := run_in(aws))
+    assert run.notes[0].endswith("? No.")
+    assert cleanup.instances(aws.session, "smoke")
     assert cleanup.clean_up(aws.session, "smoke") == []
     assert not aws.instances()
 
@@ -158,7 +210,7 @@ def test_the_cluster_and_its_service_are_removed():
         session = boto3.Session(region_name="us-east-1")
         ecs = session.client("ecs")
         subnet = session.client("ec2").describe_subnets()["Subnets"][0]["SubnetId"]
-        questions.make_service(ecs, "smoke", subnet)
+        workloads.make_service(Run(session, "smoke"), "asked", 0, {"subnets": [subnet]})
         assert cleanup.clean_up(session, "smoke") == []
         assert [each["status"] for each in ecs.describe_clusters(clusters=["smoke"])["clusters"]] == [
             "INACTIVE"
@@ -166,13 +218,32 @@ def test_the_cluster_and_its_service_are_removed():
         assert ecs.list_task_definitions(status="ACTIVE")["taskDefinitionArns"] == []
 
 
-def test_the_stand_in_server_answers_what_the_fleet_reads(tmp_path, capsys):
-    template = Path(run.__file__).with_name("network.yaml").read_text()
-    page = re.sub(r"(?m)^ +", "", re.search(r"<<PAGE\n(.*?) +PAGE", template, re.S)[1])
-    (tmp_path / "metrics").write_text(page)
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
-        for signal, value in (("resources_in_use", 1), ("vllm", 0)):
-            threading.Thread(target=server.handle_request, daemon=True).start()
-            url = f"http://127.0.0.1:{server.server_port}/metrics"
-            run.cli(["probe", url, "--signal", signal, "--json"], standalone_mode=False)
-            assert json.loads(capsys.readouterr().out)["load"] == value
+@pytest.mark.parametrize("cut", [False, True])
+def test_the_stand_in_counts_the_callers_streams_and_the_caller_sees_a_cut(monkeypatch, capsys, cut):
+    arrived, ended = threading.Semaphore(0), threading.Event()
+
+    def hold(_):
+        arrived.release()
+        ended.wait(30)
+        if cut:
+            raise ConnectionError
+
+    monkeypatch.setattr(stand_in, "time", SimpleNamespace(sleep=hold))
+    with ThreadingHTTPServer(("127.0.0.1", 0), stand_in.Handler) as server, ThreadPoolExecutor() as pool:
+        pool.submit(server.serve_forever, 0.01)
+        url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            streams = pool.submit(caller.handler, {"url": url, "streams": 3, "tokens": 20}, None)
+            assert all(arrived.acquire(timeout=30) for _ in range(3))
+            for signal, value in (("resources_in_use", 1), ("vllm", 3)):
+                cli(["probe", f"{url}/metrics", "--signal", signal, "--json"], standalone_mode=False)
+                assert json.loads(capsys.readouterr().out)["load"] == value
+        finally:
+            ended.set()
+            server.shutdown()
+        assert len(streams.result()) == (3 if cut else 0)
+
+
+@pytest.mark.parametrize("file", ["stand_in.py", "caller.py"])
+def test_a_program_fits_in_a_stack_parameter(file):
+    assert len(stacks.text_of(file).encode()) <= 4096
