@@ -928,8 +928,8 @@ Resources:
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt FleetLogs.Arn
               - Effect: Allow
-                Action: cloudformation:DescribeStacks
-                Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/${AWS::StackName}/*
+                Action: cloudformation:DescribeStacks  # its own stack, and whether a resource's stack is rolling back
+                Resource: !Sub arn:${AWS::Partition}:cloudformation:${AWS::Region}:${AWS::AccountId}:stack/*
               - Effect: Allow
                 Action: ["dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem", "dynamodb:BatchWriteItem"]
                 Resource: !GetAtt Table.Arn
@@ -957,6 +957,7 @@ Resources:
                   - ec2:DescribeSpotPriceHistory
                   - ec2:DescribeSubnets
                   - ecs:DescribeTaskDefinition
+                  - ecs:ListTasks
                   - elasticloadbalancing:DescribeListeners
                   - elasticloadbalancing:DescribeLoadBalancers
                   - elasticloadbalancing:DescribeRules
@@ -966,8 +967,10 @@ Resources:
                   - pricing:GetProducts
                 Resource: "*"
               - Effect: Allow
-                Action: ["ecs:DescribeClusters", "ecs:DescribeServices"]
+                Action: ["ecs:DescribeClusters", "ecs:DescribeContainerInstances", "ecs:DescribeServices", "ecs:DescribeTasks"]
                 Resource:
+                  - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:container-instance/*
+                  - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:task/*
                   - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:cluster/*
                   - !Sub arn:${AWS::Partition}:ecs:${AWS::Region}:${AWS::AccountId}:service/*
               - Effect: Allow

@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.scenarios.story import fleet
+from trimtab.aws.admin.discovery import Existing
 from trimtab.aws.admin.scheduled_actions import as_schedules, of_group, of_service
+from trimtab.cli.commands.init import _size
 from trimtab.manage.adopting import uncovered
 
 NOW = datetime(2027, 3, 24, tzinfo=UTC).timestamp()  # Europe's clocks change in the week that follows
@@ -63,6 +65,7 @@ def test_a_floor_that_runs_over_the_weekend_is_split_at_midnight_and_kept_in_its
         group("monthly", "0 8 1 * *", MinSize=9),
         group("ending", "0 8 * * *", MinSize=9, EndTime=datetime(2027, 6, 1, tzinfo=UTC)),
         group("launch", None, DesiredCapacity=9, StartTime=datetime(2027, 6, 1, tzinfo=UTC)),
+        group("next_year", "0 8 * * *", MinSize=9, StartTime=datetime(2028, 6, 1, tzinfo=UTC)),
         service("last_friday", "cron(0 8 ? * 6L *)", 9),
         service("this_year", "cron(0 8 * * ? 2027)", 9),
         service("hourly", "rate(1 hour)", 9),
@@ -83,3 +86,39 @@ def test_an_action_that_is_over_is_left_out():
 def test_a_lower_maximum_is_named():
     (text,) = lost([group("night", "0 22 * * *", MaxSize=2)])
     assert "allows at most 2" in text
+
+
+def test_a_desired_count_does_not_lower_the_minimum_in_force():
+    actions = [
+        group("up", "0 8 * * *", MinSize=6, TimeZone="Etc/UTC", StartTime=datetime(2027, 3, 25, tzinfo=UTC)),
+        group("noon", "0 12 * * *", DesiredCapacity=2),
+        group("down", "0 20 * * *", MinSize=1),
+    ]
+    assert written(actions) == (1, [(6, "mon tue wed thu fri sat sun", "08:00", "20:00")])
+
+
+def test_actions_that_need_too_many_schedules_make_none():
+    assert written(
+        [group("up", "*/20 * * * *", MinSize=5), group("down", "10-50/20 * * * *", MinSize=1)]
+    ) == (None, [])
+
+
+@pytest.mark.parametrize(
+    ("least", "actions"),
+    [
+        (1, [group("up", "0 8 * * 1-5", DesiredCapacity=10)]),
+        (
+            10,
+            [
+                group("up", "0 8 * * *", MinSize=10),
+                group("down", "0 18 * * *", MinSize=1, EndTime=datetime(2030, 1, 1, tzinfo=UTC)),
+            ],
+        ),
+    ],
+)
+def test_init_does_not_make_a_peak_the_minimum_of_the_whole_week(least, actions):
+    found = Existing("chat", "asg", {}, bounds=(least, 12), actions=actions)
+    first, *comments = _size(found)
+    assert first.startswith("replicas: {min: 1, max: 12}")
+    assert "No schedule stands for" in comments[0]
+    assert "up (" in comments[0]

@@ -79,3 +79,9 @@ def test_the_saving_and_the_mean_wait_follow_from_the_stored_digests():
     queues = result.queueing
     assert (result.saved_dollars, queues.queued_s, queues.longest, queues.mean_wait_s) == (1, 60, 6, 1)
     assert compare(ticks, 0, 120).saved_dollars is None
+
+
+def test_the_answers_of_a_gap_do_not_shorten_the_mean_wait():
+    answers = {0: 60, 60: 60, 3660: 3600, 3720: 60}
+    ticks = [with_queue(Digest(at, 1, 1, None, None, False), 10, each) for at, each in answers.items()]
+    assert compare(ticks, 0, 3780).queueing.mean_wait_s == 10

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from tests.cli.driving import run
-from tests.rights.policy import deployed, statements_of
+from tests.rights.policy import deployed, statements_of, unused
 from tests.rights.recording import acting_as, recording
 from tests.rights.test_roles import READS
 from tests.rights.tour import touring
@@ -16,6 +16,29 @@ from trimtab.local.template import Template, _Loader
 from trimtab.model.lifecycle import Phase
 
 READING = ("status", "why", "history", "replay", "replicas", "metrics", "report", "rollout status")
+# The rights that no call of these commands needs, and what does need them.
+NOT_RECORDED = {
+    *(
+        "cloudformation:DescribeStacks",
+        "cloudformation:ListStackResources",
+        "tag:GetResources",
+    ),  # Resource Groups
+    "ecs:UpdateService",  # Application Auto Scaling checks for it
+    *(
+        "application-autoscaling:PutScalingPolicy",
+        "autoscaling:PutScalingPolicy",
+    ),  # a takeover of predictive scaling
+    *(
+        "autoscaling:ExitStandby",
+        "ecs:GetTaskProtection",
+        "ecs:UpdateTaskProtection",
+    ),  # a handback after a lost drain
+    "cloudwatch:DescribeAlarms",  # doctor, for a fleet that an alarm wakes
+    "cloudwatch:GetMetric*",  # apply, for a signal from CloudWatch
+    "dynamodb:BatchWriteItem",  # a delete of a fleet that has unread facts
+    "iam:SimulatePrincipalPolicy",  # doctor, where the tick is a real function
+    "servicediscovery:List*",  # leaks, for a fleet in Cloud Map that has replicas
+}
 STEERING = ("pin {} 2", "unpin {}", "pause {}", "resume {}", "wake {}", "tick {}")
 
 
@@ -41,7 +64,10 @@ def made(tmp_path_factory):
         aws = tour.aws
         warm = {"warm_pool": {"min": 1, "max": 1}}
         (folder / "own.yaml").write_text(fleet_text(tour, "own", **warm))
-        workloads.auto_scaling_group(aws, "group", 1, bounds=(1, 4), tagged=False)
+        (folder / "rare.yaml").write_text(rare_settings(tour))
+        workloads.auto_scaling_group(
+            aws, "group", 1, bounds=(1, 4), target_group=aws.target_group, tagged=False
+        )
         workloads.ecs_service(aws, "service", 1, tagged=False)
         add_own_scaling(aws)
         type_in("reader", f"init --from-asg group -o {folder}/group.yaml")
@@ -54,6 +80,8 @@ def made(tmp_path_factory):
             tour.tick_until(name, lambda name=name: tour.replicas(name, Phase.SERVING))
             for command in READING:
                 type_in("reader", f"{command} {name}")
+        for name in ("own", "group", "service", "rare"):
+            type_in("operator", f"doctor {name}", exits=1)  # no schedule runs
         for line in STEERING:
             type_in("operator", line.format("own"))
         type_in("reader", "leaks")
@@ -68,6 +96,23 @@ def made(tmp_path_factory):
     for role in made.requests.keys() - {"reader", "operator"}:
         del made.requests[role]
     return made
+
+
+def rare_settings(tour):
+    aws = tour.aws
+    aws.client("sqs").create_queue(QueueName="jobs")
+    member = aws.reservations.add(1)
+    return fleet_text(
+        tour,
+        "rare",
+        mode="shadow",
+        pools={
+            "paid": {"reservation_group": aws.reservations.group("paid", member)},
+            "spot": {"market": "spot"},
+        },
+        traffic={"cloud_map": aws.cloud_map},
+        signals=[{"scrape": "vllm", "target": 6}, {"cloudwatch": {"sqs_backlog": "jobs"}, "target": 6}],
+    )
 
 
 def add_own_scaling(aws):
@@ -85,6 +130,11 @@ def add_own_scaling(aws):
 
 def test_every_call_of_the_commands_is_allowed(made, policies):
     assert made.problems(policies) == []
+
+
+def test_every_right_is_needed(made, policies):
+    calls = [*made.requests["operator"], *made.requests["reader"]]
+    assert sorted(set(unused(policies["operator"], calls))) == sorted(NOT_RECORDED)
 
 
 def test_the_read_policy_alone_is_not_enough_to_change_a_fleet(made, policies):

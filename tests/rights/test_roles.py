@@ -418,6 +418,16 @@ def as_code(tour):
         tour.tick_until("kept", lambda: tour.kill_drains() or tour.ports.store.load("kept").state.parked, 250)
         tour.ports.store.add_fact("kept", Woken(tour.now, "left over"))
         assert stack.delete(warm, OnDelete="keep-running").ok
+        workloads.container_instance(aws)
+        aws.client("ecs").put_cluster_capacity_providers(
+            cluster=aws.cluster, capacityProviders=["FARGATE", "hosts"], defaultCapacityProviderStrategy=[]
+        )
+        tasks = {"cluster": aws.cluster, "task_definition": workloads.task_definition(aws, "bridge")}
+        left = fleet_text(tour, "left", compute={"ecs_tasks": tasks | {"capacity_provider": "hosts"}})
+        for _ in range(2):  # the second create finds the task of the first
+            assert stack.create(left, "Left").ok
+            tour.tick_until("left", lambda: tour.replicas("left", Phase.SERVING))
+            assert stack.delete(left, "Left", OnDelete="keep-running").ok
 
 
 def alerts(tour):

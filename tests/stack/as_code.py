@@ -5,11 +5,13 @@ import threading
 import uuid
 from contextlib import contextmanager
 from contextvars import Context
+from copy import copy
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from queue import Queue
 from unittest.mock import patch
 
 import yaml
+from moto.cloudformation.models import CloudFormationBackend
 
 from trimtab.local.aws import STACK
 from trimtab.local.shims.functions import Functions
@@ -44,6 +46,7 @@ class UsersStack:
     def __init__(self, tour, server, name):
         self.tour, self.server = tour, server
         self.id, self.physical = f"arn:aws:cloudformation:us-east-1:123456789012:stack/{name}/0a1b", {}
+        self.status = None  # that of the stack, where CloudFormation tells it
 
     def request(self, kind, text, resource="Fleet", **properties):
         event = {
@@ -57,7 +60,15 @@ class UsersStack:
         return event if kind == "Create" else event | {"PhysicalResourceId": self.physical.get(resource, "x")}
 
     def send(self, event):
-        self.tour.invoke("Fleet", event)
+        def describe(original, backend, name=None):
+            if name != self.id or not self.status:
+                return original(backend, name)
+            described = copy(original(backend, STACK)[0])
+            described.status = self.status
+            return [described]
+
+        with around(CloudFormationBackend, "describe_stacks", describe):
+            self.tour.invoke("Fleet", event)
         answer = self.server.answers.get(timeout=PATIENCE_S)
         assert all(answer[key] == event[key] for key in ("RequestId", "StackId", "LogicalResourceId"))
         assert answer["PhysicalResourceId"] == event.get("PhysicalResourceId", answer["PhysicalResourceId"])

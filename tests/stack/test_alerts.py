@@ -126,3 +126,29 @@ def test_a_trouble_must_last_and_one_that_flaps_is_announced_once(minutes, expec
         troubles, alerts = follow(troubles, {"blind": holds == "1"}, 1000 + 60 * minute)
         found += [(minute, each.cleared) for each in alerts]
     assert found == expected
+
+
+def test_events_go_out_once_while_sns_fails_and_the_alert_follows(tour, sent):
+    start(tour, "apart")
+    with patch.object(tour.aws.launches, "refusal", "InsufficientInstanceCapacity"):
+        with patch.object(Announcer, "alert", side_effect=PortError("denied")):
+            ticks(tour, "apart", 6)
+            start(tour, "apart", 3)
+            ticks(tour, "apart", 2)
+        ticks(tour, "apart", 1)
+    assert [kind for kind, detail in events(sent) if detail.get("trouble", "short") == "short"][-2:] == [
+        "Fleet Trouble",
+        "Fleet Scaled",
+    ]
+    assert [each["Subject"][:19] for each in sent["Publish"]] == ["ALERT: apart, short"]
+
+
+def test_deleting_a_fleet_clears_its_alerts_and_leaves_no_record(tour, sent):
+    start(tour, "gone")
+    with patch.object(tour.aws.launches, "refusal", "InsufficientInstanceCapacity"):
+        ticks(tour, "gone", 7)
+        tour.delete_while_drains_die("gone")
+    assert [each["Subject"].split(":")[0] for each in sent["Publish"]] == ["ALERT", "CLEARED"]
+    assert "Fleet Recovered" in dict(events(sent))
+    start(tour, "gone")
+    assert not tour.ports.store.load("gone").troubles

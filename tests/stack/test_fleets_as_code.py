@@ -11,6 +11,7 @@ from tests.rights.tour import touring
 from tests.stack.as_code import fleet_text, stack_of
 from trimtab.aws.runtime import stack as stacks
 from trimtab.cli.main import main
+from trimtab.local import workloads
 from trimtab.local.aws import STACK
 from trimtab.manage import applying
 from trimtab.model.lifecycle import Phase
@@ -114,14 +115,69 @@ def test_a_create_whose_answer_was_lost_is_still_deleted(tour, stack):
     assert spec(tour) is None
 
 
-def test_an_existing_fleet_is_adopted_only_as_it_is_and_never_removed(tour, stack):
+def test_the_delete_after_a_failed_create_leaves_the_fleet_of_a_retained_resource(tour, stack):
+    stack.create(fleet_text(tour))
+    before = spec(tour)
+    assert not stack.create(fleet_text(tour, intervl="15s")).ok
+    assert stack.delete(fleet_text(tour, intervl="15s")).ok
+    assert spec(tour) == before
+
+
+UNDOING = [None, "ROLLBACK_IN_PROGRESS", "UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS"]
+
+
+@pytest.mark.parametrize("status", UNDOING)
+def test_an_existing_fleet_is_adopted_only_as_it_is_and_outlives_a_rollback(tour, stack, status):
     assert cli("apply", "-", text=fleet_text(tour)).exit_code == 0
     running = serving(tour)
     assert "differs from it in replicas.max" in stack.create(fleet_text(tour, most=9))["Reason"]
     assert stack.create(fleet_text(tour)).ok
     assert str(spec(tour).ownership) == "resource Fleet of stack app"
+    stack.status = status
     assert stack.delete(fleet_text(tour)).ok
     assert (spec(tour).ownership, spec(tour).retiring, serving(tour)) == (None, False, running)
+
+
+@pytest.mark.parametrize("status", ["DELETE_IN_PROGRESS", "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS"])
+def test_a_delete_that_is_meant_drains_an_adopted_fleet(tour, stack, status):
+    cli("apply", "-", text=fleet_text(tour))
+    serving(tour)
+    stack.create(fleet_text(tour))
+    stack.status = status
+    assert stack.delete(fleet_text(tour)).ok
+    assert (spec(tour), tour.aws.instances()) == (None, [])
+
+
+@pytest.mark.parametrize("kind", ["group", "left running", "nothing"])
+def test_a_rolled_back_create_leaves_just_what_ran_before(tour, stack, kind):
+    text = fleet_text(tour)
+    if kind == "group":
+        text = fleet_text(tour, compute={"asg": {"name": workloads.auto_scaling_group(tour.aws)}})
+    elif kind == "left running":
+        cli("apply", "-", text=text)
+        tour.ports.store.remove("chat")
+    before = [each.id for each in tour.aws.instances()]
+    stack.create(text)
+    serving(tour)
+    stack.status = "ROLLBACK_IN_PROGRESS"
+    assert stack.delete(text).ok
+    assert (spec(tour), [each.id for each in tour.aws.instances()]) == (None, before)
+    assert bool(before) == (kind != "nothing")
+    if kind == "group":
+        tour.aws.client("autoscaling").delete_auto_scaling_group(
+            AutoScalingGroupName="chat", ForceDelete=True
+        )
+
+
+def test_a_rollback_that_the_fleet_no_longer_allows_succeeds_and_says_so(tour, stack):
+    stack.create(fleet_text(tour))
+    stack.update(fleet_text(tour, most=5))
+    cli("pin", "chat", "4")
+    stack.status = "UPDATE_IN_PROGRESS"
+    assert not stack.update(fleet_text(tour)).ok
+    stack.status = "UPDATE_ROLLBACK_IN_PROGRESS"
+    answer = stack.update(fleet_text(tour))
+    assert (answer.ok, "keeps its newer settings" in answer["Reason"]) == (True, True)
 
 
 @pytest.mark.parametrize(("goes", "stays"), [("Old", "New"), ("New", "Old")], ids=["renamed", "rolled back"])
@@ -188,6 +244,7 @@ def test_apply_warns_of_the_owner_and_keeps_it(tour, stack):
         in cli("apply", "-", text=fleet_text(tour, most=5)).stderr
     )
     assert (spec(tour).fleet.replicas.max, str(spec(tour).ownership)) == (5, "resource Fleet of stack app")
+    assert "chat belongs to resource Fleet" in cli("delete", "chat", "--keep-running").stderr
 
 
 def terraform(tour, text, action=None, token=""):
@@ -297,6 +354,7 @@ def test_status_gives_a_row_for_each_fleet_with_those_in_trouble_first(tour):
             2,
             "warm_pool: the stack cannot read this key: stack trimtab runs",
         ),
+        ("0.1.0", {"signals": [{"scrape": "Ray-vLLM", "target": 6}]}, 2, "cannot read the preset Ray-vLLM"),
         ("0.10.0", {}, 0, "upgrade the command line"),
     ],
 )

@@ -1,12 +1,13 @@
 """What a tick tells the outside world, after it has acted. Nothing here may fail a tick."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from trimtab.aws.runtime.announcing import SCALED, Announcer, Message
 from trimtab.aws.runtime.store import DynamoStore
 from trimtab.aws.runtime.telemetry import logger
-from trimtab.control.alerts import KINDS, detail_of, follow, present_in
+from trimtab.control.alerts import KINDS, closing, detail_of, follow, present_in
 from trimtab.control.failing import failing
 from trimtab.control.tick import TickResult
 from trimtab.control.vitals import Sample
@@ -23,41 +24,52 @@ def announce(
 ) -> None:
     """`samples` are the tick's metrics. `result` is None if it failed or was skipped. `topic` is the stack's own."""
     announcer = Announcer(store.clients, stack)
-    try:
+    with _logged(fleet):
         if result is None:
             if (snapshot := store.load(fleet)) and failing(snapshot):
-                _alert(store, announcer, topic, snapshot, samples)
+                _announce_troubles(store, announcer, topic, snapshot, samples)
         elif result.before and result.decision and (record := result.record):
             after = replace(result.before, state=result.decision.state, facts={})
-            # A fleet that is being deleted would leave the record of its troubles behind.
-            if not after.spec.retiring:
-                _alert(store, announcer, topic, after, samples)
+            _announce_troubles(store, announcer, topic, after, samples)
             was = record.before.count if record.before else None
             if was not in (None, record.target) and after.spec.fleet.mode == "active":
                 change = {"previous_target": was, "target": record.target, "summary": record.summary}
                 announcer.event(SCALED, fleet, change)
-    except Exception as error:
-        logger().warning("announce", fleet=fleet, error=repr(error))
 
 
-def _alert(
+def _announce_troubles(
     store: DynamoStore, announcer: Announcer, topic: str, snapshot: Snapshot, samples: Sequence[Sample]
 ) -> None:
-    """An alert that could not be sent is not remembered, so the next tick sends it."""
-    fleet, old = snapshot.spec.fleet, snapshot.troubles
-    troubles, alerts = follow(old, present_in(snapshot, samples), store.clock())
-    messages = []
-    for name, since, cleared in alerts:
-        detail = "" if cleared else detail_of(name, snapshot)
-        message = Message(fleet.name, name, cleared, since, KINDS[name].title, detail, KINDS[name].command)
+    """SNS and EventBridge are followed apart. What one of them did not take is sent to it by the next tick."""
+    fleet, troubles = snapshot.spec.fleet, dict(snapshot.troubles)
+
+    def alert(message: Message) -> None:
         try:
             announcer.alert(fleet.alert_topic or topic, message)
         except PortError as error:
             if not fleet.alert_topic:
                 raise
-            announcer.alert(topic, replace(message, detail=f"{detail} (sent here because {error})"))
-        messages.append(message)
-    if troubles != old:
-        store.put_troubles(fleet.name, troubles)
-    for message in messages:
-        announcer.trouble_event(message)
+            announcer.alert(topic, replace(message, detail=f"{message.detail} (sent here because {error})"))
+
+    present = present_in(snapshot, samples)
+    for prefix, send in (("", alert), ("event:", announcer.trouble_event)):
+        old = {name: troubles[prefix + name] for name in KINDS if prefix + name in troubles}
+        new, alerts = ({}, closing(old)) if snapshot.spec.retiring else follow(old, present, store.clock())
+        with _logged(fleet.name):
+            for name, since, cleared in alerts:
+                detail, kind = "" if cleared else detail_of(name, snapshot), KINDS[name]
+                send(Message(fleet.name, name, cleared, since, kind.title, detail, kind.command))
+            for name in old:
+                del troubles[prefix + name]
+            troubles |= {prefix + name: each for name, each in new.items()}
+    if troubles != snapshot.troubles:
+        with _logged(fleet.name):
+            store.put_troubles(fleet.name, troubles)
+
+
+@contextmanager
+def _logged(fleet: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger().warning("announce", fleet=fleet, error=repr(error))

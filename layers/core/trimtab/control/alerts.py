@@ -67,6 +67,11 @@ def follow(old: Troubles, present: Mapping[str, bool], now: float) -> tuple[dict
     return new, alerts
 
 
+def closing(old: Troubles) -> list[Alert]:
+    """A fleet that is being deleted will have no later tick in which its troubles could end."""
+    return [Alert(name, each.since, cleared=True) for name, each in old.items() if each.announced]
+
+
 def detail_of(trouble: str, snapshot: Snapshot) -> str:
     """What AWS or the last tick said of the trouble, if anything."""
     state, ticks = snapshot.state or State(), failing(snapshot)

@@ -14,7 +14,7 @@ def uncovered(actions: Sequence[Action], fleet: Fleet, now: float) -> Iterator[s
         schedule = highest_in_force(fleet.schedules, at, fleet.boot_time)
         return min(fleet.replicas.max, max(fleet.replicas.min, schedule.min if schedule else 0))
 
-    unmet = {action for action, at in samples(actions, now) if floor_at(at) < (action.floor or 0)}
+    unmet = {action for action, floor, at in samples(actions, now) if floor_at(at) < floor}
     for action in actions:
         if action in unmet:
             yield f"{action} keeps at least {action.floor} running, and the fleet's `schedules` do not"

@@ -12,10 +12,11 @@ from trimtab.files.fleet_files import FleetFile, for_each
 from trimtab.manage.deployment import Deployment, Warn
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.config.rejection import RejectedError
+from trimtab.model.machine import Power
 from trimtab.model.ownership import Owner, Ownership
 from trimtab.model.releases import unknown_to
 from trimtab.model.spec import Spec
-from trimtab.operate.apply import Applied, Change, apply
+from trimtab.operate.apply import Applied, Change, apply, same_owners
 from trimtab.operate.owners import with_owner
 from trimtab.ports import Snapshot, Store
 
@@ -23,6 +24,7 @@ from trimtab.ports import Snapshot, Store
 class Claim(NamedTuple):
     owner: Owner
     is_new: bool  # the resource is being created, so a rollback would delete it
+    inherits: bool = False  # the fleet's group, or some of its machines, are there already
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +68,12 @@ def apply_files(
         if claim is None and planned.changes and (ownership := planned.spec.ownership):
             warn(f"{planned.spec.fleet.name} belongs to {ownership}, whose next update will undo this change")
     for file, (resolved, planned) in zip(files, checked, strict=True):
-        with file.located():
-            applied = (
-                planned if dry_run else _store(deployment, deployment.ports.store, file, resolved, claim)
-            )
+        applied = planned
+        if not dry_run:
+            if claim and planned.created:
+                claim = claim._replace(inherits=_runs_already(deployment, planned.spec))
+            with file.located():
+                applied = _store(deployment, deployment.ports.store, file, resolved, claim)
         idle = dry_run or applied.outcome == "unchanged"
         tick = None if idle else deployment.tick_soon(file.fleet.name, warn)
         warnings = (
@@ -97,11 +101,20 @@ def _store(
 ) -> Applied:
     def own(stored: Spec | None, changes: Sequence[Change]) -> Ownership | None:
         if claim is None:
-            return stored.ownership if stored else None
-        return with_owner(stored, claim.owner, _stated(file.fleet, changes) if claim.is_new else [])
+            return same_owners(stored, changes)
+        forbidden = _stated(file.fleet, changes) if claim.is_new else []
+        return with_owner(stored, claim.owner, forbidden, inherits=claim.inherits)
 
     return apply(
         store, resolved.fleet, resolved.zones, deployment.ports.clock(), resolved.instance_types, own
+    )
+
+
+def _runs_already(deployment: Deployment, spec: Spec) -> bool:
+    if spec.fleet.compute and not spec.fleet.compute.owned:
+        return True
+    return any(
+        each.power is not Power.TERMINATED for each in deployment.ports.compute(spec).listing().machines
     )
 
 
@@ -143,4 +156,6 @@ def _unreached_router(deployment: Deployment, fleet: Fleet) -> list[str]:
     if not (fleet.traffic.model_router and caller_reads_secrets(deployment.clients, fleet)):
         return []
     problem = try_router(deployment.ports, fleet).problem
+    if "AccessDenied" in problem:  # the caller may not invoke the probe, which says nothing of the router
+        return []
     return [f"scale-in is held until every copy of the router answers: {problem}"] if problem else []

@@ -13,7 +13,16 @@ from trimtab.aws.runtime.telemetry import logger
 from trimtab.files.fleet_files import FleetFile
 from trimtab.manage.applying import Claim
 from trimtab.manage.deployment import Deployment
-from trimtab.manage.owned import SPARE_S, OnDelete, has_gone_by, last_moment, put, release, still_draining
+from trimtab.manage.owned import (
+    SPARE_S,
+    OnDelete,
+    has_gone_by,
+    last_moment,
+    log,
+    put,
+    release,
+    still_draining,
+)
 from trimtab.model.ownership import Owner
 from trimtab.model.spec import Spec
 from trimtab.operate.owners import owned_by, owner_in
@@ -26,7 +35,7 @@ MOST_ANSWER_BYTES = 4096
 SERVICE_TIMEOUT_S = 3600  # CloudFormation's default
 # A drain can outlast the function, which then passes the request on to itself with this key added.
 DEADLINE = "TrimtabDeadline"
-NOT_CREATED = "not-created"
+NOT_CREATED = "(not created)"  # no fleet can have this name
 
 
 def handle(find: Callable[[], Deployment], event: Event, context: Any) -> None:
@@ -68,12 +77,27 @@ def _put(deployment: Deployment, event: Event) -> dict[str, Any]:
     try:
         claim = Claim(owner, is_new=event["RequestType"] == "Create")
         return _success(event, put(deployment, FleetFile.of(text, "Fleet"), claim).applied.spec)
-    except (ValueError, PortError):
-        # A rollback sends the last file that succeeded. That must succeed again even if the account has changed
-        # since, or the stack is stuck.
-        if (spec := owned_by(deployment.ports.store, owner.id)) and owner_in(spec, owner.id) == owner:
+    except (ValueError, PortError) as error:
+        # A rollback must succeed, or the stack is stuck. The account or the fleet may have changed too much for that.
+        if (spec := owned_by(deployment.ports.store, owner.id)) is None:
+            raise
+        if owner_in(spec, owner.id) == owner:
             return _success(event, spec)
+        if _rolls_back(deployment, event):
+            return _success(event, spec) | {"Reason": f"the fleet keeps its newer settings, because: {error}"}
         raise
+
+
+def _rolls_back(deployment: Deployment, event: Event) -> bool | None:
+    """Whether the resource's stack is undoing a change that failed. None if that cannot be read."""
+    try:
+        with port_errors("reading the resource's stack"):
+            stack = deployment.clients.cloudformation.describe_stacks(StackName=event["StackId"])["Stacks"][0]
+    except PortError as error:
+        log(str(error))
+        return None
+    # A stack that was created with `--on-failure DELETE` has no rollback in its status.
+    return "ROLLBACK" in stack["StackStatus"] or "failed to create" in stack.get("StackStatusReason", "")
 
 
 def _success(event: Event, spec: Spec) -> dict[str, Any]:
@@ -84,11 +108,13 @@ def _success(event: Event, spec: Spec) -> dict[str, Any]:
 
 def _delete(deployment: Deployment, event: Event, context: Any) -> dict[str, Any] | None:
     """None if a later call of the function will answer."""
+    if event["PhysicalResourceId"] == NOT_CREATED:  # an earlier resource of this name may still own a fleet
+        return {"Status": "SUCCESS"}
     properties, owner_id = event["ResourceProperties"], _owner(event).id
     timeout_s = float(properties.get("ServiceTimeout", SERVICE_TIMEOUT_S))
     deadline = event.get(DEADLINE) or deployment.ports.clock() + timeout_s - min(SPARE_S, timeout_s / 4)
     spec = owned_by(deployment.ports.store, owner_id, event["PhysicalResourceId"])
-    if spec is None or not (DEADLINE in event or release(deployment, spec, owner_id, _on_delete(properties))):
+    if spec is None or not (DEADLINE in event or _release(deployment, spec, event)):
         return {"Status": "SUCCESS"}
     if has_gone_by(deployment, spec.fleet.name, owner_id, min(deadline, last_moment(deployment, context))):
         return {"Status": "SUCCESS"}
@@ -101,6 +127,13 @@ def _delete(deployment: Deployment, event: Event, context: Any) -> dict[str, Any
             Payload=json.dumps({**event, DEADLINE: deadline}),
         )
     return None
+
+
+def _release(deployment: Deployment, spec: Spec, event: Event) -> bool:
+    asked = _on_delete(event["ResourceProperties"])
+    safer = asked.undoing_creation(spec.ownership) if spec.ownership else asked
+    deliberate = safer is asked or _rolls_back(deployment, event) is False
+    return release(deployment, spec, _owner(event).id, asked if deliberate else safer)
 
 
 def _send(event: Event, answer: Mapping[str, Any]) -> None:

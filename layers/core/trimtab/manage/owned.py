@@ -10,8 +10,9 @@ from trimtab.files.fleet_files import FleetFile
 from trimtab.manage.applying import Claim, Result, apply_files
 from trimtab.manage.deployment import Deployment
 from trimtab.model.config.rejection import RejectedError
+from trimtab.model.ownership import Ownership
 from trimtab.model.spec import Spec
-from trimtab.operate.owners import may_remove, owned_by, owner_in, without_owner
+from trimtab.operate.owners import is_last_owner, owned_by, owner_in, without_owner
 from trimtab.operate.specs import edit_spec
 from trimtab.operate.stopped import close_warm_pool
 from trimtab.ports import PortError
@@ -31,6 +32,12 @@ class OnDelete(StrEnum):
         if value not in list(cls):
             raise ValueError(f"{setting} is {value!r}; write one of {', '.join(cls)}")
         return cls(str(value))
+
+    def undoing_creation(self, ownership: Ownership) -> "OnDelete":
+        """What a delete may do if it only rolls a create back."""
+        if ownership.adopted or self is OnDelete.KEEP_SCALING:
+            return OnDelete.KEEP_SCALING
+        return OnDelete.KEEP_RUNNING if ownership.inherited else self
 
 
 def log(text: str) -> None:
@@ -58,7 +65,7 @@ def release(deployment: Deployment, spec: Spec, owner_id: str, on_delete: OnDele
     ports, name = deployment.ports, spec.fleet.name
 
     def released(latest: Spec) -> Spec:
-        if on_delete is OnDelete.KEEP_SCALING or not may_remove(latest, owner_id):
+        if on_delete is OnDelete.KEEP_SCALING or not is_last_owner(latest, owner_id):
             return without_owner(latest, owner_id)
         if on_delete is OnDelete.KEEP_RUNNING:
             return latest
@@ -70,7 +77,7 @@ def release(deployment: Deployment, spec: Spec, owner_id: str, on_delete: OnDele
 
     edit_spec(ports.store, name, ports.clock(), released)
     snapshot = ports.store.load(name)
-    if snapshot is None or not may_remove(snapshot.spec, owner_id):
+    if snapshot is None or not is_last_owner(snapshot.spec, owner_id):
         return False
     # No tick would terminate the stopped instances of a fleet that is forgotten, or that is in shadow mode.
     if on_delete is OnDelete.KEEP_RUNNING or snapshot.spec.fleet.mode == "shadow":

@@ -15,7 +15,9 @@ class Owner:
 @dataclass(frozen=True, slots=True)
 class Ownership:
     owners: tuple[Owner, ...]
-    adopted: bool = False  # the fleet was there before its first owner, so no owner may remove it
+    # What was there before the first owner, and so must still be there after that owner's creation is rolled back.
+    adopted: bool = False  # the fleet
+    inherited: bool = False  # its group, or some of its machines
 
     def find(self, owner_id: str) -> Owner | None:
         return next((owner for owner in self.owners if owner.id == owner_id), None)

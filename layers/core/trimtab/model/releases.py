@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from trimtab.model.config.fleet import Fleet
+from trimtab.model.config.presets import find_preset
 from trimtab.model.config.rejection import Place
 
 VERSION = "0.2.0"
@@ -17,7 +18,7 @@ _NEWER_KEYS = frozenset(
         *("rollout.max_unavailable", "scale_down.when_scarce", "signals.measures"),
     }
 )
-_NEWER_PRESETS = re.compile(r"(lmdeploy|nim|ray-vllm|trtllm)(-kv)?")
+_NEWER_ENGINES = ("lmdeploy", "nim", "ray-vllm", "trtllm")
 
 
 def in_order(version: str) -> tuple[int, ...]:
@@ -32,7 +33,7 @@ def unknown_to(version: str, fleet: Fleet) -> Iterator[tuple[Place, str]]:
         named = place[:1] + place[2:] if place[0] in ("pools", "signals") else place
         if ".".join(map(str, named)) in _NEWER_KEYS:
             yield place, "this key"
-        elif isinstance(value, str) and _NEWER_PRESETS.fullmatch(value) and _names_preset(named):
+        elif isinstance(value, str) and _names_preset(named) and _is_newer_preset(value):
             yield place, f"the preset {value}"
     for index, signal in enumerate(fleet.signals):
         if signal.objective and signal.objective.learns:
@@ -40,6 +41,11 @@ def unknown_to(version: str, fleet: Fleet) -> Iterator[tuple[Place, str]]:
     for offer in fleet.offers if len(fleet.pools) > 1 else ():
         if not (offer.spot or offer.price):
             yield ("pools", offer.pool), "one of several pools that has no price"
+
+
+def _is_newer_preset(scrape: str) -> bool:
+    preset = find_preset(scrape)
+    return any(preset and preset is find_preset(name + end) for name in _NEWER_ENGINES for end in ("", "-kv"))
 
 
 def _names_preset(place: Place) -> bool:

@@ -40,15 +40,17 @@ class Applied:
         return "created" if self.created else "updated" if self.changes else "unchanged"
 
 
+def same_owners(stored: Spec | None, _: Sequence[Change]) -> Ownership | None:
+    return stored.ownership if stored else None
+
+
 def apply(
     store: Store,
     fleet: Fleet,
     zones: Mapping[str, str],
     now: float,
     instance_types: Mapping[str, str] | None = None,
-    own: Callable[[Spec | None, Sequence[Change]], Ownership | None] = lambda old, _: (
-        old.ownership if old else None
-    ),
+    own: Callable[[Spec | None, Sequence[Change]], Ownership | None] = same_owners,
 ) -> Applied:
     """Store `fleet` as the next revision, unless it equals the current one.
 

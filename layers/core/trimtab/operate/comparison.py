@@ -37,13 +37,14 @@ class Queueing:
     answered: float = 0.0
     mean_wait_s: float | None = None
 
-    def add(self, tick: Digest, seconds: float) -> None:
+    def add(self, tick: Digest, seconds: float, *, after_gap: bool) -> None:
+        """The first tick after a gap counts the answers of the whole gap, whose waiting nobody saw."""
         if not isinstance(tick, QueueDigest) or not seconds:
             return
         self.seen_s, self.longest = self.seen_s + seconds, max(self.longest, tick.waiting)
         self.queued_s += seconds * (tick.waiting > 0)
         self.queued_while_under_s += seconds * (tick.waiting > 0 and tick.running < tick.target)
-        if tick.finished is not None:
+        if tick.finished is not None and not after_gap:
             self.request_s, self.answered = (
                 self.request_s + tick.waiting * seconds,
                 self.answered + tick.finished,
@@ -67,7 +68,7 @@ class Comparison:
     saved_dollars: float | None = None  # over the ticks in which both costs were known
     queueing: Queueing = field(default_factory=Queueing)
 
-    def add(self, tick: Digest, end: float, price: float | None = None) -> None:
+    def add(self, tick: Digest, end: float, price: float | None = None, *, after_gap: bool = False) -> None:
         """Count the time from `tick` to `end`. `price` is one replica's for an hour, in place of the tick's costs."""
         seconds = end - tick.at
         if seconds > LONGEST_STEP_S:
@@ -76,7 +77,7 @@ class Comparison:
             seconds = 0
         self.ticks += 1
         self.counted_s += seconds
-        self.queueing.add(tick, seconds)
+        self.queueing.add(tick, seconds, after_gap=after_gap)
         if price:
             tick = tick._replace(target_cost=tick.target * price, running_cost=tick.running * price)
         self.target.add(tick.target, tick.target_cost, seconds)
@@ -90,13 +91,14 @@ class Comparison:
 
 def compare(digests: Iterable[Digest], since: float, until: float, price: float | None = None) -> Comparison:
     """Add up the ticks of a period. The result starts at the first tick, since the fleet may be newer than `since`."""
-    comparison, last = Comparison(since, until), None
+    comparison, last, after_gap = Comparison(since, until), None, False
     for digest in digests:
         if last:
-            comparison.add(last, digest.at, price)
+            comparison.add(last, digest.at, price, after_gap=after_gap)
+            after_gap = digest.at - last.at > LONGEST_STEP_S
         else:
             comparison.since = digest.at
         last = digest
     if last:
-        comparison.add(last, until, price)
+        comparison.add(last, until, price, after_gap=after_gap)
     return comparison

@@ -1,7 +1,7 @@
 """Adding an owner to a fleet, finding the fleet that an owner has, and taking an owner away."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
 
 from trimtab.model.config.rejection import RejectedError
 from trimtab.model.ownership import Owner, Ownership
@@ -15,19 +15,26 @@ def owner_in(spec: Spec | None, owner_id: str) -> Owner | None:
 
 def owned_by(store: Store, owner_id: str, likely: str = "") -> Spec | None:
     """The owner's fleet. Its name cannot be taken from a request, whose file may be one that was rejected."""
-    for name in chain([likely] if likely else [], store.fleets()):
+
+    def names() -> Iterator[str]:
+        yield from [likely] if likely else []
+        yield from store.fleets()
+
+    for name in names():
         if (snapshot := store.load(name)) and owner_in(snapshot.spec, owner_id):
             return snapshot.spec
     return None
 
 
-def with_owner(stored: Spec | None, owner: Owner, forbidden: list[str]) -> Ownership:
+def with_owner(
+    stored: Spec | None, owner: Owner, forbidden: list[str], *, inherits: bool = False
+) -> Ownership:
     """Raises RejectedError if the fleet has another's owner, or if a new owner would change the `forbidden` fields.
 
     A rollback only deletes a new resource. It could not undo what that resource had changed in an existing fleet.
     """
     if stored is None:
-        return Ownership((owner,))
+        return Ownership((owner,), inherited=inherits)
     old, name = stored.ownership or Ownership((), adopted=True), stored.fleet.name
     if any(each.group != owner.group for each in old.owners):
         text = (
@@ -47,10 +54,8 @@ def with_owner(stored: Spec | None, owner: Owner, forbidden: list[str]) -> Owner
     return replace(old, owners=(*(each for each in old.owners if each.id != owner.id), owner))
 
 
-def may_remove(spec: Spec, owner_id: str) -> bool:
-    """Only the last owner may, and only if an owner created the fleet."""
-    ownership = spec.ownership
-    return bool(ownership and not ownership.adopted and [each.id for each in ownership.owners] == [owner_id])
+def is_last_owner(spec: Spec, owner_id: str) -> bool:
+    return spec.ownership is not None and [each.id for each in spec.ownership.owners] == [owner_id]
 
 
 def without_owner(spec: Spec, owner_id: str) -> Spec:

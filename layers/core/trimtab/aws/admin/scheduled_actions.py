@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from trimtab.model.config.fleet import MOST_REPLICAS
+from trimtab.model.config.fleet import MOST_REPLICAS, MOST_SCHEDULES
 from trimtab.model.config.schedule import DAYS, Schedule
 
 DAY, WEEK = 24 * 60, 7 * 24 * 60  # in minutes
@@ -23,6 +23,7 @@ class Action(NamedTuple):
     minutes: tuple[int, ...]
     floor: int | None  # the count that it asks for at least
     ceiling: int | None
+    least: int | None = None  # the minimum that it sets, which also holds under later actions' desired counts
 
     def __str__(self) -> str:
         return f"{self.name} ({self.when})"
@@ -34,7 +35,8 @@ def of_group(described: Mapping[str, Any], now: float) -> Action | None:
     when = described.get("Recurrence") or f"once, at {described.get('StartTime')}"
     minutes = _weekly(when.split(), sunday=0) if described.get("Recurrence") else ()
     ends = described.get("EndTime") if described.get("Recurrence") else described.get("StartTime")
-    return _action(described, when, minutes, max(counts, default=None), described.get("MaxSize"), ends, now)
+    action = _action(described, when, minutes, max(counts, default=None), described.get("MaxSize"), ends, now)
+    return action and action._replace(least=described.get("MinSize"))
 
 
 def of_service(described: Mapping[str, Any], now: float) -> Action | None:
@@ -63,7 +65,10 @@ def _action(
     if ends and ends.timestamp() <= now:
         return None
     zone = described.get("TimeZone") or described.get("Timezone") or "UTC"
-    return Action(described["ScheduledActionName"], when, zone, () if ends else minutes, floor, ceiling)
+    # A group gives a recurring action's next run as its start, and that is at most a week away.
+    begun = "StartTime" not in described or described["StartTime"].timestamp() <= now + 60 * (WEEK + 60)
+    minutes, zone = minutes if begun and not ends else (), "UTC" if zone == "Etc/UTC" else zone
+    return Action(described["ScheduledActionName"], when, zone, minutes, floor, ceiling, floor)
 
 
 def _weekly(fields: Sequence[str], sunday: int) -> tuple[int, ...]:
@@ -98,31 +103,46 @@ def _values(field: str, lowest: int, highest: int) -> list[int]:
     return values
 
 
-def _spans(actions: Sequence[Action]) -> Iterator[tuple[Action, int, int]]:
-    """Each weekly action, with the minutes between which its floor holds. The last may end in the next week."""
+def _spans(actions: Sequence[Action]) -> Iterator[tuple[Action, int, int, int]]:
+    """Each weekly action, with its floor and the minutes between which that holds. The last may end next week."""
     starts = sorted(
         ((minute, each) for each in actions if each.floor is not None for minute in each.minutes),
         key=lambda start: (start[0], start[1].floor),
     )
+    bound = next((each for _, each in reversed(starts) if each.least is not None), None)
     for (start, action), (end, _) in pairwise([*starts, *((at + WEEK, each) for at, each in starts[:1])]):
-        yield action, start, end
+        bound = bound if action.least is None else action
+        if bound and (bound.least or 0) > (action.floor or 0):
+            yield bound, bound.least or 0, start, end
+        else:
+            yield action, action.floor or 0, start, end
 
 
 def as_schedules(actions: Sequence[Action]) -> tuple[int | None, list[Schedule]]:
-    """The lowest floor of the week, and a schedule for each time above it. Nothing, if the time zones differ."""
-    spans = list(_spans(actions))
-    if len({action.time_zone for action, _, _ in spans}) != 1:
+    """The lowest floor of the week, and a schedule for each time above it.
+
+    Nothing, if the time zones differ or a fleet could not have so many schedules.
+    """
+    spans = [span for span in _spans(actions) if span[2] < span[3]]
+    if len({action.time_zone for action, *_ in spans}) != 1:
         return None, []
-    lowest, days = min(action.floor or 0 for action, _, _ in spans), defaultdict(set)
-    for action, start, end in spans:
-        for day in (
-            range(start // DAY, -(-end // DAY)) if (action.floor or 0) > lowest and start < end else ()
-        ):
-            first, last = max(start - day * DAY, 0), min(end - day * DAY, DAY)
-            days[first, last, min(action.floor or 0, MOST_REPLICAS)].add(day % 7)
+    lowest, floors = min(floor for _, floor, _, _ in spans), [0] * WEEK
+    for _, floor, start, end in spans:
+        for minute in range(start, end):
+            floors[minute % WEEK] = floor
+    days = defaultdict(list)
+    for number, day in enumerate(DAYS):
+        start = 0
+        for floor, run in groupby(floors[number * DAY : (number + 1) * DAY]):
+            end = start + len(list(run))
+            if floor > lowest:
+                days[start, end, min(floor, MOST_REPLICAS)].append(day)
+            start = end
+    if len(days) > MOST_SCHEDULES:
+        return None, []
     zone = spans[0][0].time_zone
     return lowest, [
-        Schedule(min=floor, days=tuple(DAYS[d] for d in on), start=_clock(a), end=_clock(b), time_zone=zone)
+        Schedule(min=floor, days=tuple(on), start=_clock(a), end=_clock(b), time_zone=zone)
         for (a, b, floor), on in sorted(days.items())
     ]
 
@@ -131,10 +151,10 @@ def _clock(minute: int) -> str:
     return f"{minute // 60:02}:{minute % 60:02}"
 
 
-def samples(actions: Sequence[Action], now: float) -> Iterator[tuple[Action, float]]:
+def samples(actions: Sequence[Action], now: float) -> Iterator[tuple[Action, int, float]]:
     """Times in the coming week at which each weekly action's floor would hold: every 5 minutes, and its last."""
-    for action, start, end in _spans(actions):
+    for action, floor, start, end in _spans(actions):
         today = datetime.fromtimestamp(now, ZoneInfo(action.time_zone)).replace(hour=0, minute=0, second=0)
         monday = today + timedelta(days=7 - today.weekday())
         for minute in (*range(start, end, 5), *range(start, end)[-1:]):
-            yield action, (monday + timedelta(minutes=minute)).timestamp()
+            yield action, floor, (monday + timedelta(minutes=minute)).timestamp()

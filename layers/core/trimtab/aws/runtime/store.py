@@ -179,7 +179,10 @@ class DynamoStore:
     def put_troubles(self, fleet: str, troubles: dict[str, Trouble]) -> None:
         item = fleet_key(fleet, TROUBLES) | table_layout.pack(dict[str, Trouble], troubles)
         with port_errors(f"recording the troubles of {fleet}"):
-            self.clients.dynamodb.put_item(TableName=self.table, Item=item)
+            if troubles:
+                self.clients.dynamodb.put_item(TableName=self.table, Item=item)
+            else:  # the fleet may have just been removed
+                self.clients.dynamodb.delete_item(TableName=self.table, Key=fleet_key(fleet, TROUBLES))
 
     def add_fact(self, fleet: str, fact: Fact) -> None:
         # It expires in case its fleet has just been removed, when no tick would ever drop it.

@@ -47,7 +47,10 @@ def command(
         raise BadInput("--keep-running has nothing to wait for; leave out --wait")
     name = fleet_name(fleet)
     with connect(choice) as connection:
-        switches = suspended_for(connection.clients, connection.load(name).spec.fleet, connection.stack.name)
+        spec = connection.load(name).spec
+        if spec.ownership:
+            warn(f"{name} belongs to {spec.ownership}, whose next update will create it again")
+        switches = suspended_for(connection.clients, spec.fleet, connection.stack.name)
         result, text = _drain(connection, name, wait) if drain else _abandon(connection, name)
     if switches:
         warn(

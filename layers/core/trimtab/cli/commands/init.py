@@ -148,7 +148,8 @@ def _size(found: "Existing") -> Iterator[str]:
     if found.bounds:
         # The group's own bounds are only those that the last scheduled action left.
         asked = (count for each in found.actions for count in (each.floor, each.ceiling) if count)
-        least = found.bounds[0] if lowest is None else lowest
+        # A desired count, or a peak whose end is not weekly, must not become the minimum for the whole week.
+        least = min([found.bounds[0], *(each.floor for each in found.actions if each.floor is not None)])
         found = replace(found, bounds=(least, max([found.bounds[1], *asked])))
     yield _replicas(found)
     if schedules:
@@ -159,13 +160,16 @@ def _size(found: "Existing") -> Iterator[str]:
         )
         yield f"  - {{min: {each.min}, days: {_text(each.days)}, {times}}}"
     for action in found.actions:
-        if lowest is None or not action.minutes or action.floor is None:
+        unmet = found.bounds and action.floor == lowest != found.bounds[0]
+        if lowest is None or not action.minutes or action.floor is None or unmet:
             yield f"# No schedule stands for the scheduled action {_text(str(action))}."
 
 
 def _replicas(found: "Existing") -> str:
     least, most = found.bounds or (1, max(4, 2 * found.count))
     note = "as AWS has them" if found.bounds else "guess"
+    if found.bounds and found.actions:
+        note = "the widest that the group and its scheduled actions have"
     if least == 0:
         note = "AWS has min 0, for which the fleet needs a way to wake: see zero.wake_on"
     least, most = (min(max(bound, 1), MOST_REPLICAS) for bound in (least, most))

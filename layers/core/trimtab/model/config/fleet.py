@@ -26,6 +26,7 @@ from trimtab.model.config.warm_pool import WarmPool
 LONGEST_WINDOW_S = 3600
 SCARCE_HOLD_S = 900.0
 MOST_REPLICAS = 5000
+MOST_SCHEDULES = 50
 MOST_POOLS = 20
 # The state is one DynamoDB item, of at most 400 kB. This much is for replicas and their counters, and the rest is for
 # launches, drains and replicas that have gone.
@@ -162,7 +163,7 @@ class Fleet(Section):
     health: Health = Health()
     drain: DrainRules = DrainRules()
     zero: Zero = Zero()
-    schedules: tuple[Schedule, ...] = Field(default=(), max_length=50)
+    schedules: tuple[Schedule, ...] = Field(default=(), max_length=MOST_SCHEDULES)
     pools: dict[PoolName, Pool] = Field(default_factory=dict, max_length=MOST_POOLS)
     instance_types: tuple[InstanceType, ...] = Field(default=(), min_length=1, exclude=True)
     """Shorthand for one pool of each of these types, named after it."""
