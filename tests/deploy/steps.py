@@ -83,7 +83,8 @@ def schedules(cloud):
 
 def executions_of(cloud, outputs):
     states = cloud.client("stepfunctions")
-    return states.list_executions(stateMachineArn=outputs["DrainStateMachineArn"])["executions"]
+    found = states.list_executions(stateMachineArn=outputs["DrainStateMachineArn"])["executions"]
+    return [each for each in found if each["name"].startswith("chat-")]
 
 
 def states_entered(cloud, execution):
