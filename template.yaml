@@ -75,6 +75,12 @@ Parameters:
     Default: default
     AllowedValues: [default, load, full]
     Description: Each CloudWatch series is billed. A fleet has two by default, about five with load, and over 30 with full.
+  ApiRatePercent:
+    Type: Number
+    Default: 80
+    MinValue: 5
+    MaxValue: 1000
+    Description: The share of each of AWS's default API rate limits that the stack keeps within. Go over 100 only if AWS has raised yours.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -216,6 +222,7 @@ Resources:
           TRIMTAB_PROBE_FUNCTION: !Ref ProbeFunction
           TRIMTAB_STATE_MACHINE: !Ref DrainStateMachine
           TRIMTAB_METRIC_SET: !Ref MetricSet
+          TRIMTAB_API_PERCENT: !Ref ApiRatePercent
           TRIMTAB_ALERT_TOPIC: !Ref AlertTopic
       EventInvokeConfig: {MaximumRetryAttempts: 0, MaximumEventAgeInSeconds: 60}
       Events:
@@ -696,6 +703,7 @@ Resources:
       Environment:
         Variables:
           TRIMTAB_PROBE_FUNCTION: !Ref ProbeFunction
+          TRIMTAB_API_PERCENT: !Ref ApiRatePercent
 
   DrainLogs:
     Type: AWS::Logs::LogGroup
@@ -753,12 +761,12 @@ Resources:
             Condition:
               ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["fleet#*"]}
               ForAllValues:StringEquals: {"dynamodb:Attributes": [pk, sk, format, body, expires_at]}
-          - Sid: UpdateOnlyVerdicts
+          - Sid: UpdateOnlyVerdictsAndTokenBuckets
             Effect: Allow
             Action: dynamodb:UpdateItem
             Resource: !GetAtt Table.Arn
             Condition:
-              ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["verdict#*"]}
+              ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["verdict#*", rates]}
           - Effect: Allow
             Action: lambda:InvokeFunction
             Resource: !GetAtt ProbeFunction.Arn

@@ -19,5 +19,7 @@ def handler(event: object, context: object) -> Any:
     with within_timeout(context):
         progress = advance(wiring.build_ports(wiring.Settings.from_env()), codec.validate_python(event))
     answer = codec.dump_python(progress, mode="json")
-    Logger(service="trimtab", location=None).info("drain", extra=answer)
+    Logger(service="trimtab", location=None).info(
+        "drain", extra=answer | {"members": len(answer.get("members", ()))}
+    )
     return answer

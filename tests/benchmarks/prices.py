@@ -36,7 +36,7 @@ def write_units(call):
             return math.ceil(item_bytes(item) / 1024)
         case "dynamodb:BatchWriteItem", {"RequestItems": tables}:
             return sum(map(len, tables.values()))  # deletes of small facts
-        case "dynamodb:UpdateItem", _:
+        case "dynamodb:UpdateItem" | "dynamodb:DeleteItem", _:
             return 1
     assert call.api == "dynamodb:Query" or not call.api.startswith("dynamodb:"), f"no price for {call.api}"
     return 0
@@ -50,8 +50,10 @@ def read_units(call):
 
 def kept_bytes(call):
     """What it adds to the decision log, which holds a month."""
-    items = (each["Put"]["Item"] for each in call.request.get("TransactItems", ()))
-    return sum(item_bytes(item) + ITEM_OVERHEAD_BYTES for item in items if "expires_at" in item)
+    puts = [each["Put"] for each in call.request.get("TransactItems", ())] or [call.request]
+    return sum(
+        item_bytes(put["Item"]) + ITEM_OVERHEAD_BYTES for put in puts if "digest" in put.get("Item", ())
+    )
 
 
 def memory_gb(function):

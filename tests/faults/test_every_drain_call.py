@@ -47,12 +47,12 @@ def sweep(kind, mishap, monkeypatch, load_returns=False):
 @pytest.mark.parametrize("mishap", Mishap)
 @pytest.mark.parametrize("kind", ["ec2", "asg", "service-we-route"])
 def test_a_drain_survives_a_mishap_at_any_call(kind, mishap, monkeypatch):
-    assert sweep(kind, mishap, monkeypatch) > 20
+    assert sweep(kind, mishap, monkeypatch) > 15
 
 
 @pytest.mark.parametrize("kind", ["ec2", "asg", "service-we-route"])
 def test_load_may_return_between_any_two_calls(kind, monkeypatch):
-    assert sweep(kind, Mishap.INTERLEAVE, monkeypatch, load_returns=True) > 20
+    assert sweep(kind, Mishap.INTERLEAVE, monkeypatch, load_returns=True) > 15
 
 
 def test_without_the_write_that_settles_it_a_recalled_replica_is_cut(monkeypatch):

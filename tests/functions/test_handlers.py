@@ -276,7 +276,7 @@ def test_a_spot_warning_ticks_the_fleet_of_its_instance_and_replaces_it(aws, mon
     assert f"{replica.id} leaves: Spot is taking it back" in answer["reasons"]
 
 
-def test_a_steady_tick_of_twenty_replicas_makes_five_calls(aws, monkeypatch):
+def test_a_steady_tick_of_twenty_replicas_makes_six_calls(aws, monkeypatch):
     compute = {"ec2": {"launch_template": aws.launch_template, "subnets": aws.subnets}}
     chat = spec(
         "chat", compute=compute, traffic={"target_group": aws.target_group}, replicas={"min": 20, "max": 20}
@@ -302,8 +302,9 @@ def test_a_steady_tick_of_twenty_replicas_makes_five_calls(aws, monkeypatch):
         "DescribeInstances",
         "DescribeTargetHealth",
         "Invoke",
+        "PutItem",
+        "PutItem",
         "Query",
-        "TransactWriteItems",
     ]
     written = {item["sk"]["S"]: item for item in aws.client("dynamodb").scan(TableName=aws.table)["Items"]}
     assert max(len(item["body"]["B"]) for item in written.values() if "body" in item) < 2800

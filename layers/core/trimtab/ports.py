@@ -4,6 +4,7 @@ The AWS adapters and the simulator's fakes implement them, and both pass the sam
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -32,8 +33,12 @@ class PortError(Exception):
     """
 
 
+class ThrottledError(PortError):
+    """A rate limit turned the call away, so it had no effect. The limit is AWS's, or the stack's share of AWS's."""
+
+
 class LaunchRefusedError(PortError):
-    """AWS refused the launch, so this call created nothing. Throttling and time-outs are plain PortErrors."""
+    """AWS refused the launch, so this call created nothing. Throttling and time-outs are no refusals."""
 
     def __init__(self, refusal: Refusal, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
@@ -96,7 +101,8 @@ class Store(Protocol):
     def commit(self, fleet: str, version: int, state: State, record: Record) -> bool:
         """Write the state and the record together, and return whether they were written.
 
-        Neither is written unless the fleet exists and its state is still at `version`.
+        Neither is written unless the fleet exists and its state is still at `version`. A record with no action may
+        be left behind by a commit that was cut short, but a state is never stored without its record.
         """
 
     def records(self, fleet: str, since: float, until: float, limit: int | None = None) -> Sequence[Record]:
@@ -139,6 +145,17 @@ class Compute(Protocol):
 
         For a group whose `keeps_leavers` is False this does nothing, because `steer` is what stops its machines.
         """
+
+
+@runtime_checkable
+class BatchCompute(Compute, Protocol):
+    """Compute that can find or stop up to 100 machines with about as few calls as one."""
+
+    def find_all(self, machine_ids: Sequence[str]) -> Mapping[str, Machine]:
+        """Return, by ID, the machines that `find` would return."""
+
+    def stop_all(self, machine_ids: Sequence[str]) -> Mapping[str, PortError]:
+        """Do what `stop` does to each machine, and return its errors by ID. One error does not hold up the others."""
 
 
 @runtime_checkable
@@ -257,6 +274,13 @@ class Drainer(Protocol):
         """Start the drain's execution unless it already exists. Return False if it exists and has ended."""
 
 
+class Priority(StrEnum):
+    """A change's place in line for the stack's share of AWS's rates. Listings come before both, and never wait."""
+
+    FIRST = "first"  # growth, and the removal of a replica that is broken or about to be lost
+    LATER = "later"
+
+
 @dataclass(frozen=True, slots=True)
 class Ports:
     store: Store
@@ -266,3 +290,5 @@ class Ports:
     drainer: Drainer
     clock: Callable[[], float]
     outside: Outside
+    # The calls made in its context are one change, which may raise ThrottledError before it has changed anything.
+    paced: Callable[[Priority], AbstractContextManager[object]] = nullcontext

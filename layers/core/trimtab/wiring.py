@@ -11,6 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from trimtab.aws.adapters import compute_for, traffic_for
 from trimtab.aws.clients import Clients
+from trimtab.aws.pacing import DEFAULT_PERCENT, Pacer
+from trimtab.aws.runtime.buckets import DynamoBuckets
 from trimtab.aws.runtime.drainer import StepFunctionsDrainer
 from trimtab.aws.runtime.invoke import invoke
 from trimtab.aws.runtime.queue import TickQueue
@@ -39,6 +41,7 @@ class Settings(BaseModel):
     queue_url: str = ""
     probe_function: str = ""
     state_machine: str = ""
+    api_percent: str = ""  # of each of AWS's rate limits
 
     @classmethod
     def from_env(cls) -> Self:
@@ -75,14 +78,19 @@ def build_ports(settings: Settings, session: boto3.Session | None = None) -> Por
     probe = RemoteMetrics(
         partial(invoke, clients, settings.probe_function), credentials=partial(endpoint_headers, clients)
     )
+    store, share = (
+        DynamoStore(clients, settings.table, _clock),
+        float(settings.api_percent or DEFAULT_PERCENT) / 100,
+    )
     return Ports(
-        store=DynamoStore(clients, settings.table, _clock),
+        store=store,
         compute=partial(compute_for, clients, settings.stack, clock=_clock),
         traffic=partial(_traffic, clients, settings.stack, probe),
         metrics=probe,
         drainer=StepFunctionsDrainer(clients, settings.state_machine, _first_progress),
         clock=_clock,
         outside=OutsideTotals(clients, probe),
+        paced=Pacer(DynamoBuckets(store), share, _clock, time.sleep).paced,
     )
 
 

@@ -51,11 +51,13 @@ def traffic_for(clients: Clients, fleet: Fleet) -> Traffic | None:
         return CloudMap(clients, service)
     from trimtab.aws.traffic.target_group import TargetGroup
 
+    def group(arn: str) -> TargetGroup:
+        """Each outlives the call, so that it asks only once for its settings."""
+        return clients.remember(("target group", arn), lambda: TargetGroup(clients, arn))
+
     if arn := fleet.traffic.listener_rule:
         from trimtab.aws.traffic.listener import WeightedGroups
 
-        groups = {
-            name: TargetGroup(clients, p.target_group) for name, p in fleet.pools.items() if p.target_group
-        }
+        groups = {name: group(p.target_group) for name, p in fleet.pools.items() if p.target_group}
         return WeightedGroups(clients, arn, groups)
-    return TargetGroup(clients, arn) if (arn := fleet.traffic.target_group) else None
+    return group(arn) if (arn := fleet.traffic.target_group) else None

@@ -11,7 +11,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from trimtab.aws.deadline import check_time_for
-from trimtab.ports import PortError
+from trimtab.aws.pacing import OverShareError, pace_call, return_unused
+from trimtab.ports import PortError, ThrottledError
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling import AutoScalingClient
@@ -27,6 +28,12 @@ if TYPE_CHECKING:
     from mypy_boto3_stepfunctions import SFNClient
 
 _CONNECT_TIMEOUT_S = 2
+_THROTTLING = frozenset(
+    {
+        *("Throttling", "ThrottlingException", "RequestThrottled", "TooManyRequestsException"),
+        *("RequestLimitExceeded", "RequestResourceCountExceeded"),
+    }
+)
 
 _Answer = TypeVar("_Answer")
 
@@ -61,6 +68,9 @@ class Clients:
                 self._made[service, region] = client
                 events, attempt_s = client.meta.events, _CONNECT_TIMEOUT_S + read_timeout_s
                 events.register_first("before-send", partial(check_time_for, attempt_s))
+                events.register("before-parameter-build", pace_call)
+                events.register("after-call.ec2.RunInstances", return_unused)
+                events.register("response-received", _note_earlier_attempts)
                 for call in ("RunInstances", "StartInstances"):
                     events.register_first(f"needs-retry.ec2.{call}", _no_retry_without_capacity)
             return self._made[service, region]
@@ -141,6 +151,27 @@ def _no_retry_without_capacity(response: Any, **_: object) -> bool | None:
     return False if code.startswith("Insufficient") else None
 
 
+def _note_earlier_attempts(parsed_response: Any, context: dict[str, Any], **_: object) -> None:
+    """A call whose last attempt was throttled may still have taken effect, if an earlier one timed out or failed."""
+    error = (parsed_response or {}).get("Error", {})
+    if error.get("Code") not in _THROTTLING:
+        context["may_have_worked"] = True
+    elif context.get("may_have_worked"):
+        error["MayHaveWorked"] = True
+
+
+def is_throttling(error: ClientError) -> bool:
+    return error_code(error) in _THROTTLING
+
+
+def is_rejection(error: ClientError) -> bool:
+    """Whether AWS objects to something in the request, and is not just busy or broken."""
+    return (
+        not is_throttling(error)
+        and error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400) < 500
+    )
+
+
 def error_code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
 
@@ -149,13 +180,22 @@ def error_message(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Message", "")
 
 
+def port_error(doing: str, error: ClientError) -> PortError:
+    no_effect = is_throttling(error) and "MayHaveWorked" not in error.response["Error"]
+    return (ThrottledError if no_effect else PortError)(
+        f"{doing} failed: {error_code(error)}: {error_message(error)}"
+    )
+
+
 @contextmanager
 def port_errors(doing: str) -> Iterator[None]:
     """`doing` reads like "listing the instances of chat"."""
     try:
         yield
     except ClientError as error:
-        raise PortError(f"{doing} failed: {error_code(error)}: {error_message(error)}") from error
+        raise port_error(doing, error) from error
+    except OverShareError as error:
+        raise ThrottledError(str(error)) from error
     except BotoCoreError as error:
         raise PortError(f"{doing} failed: {error}") from error
 

@@ -35,6 +35,10 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
             waited_s = record.observation.now - replica.drain.started_at
             drain = replace(replica.drain, postponed_s=waited_s, unwatched_s=waited_s)
             replicas[name] = replace(replica, drain=drain)
+    # An execution that has found no state has ended.
+    replicas |= {
+        name: replace(r, drain=replace(r.drain, running_at=None)) for name, r in replicas.items() if r.drain
+    }
     protected = set(old.helm.protected)
     for action in record.actions:
         if isinstance(action, RunDrain | Stop) and not _is_draining(replicas.get(action.order.replica)):

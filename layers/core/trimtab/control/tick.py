@@ -11,9 +11,11 @@ from trimtab.control.recover import recovered
 from trimtab.model.decision import Decision, Record
 from trimtab.model.facts import Fact, TickFailed
 from trimtab.policy.decide import decide
-from trimtab.ports import PortError, Ports, Snapshot
+from trimtab.ports import PortError, Ports, Snapshot, ThrottledError
 
 LONGEST_MESSAGE = 500
+# Throttled ticks count as failed once none has got through for this long, so that the alarms say so.
+THROTTLED_FOR_S = 150
 MOST_TRIES = 3  # for a tick that a fact triggered, and that keeps losing the race to commit
 
 
@@ -22,6 +24,7 @@ class Outcome(StrEnum):
     UNKNOWN_FLEET = "unknown_fleet"
     SUPERSEDED = "superseded"  # another tick got there first
     BACKING_OFF = "backing_off"  # skipped, because the fleet's ticks keep failing
+    THROTTLED = "throttled"  # skipped, because AWS throttled its listing
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +74,9 @@ def _try(ports: Ports, fleet: str, trigger: str, due: float | None, snapshot: Sn
     try:
         return _run(ports, fleet, trigger, snapshot)
     except Exception as error:
+        waited_s = ports.clock() - (last_at or snapshot.spec.applied_at)
+        if isinstance(error, ThrottledError) and waited_s <= THROTTLED_FOR_S:
+            return TickResult(Outcome.THROTTLED)
         with suppress(PortError):
             ports.store.add_fact(
                 fleet, TickFailed(ports.clock(), str(error)[:LONGEST_MESSAGE] or repr(error))

@@ -31,7 +31,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 def encode(kind: Any, value: object) -> bytes:
     # Defaults are written too, so that the item keeps its meaning if a later release changes a default.
-    return zlib.compress(_adapter(kind).dump_json(value), 3)
+    return zlib.compress(_adapter(kind).dump_json(value))
 
 
 def decode(kind: Any, data: bytes, format_version: int = FORMAT) -> Any:

@@ -52,6 +52,28 @@ class DrainDied:
 
 
 @dataclass(frozen=True, slots=True)
+class DrainsRunning:
+    """The execution of these replicas' drains has been started, or was found running."""
+
+    at: float
+    replicas: tuple[str, ...]
+    started_at: float  # of the drains
+    attempt: int
+    kind: Literal["drains_running"] = "drains_running"
+
+
+@dataclass(frozen=True, slots=True)
+class Throttled:
+    """An action was not carried out, because of AWS's rate limits or the stack's share of them."""
+
+    at: float
+    action: str
+    message: str
+    tokens: tuple[str, ...] = ()  # of the launches that were not made
+    kind: Literal["throttled"] = "throttled"
+
+
+@dataclass(frozen=True, slots=True)
 class ActionFailed:
     at: float
     action: str
@@ -111,7 +133,8 @@ class TickFailed:
 
 
 LaunchFact = Launched | LaunchRefused
-DrainFact = DrainEnded | DrainDied | CallOffSettled
+DrainFact = DrainEnded | DrainDied | DrainsRunning | CallOffSettled
 Fact = Annotated[
-    LaunchFact | DrainFact | Steered | Notice | Woken | ActionFailed | TickFailed, Field(discriminator="kind")
+    LaunchFact | DrainFact | Steered | Notice | Woken | Throttled | ActionFailed | TickFailed,
+    Field(discriminator="kind"),
 ]

@@ -37,6 +37,13 @@ class Drain:
     unwatched_s: float = 0.0  # time in which no tick ran, or the fleet was read-only
     # The instance is to be stopped and kept in the warm pool, instead of being terminated.
     parks: bool = False
+    # Drains that begin together share an execution. This is the ID of the replica that it is named after, if that is
+    # another one.
+    batch: str = ""
+    # When its execution was last known to be running or, while the replica is busy, had nothing to do.
+    running_at: float | None = None
+    # The requests that the last tick read, or None if the replica gave it no reading. 0 if it did not ask.
+    busy: int | None = 0
 
     @property
     def deadline(self) -> float:
@@ -103,6 +110,16 @@ class Replica:
         """Whether it passes its health check, and has been waiting ever since for the router to start using it."""
         waiting = self.unused_since is not None and self.unused_since <= self.since
         return waiting and self.phase is Phase.SERVING and self.failing_since is None
+
+    @property
+    def may_hold_requests(self) -> bool:
+        """A group registers a replica before it has passed a check, and a router that fails open then uses it."""
+        return self.served or self.exposed
+
+    @property
+    def leaves_at_leisure(self) -> bool:
+        """Whether it drains although it works, and nothing is about to end it."""
+        return self.phase is Phase.DRAINING and not (self.failed or self.at_risk or self.cause == BLOCK_ENDS)
 
     @property
     def may_be_called_back(self) -> bool:

@@ -11,6 +11,7 @@ from trimtab.policy.capacity.catalog import Catalog
 from trimtab.policy.capacity.level import build_catalog
 from trimtab.policy.context import Turn
 from trimtab.policy.lifecycle.counters import updated_counters
+from trimtab.policy.lifecycle.executions import follow_executions
 from trimtab.policy.lifecycle.stage import follow_replicas, starting_state
 from trimtab.policy.listener_weights import weights_for
 from trimtab.policy.reasons import Code, Trail
@@ -44,6 +45,7 @@ SUMMARY_CODES = (
     Code.SHORT,
     Code.SCARCE,
     Code.BLOCK_ENDING,
+    Code.THROTTLED,
 )
 
 
@@ -64,7 +66,7 @@ def decide(spec: Spec, state: State | None, observation: Observation) -> Decisio
     state, steering = steer(turn, state, sized.target)  # 3. supply/: the count of a group
     state = watch_for_stall(turn, note_shortfall(turn, state, catalog, sized))
     count = _count(turn, state, catalog, sized)
-    state = _for_next_tick(turn, before, state, sized, count)
+    state = _for_next_tick(turn, before, follow_executions(turn, state), sized, count)
     weights = weights_for(turn, state, catalog)
     actions = actions_for(turn, state, steering, weights)  # 4. actions.py: which calls follow
     return Decision(state, sized.wanted, count, _summary(turn), tuple(turn.trail.reasons), actions)

@@ -52,6 +52,7 @@ class Code(StrEnum):
     SILENT = "silent"
     START_FAILED = "start_failed"
     SWAP = "swap"
+    THROTTLED = "throttled"
     TICKS_FAILED = "ticks_failed"
     TPOT = "tpot"
     TTFT = "ttft"

@@ -6,10 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from botocore.exceptions import ClientError
-
-from trimtab.aws.batches import batches
-from trimtab.aws.clients import Clients, error_code, port_errors
+from trimtab.aws.batches import batches, in_halves, named
+from trimtab.aws.clients import Clients, error_code, is_rejection, port_error, port_errors
 from trimtab.aws.compute.ec2 import instances_where, machine_of
 from trimtab.aws.compute.group_setup import obstacle, unsupported_in_asg
 from trimtab.aws.compute.ownership import ec2_tags, other_stack
@@ -25,6 +23,8 @@ _ACTIVITIES_READ = 20
 # The group keeps such a member running, outside its count, until someone terminates it by hand.
 _RETAINED = "Terminating:Retained"
 _WITHDRAWN = ("EnteringStandby", "Standby", _RETAINED)
+_HELD = "because its termination hook did not complete; see what it still holds, then terminate it yourself"
+_NOT_YET = "and will be terminated once it is in standby"
 
 Described = Mapping[str, Any]
 
@@ -79,43 +79,54 @@ class AsgCompute:
         return why and f"group {self.name} {why}"
 
     def find(self, machine_id: str) -> Machine | None:
-        with port_errors(f"looking up {machine_id}"):
+        return self.find_all([machine_id]).get(machine_id)
+
+    def find_all(self, machine_ids: Sequence[str]) -> Mapping[str, Machine]:
+        with port_errors(f"looking up {named(machine_ids)}"):
             group = self._describe()
-            return None if other_stack(ec2_tags(group), self.stack) else self._find(group, machine_id)
+            return {} if other_stack(ec2_tags(group), self.stack) else self._find(group, machine_ids)
 
     def stop(self, machine_id: str) -> None:
-        with port_errors(f"terminating {machine_id}"):
-            group = self._describe_tagged()
-            machine = self._find(group, machine_id)
-            if machine is None:
-                raise PortError(f"{machine_id} was not terminated: it is not in group {self.name}")
-            if machine.power is Power.TERMINATED:
-                return
-            state = _members(group)[machine_id]["LifecycleState"]
-            if state == "EnteringStandby":
-                return  # that lasts for up to the deregistration delay, and stops repeat until it is gone
-            if state == _RETAINED:
-                raise PortError(
-                    f"{machine_id} is {state}, because its termination hook did not complete; "
-                    "see what it still holds, then terminate it yourself"
-                )
-            if state != "Standby":
-                raise PortError(f"{machine_id} is {state}, and will be terminated once it is in standby")
-            self._terminate(machine_id)
+        for error in self.stop_all([machine_id]).values():
+            raise error
 
-    def _terminate(self, machine_id: str) -> None:
-        try:
-            # Standby is already outside the count.
-            answer = self.clients.autoscaling.terminate_instance_in_auto_scaling_group(
-                InstanceId=machine_id, ShouldDecrementDesiredCapacity=False
-            )
-        except ClientError as error:
-            # A tick and a drain may both stop it, and the group refuses one that it no longer has.
-            machine = self.find(machine_id) if error_code(error) == "ValidationError" else None
-            if machine is None or machine.power is not Power.TERMINATED:
-                raise
-        else:
-            _check(f"terminating {machine_id}", [answer.get("Activity", {})])
+    def stop_all(self, machine_ids: Sequence[str]) -> Mapping[str, PortError]:
+        with port_errors(f"terminating {named(machine_ids)}"):
+            group = self._describe_tagged()
+            found, members, ready, errors = self._find(group, machine_ids), _members(group), [], {}
+            for name in machine_ids:
+                if name not in found:
+                    errors[name] = PortError(f"{name} was not terminated: it is not in group {self.name}")
+                elif found[name].power is Power.TERMINATED:
+                    continue
+                elif (state := members[name]["LifecycleState"]) == "Standby":
+                    ready.append(name)
+                # Entering standby lasts for up to the deregistration delay, and stops repeat until it is gone.
+                elif state != "EnteringStandby":
+                    errors[name] = PortError(
+                        f"{name} is {state}, {_HELD if state == _RETAINED else _NOT_YET}"
+                    )
+            rejected = dict(in_halves(self._terminate, ready, is_rejection))
+        # A tick and a drain may both stop it, and the group refuses one that it no longer has.
+        again = [name for name, error in rejected.items() if error_code(error) == "ValidationError"]
+        ended = {
+            name
+            for name, each in (self.find_all(again) if again else {}).items()
+            if each.power is Power.TERMINATED
+        }
+        return errors | {
+            name: port_error(f"terminating {name}", e) for name, e in rejected.items() if name not in ended
+        }
+
+    def _terminate(self, ids: Sequence[str]) -> None:
+        which: Any = (
+            {"InstanceIds": ids, "AutoScalingGroupName": self.name} if ids[1:] else {"InstanceId": ids[0]}
+        )
+        # Standby is already outside the count.
+        answer: Described = self.clients.autoscaling.terminate_instance_in_auto_scaling_group(
+            **which, ShouldDecrementDesiredCapacity=False
+        )
+        _check(f"terminating {named(ids)}", answer.get("Activities") or [answer.get("Activity", {})])
 
     def steer(self, steering: Steering) -> Sequence[str]:
         with port_errors(f"steering group {self.name}"):
@@ -163,11 +174,15 @@ class AsgCompute:
                 AutoScalingGroupName=self.name, DesiredCapacity=capacity, HonorCooldown=False
             )
 
-    def _find(self, group: Described, machine_id: str) -> Machine | None:
-        member = _members(group).get(machine_id)
-        also = None if member else {_GROUP_FILTER: self.name}
-        instance = self._instances("instance-id", [machine_id], also).get(machine_id)
-        return _machine(member, instance, () if member else self._warm_pool(group))
+    def _find(self, group: Described, machine_ids: Sequence[str]) -> dict[str, Machine]:
+        members = _members(group)
+        others = [name for name in machine_ids if name not in members]
+        found = self._instances("instance-id", [name for name in machine_ids if name in members])
+        found |= self._instances("instance-id", others, {_GROUP_FILTER: self.name})
+        warm = self._warm_pool(group) if others else ()
+        return {
+            name: each for name in machine_ids if (each := _machine(members.get(name), found.get(name), warm))
+        }
 
     def _warm_pool(self, group: Described) -> set[str]:
         """Return the IDs in the group's own warm pool. They carry its tags, and may be running."""

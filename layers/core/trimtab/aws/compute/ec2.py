@@ -6,8 +6,8 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from trimtab.aws.batches import batches
-from trimtab.aws.clients import Clients, error_code, port_errors
+from trimtab.aws.batches import batches, in_halves
+from trimtab.aws.clients import Clients, error_code, is_rejection, port_error, port_errors
 from trimtab.aws.compute.launch_templates import reference, template_data
 from trimtab.aws.compute.ownership import Owner, ec2_tags
 from trimtab.aws.compute.reasons import instance_reason
@@ -18,7 +18,7 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.machine import Launch, Machine, Power, Refusal
 from trimtab.model.observation import Listing
 from trimtab.model.reservation import Reservation
-from trimtab.ports import LaunchRefusedError, PortError
+from trimtab.ports import LaunchRefusedError, PortError, ThrottledError
 
 # Of the 200 filter values that a call may carry, some are left for other filters.
 _VALUES_PER_CALL = 190
@@ -66,6 +66,23 @@ class Ec2Compute:
             with port_errors(f"terminating {machine_id}"):
                 self.clients.ec2.terminate_instances(InstanceIds=[machine_id])
 
+    def find_all(self, machine_ids: Sequence[str]) -> Mapping[str, Machine]:
+        with port_errors(f"looking up {len(machine_ids)} instances"):
+            found = filter(self._owner.owns, instances_where(self.clients, "instance-id", machine_ids))
+            return {each["InstanceId"]: machine_of(each) for each in found}
+
+    def stop_all(self, machine_ids: Sequence[str]) -> Mapping[str, PortError]:
+        found = self.find_all(machine_ids)
+        running = [name for name, machine in found.items() if machine.power is not Power.TERMINATED]
+        with port_errors(f"terminating {len(running)} instances"):
+            rejected = in_halves(
+                lambda ids: self.clients.ec2.terminate_instances(InstanceIds=ids), running, is_rejection
+            )
+        errors = {
+            name: PortError(self._not_ours(name, "terminated")) for name in machine_ids if name not in found
+        }
+        return errors | {name: port_error(f"terminating {name}", error) for name, error in rejected}
+
     def park(self, machine_id: str) -> None:
         if self._own(machine_id, "stopped").power is Power.RUNNING:
             with port_errors(f"stopping {machine_id}"):
@@ -111,9 +128,12 @@ class Ec2Compute:
                 self._retarget(instance, launch.reservation, settings)
                 self.clients.ec2.start_instances(InstanceIds=[name])
             machine = machine._replace(power=Power.PENDING, reason="")
-        # The instance is starting by now, so a failure here must not be taken for a refusal.
-        with port_errors(f"removing the tag {WARM_TAG} from {name}"):
-            self.clients.ec2.delete_tags(Resources=[name], Tags=[{"Key": WARM_TAG}])
+        # The instance is starting by now, so a failure here must not be taken for one that had no effect.
+        try:
+            with port_errors(f"removing the tag {WARM_TAG} from {name}"):
+                self.clients.ec2.delete_tags(Resources=[name], Tags=[{"Key": WARM_TAG}])
+        except ThrottledError as error:
+            raise PortError(str(error)) from error
         return machine._replace(parked=False)
 
     def _retarget(self, instance: Mapping[str, Any], reservation: Reservation | None, settings: Ec2) -> None:

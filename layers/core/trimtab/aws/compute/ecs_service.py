@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from trimtab.aws.batches import named
 from trimtab.aws.clients import port_errors
 from trimtab.aws.compute.ecs import Cluster, Task, check_described, short_name, tags_of, task_id, told_to_stop
 from trimtab.aws.compute.ecs_protection import Protection
@@ -36,11 +37,14 @@ class EcsServiceCompute:
         return Listing(machines, group)
 
     def find(self, machine_id: str) -> Machine | None:
-        with port_errors(f"looking up {machine_id}"):
+        return next(iter(self.find_all([machine_id]).values()), None)
+
+    def find_all(self, machine_ids: Sequence[str]) -> Mapping[str, Machine]:
+        with port_errors(f"looking up {named(machine_ids)}"):
             service = active_service(self.cluster, self.service)
             if service and other_stack(tags_of(service), self.stack):
-                return None
-            return next(iter(self.cluster.machines(self._ours([machine_id]))), None)
+                return {}
+            return {machine.id: machine for machine in self.cluster.machines(self._ours(machine_ids))}
 
     def scale_in_protected(self, ids: Collection[str], held: Collection[str]) -> frozenset[str]:
         """Return those of the running tasks `ids` that have protection other than the one that trimtab has `held`.
@@ -51,6 +55,9 @@ class EcsServiceCompute:
 
     def stop(self, machine_id: str) -> None:
         """The lower count stops it. StopTask beside that could cost a second task."""
+
+    def stop_all(self, machine_ids: Sequence[str]) -> Mapping[str, PortError]:
+        return {}
 
     def steer(self, steering: Steering) -> Sequence[str]:
         with port_errors(f"steering service {self.service}"):

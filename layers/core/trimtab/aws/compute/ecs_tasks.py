@@ -1,12 +1,21 @@
 """A fleet of ECS tasks that we run and stop ourselves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+from trimtab.aws.batches import named
 from trimtab.aws.clients import port_errors
-from trimtab.aws.compute.ecs import LAUNCH_TAG, Cluster, Task, failures_text, short_name, told_to_stop
+from trimtab.aws.compute.ecs import (
+    LAUNCH_TAG,
+    Cluster,
+    Task,
+    failures_text,
+    short_name,
+    task_id,
+    told_to_stop,
+)
 from trimtab.aws.compute.refusals import launch_errors, refusal_for_failure
 from trimtab.model.config.compute import FLEET_TAG, OFFER_TAG, STACK_TAG, EcsTasks
 from trimtab.model.machine import Launch, Machine, Refusal
@@ -36,21 +45,35 @@ class EcsTasksCompute:
             return Listing(self.cluster.machines(self._ours(ids)))
 
     def find(self, machine_id: str) -> Machine | None:
-        with port_errors(f"looking up {machine_id}"):
-            return next(iter(self.cluster.machines(self._ours([machine_id]))), None)
+        return next(iter(self.find_all([machine_id]).values()), None)
+
+    def find_all(self, machine_ids: Sequence[str]) -> Mapping[str, Machine]:
+        with port_errors(f"looking up {named(machine_ids)}"):
+            return {machine.id: machine for machine in self.cluster.machines(self._ours(machine_ids))}
 
     def stop(self, machine_id: str) -> None:
-        with port_errors(f"stopping {machine_id}"):
-            tasks = self._ours([machine_id])
-            if not tasks:
-                raise PortError(f"{machine_id} was not stopped: ECS does not list it as part of {self.fleet}")
-            # The first stop deletes the tag that permits it, so a second would be denied.
-            if not told_to_stop(tasks[0]):
-                self.cluster.clients.ecs.stop_task(
-                    cluster=self.cluster.name,
-                    task=machine_id,
-                    reason=f"Drained from fleet {self.fleet} by trimtab",
-                )
+        for error in self.stop_all([machine_id]).values():
+            raise error
+
+    def stop_all(self, machine_ids: Sequence[str]) -> Mapping[str, PortError]:
+        """ECS stops one task in a call."""
+        with port_errors(f"stopping {named(machine_ids)}"):
+            tasks, errors = {task_id(task): task for task in self._ours(machine_ids)}, {}
+        for name in machine_ids:
+            try:
+                self._stop(name, tasks.get(name))
+            except PortError as error:
+                errors[name] = error
+        return errors
+
+    def _stop(self, name: str, task: Task | None) -> None:
+        if task is None:
+            raise PortError(f"{name} was not stopped: ECS does not list it as part of {self.fleet}")
+        # The first stop deletes the tag that permits it, so a second would be denied.
+        if not told_to_stop(task):
+            with port_errors(f"stopping {name}"):
+                reason = f"Drained from fleet {self.fleet} by trimtab"
+                self.cluster.clients.ecs.stop_task(cluster=self.cluster.name, task=name, reason=reason)
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
         if not isinstance(launch.settings, EcsTasks):

@@ -1,5 +1,6 @@
 """Specs, state, facts and the decision log, in DynamoDB."""
 
+import json
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -10,7 +11,8 @@ from typing import Any, cast
 
 from botocore.exceptions import ClientError
 
-from trimtab.aws.clients import Clients, port_errors
+from trimtab.aws.clients import Clients, error_code, ignoring, port_errors
+from trimtab.aws.rates import tokens_per_tick
 from trimtab.aws.runtime import table_layout
 from trimtab.aws.runtime.table_layout import (
     DEMAND,
@@ -48,17 +50,17 @@ class DynamoStore:
 
     def fleets(self) -> Mapping[str, float]:
         with port_errors("listing the fleets"):
-            return {item["sk"]["S"]: float(item["interval"]["N"]) for item in self._query(REGISTRY)}
+            return {item["sk"]["S"]: float(item["interval"]["N"]) for item in self.query(REGISTRY)}
 
     def scales_service(self, cluster: str, service: str) -> bool:
         """Whether some fleet names this ECS service, for the price of one query."""
         wanted = table_layout.service_name(cluster, service)
         with port_errors("listing the fleets"):
-            return any(item.get("service") == wanted for item in self._query(REGISTRY))
+            return any(item.get("service") == wanted for item in self.query(REGISTRY))
 
     def load(self, fleet: str) -> Snapshot | None:
         with port_errors(f"reading fleet {fleet}"):
-            found = {item["sk"]["S"]: item for item in self._query(f"fleet#{fleet}")}
+            found = {item["sk"]["S"]: item for item in self.query(f"fleet#{fleet}")}
         if SPEC not in found:
             return None
         spec, state_item = self._spec(fleet, found[SPEC]), found.get(STATE, {})
@@ -76,6 +78,7 @@ class DynamoStore:
     def put_spec(self, spec: Spec) -> bool:
         name, spec = spec.fleet.name, replace(spec, author=self.author()) if self.author else spec
         entry = key(REGISTRY, name) | {"format": number(LIVE_FORMAT), "interval": number(spec.fleet.interval)}
+        entry["listings"] = {"S": json.dumps(tokens_per_tick(spec.fleet))}
         if service := spec.fleet.compute and spec.fleet.compute.ecs_service:
             entry["service"] = table_layout.service_name(service.cluster, service.service)
         writes = [
@@ -108,28 +111,44 @@ class DynamoStore:
                 if revision is not None and not ((now := self.load(fleet)) and now.spec.revision == revision):
                     return
                 raise PortError(f"removing fleet {fleet} failed: a tick was writing to it; try again")
-            left = [item["sk"]["S"] for item in self._query(f"fleet#{fleet}")]
+            left = [item["sk"]["S"] for item in self.query(f"fleet#{fleet}")]
         self.drop_facts(fleet, [sort.removeprefix(FACT) for sort in left if sort.startswith(FACT)])
 
     def commit(self, fleet: str, version: int, state: State, record: Record) -> bool:
         entry = key(f"log#{fleet}", f"{sortable(record.observation.now)}#{version:010d}")
         entry |= table_layout.pack_digest(digest_of(record, state))
-        writes = [
-            self._put_next(fleet_key(fleet, STATE) | table_layout.pack(State, state), version),
-            self._put(
-                entry | table_layout.pack_record(record) | {"expires_at": table_layout.expiry(self.clock())}
-            ),
-        ]
-        # A state item proves that the fleet exists. Checking the spec on every tick would bill it as a write.
-        if version == 0:
-            writes.append(self._exists(fleet))
+        entry |= table_layout.pack_record(record) | {"expires_at": table_layout.expiry(self.clock())}
+        new_state = self._put_next(fleet_key(fleet, STATE) | table_layout.pack(State, state), version)
         with port_errors(f"committing a tick of {fleet}"):
-            return self._transact(writes)
+            if version and not record.actions and record.before and record.before.count == state.count:
+                return self._commit_in_turn(entry, new_state["Put"])
+            # A state item proves that the fleet exists. Checking the spec on every tick would bill it as a write.
+            return self._transact([new_state, self._put(entry), *([] if version else [self._exists(fleet)])])
+
+    def _commit_in_turn(self, entry: Item, new_state: Item) -> bool:
+        """A transaction is billed twice. A tick that changes nothing needs none, since its record alone is harmless."""
+        client, writer = self.clients.dynamodb, new_state["Item"]["writer"]
+        own: Item = {"TableName": self.table, "ExpressionAttributeValues": {":writer": writer}}
+        try:
+            client.put_item(
+                Item=entry | {"writer": writer},
+                ConditionExpression="attribute_not_exists(pk) OR writer = :writer",
+                **own,
+            )
+            client.put_item(**new_state)
+        except ClientError as error:
+            if error_code(error).removesuffix("Exception") not in _LOST_RACE:
+                raise
+            place = {"pk": entry["pk"], "sk": entry["sk"]}
+            with ignoring("ConditionalCheckFailedException"):
+                client.delete_item(Key=place, ConditionExpression="writer = :writer", **own)
+            return False
+        return True
 
     def records(self, fleet: str, since: float, until: float, limit: int | None = None) -> Sequence[Record]:
         if since > until:
             return []
-        found = self._query(
+        found = self.query(
             f"log#{fleet}",
             between=_times(since, until),
             ScanIndexForward=False,
@@ -141,7 +160,7 @@ class DynamoStore:
     def digests(self, fleet: str, since: float, until: float) -> Iterator[Digest]:
         if since > until:
             return
-        found = self._query(
+        found = self.query(
             f"log#{fleet}",
             between=_times(since, until),
             ProjectionExpression="#digest",
@@ -154,7 +173,7 @@ class DynamoStore:
         with port_errors(f"reading revision {revision} of {fleet}"):
             # In this order, one that is replaced between the two reads is found twice, not missed.
             current = self._item(fleet, SPEC)
-            found = list(self._query(f"specs#{fleet}", between=(f"{revision:010d}#", f"{revision:010d}#~")))
+            found = list(self.query(f"specs#{fleet}", between=(f"{revision:010d}#", f"{revision:010d}#~")))
         if table_layout.whole(current, "version") == revision:
             found.append(current)
         return [
@@ -221,7 +240,7 @@ class DynamoStore:
         return Verdict(answer["Attributes"]["verdict"]["S"])
 
     def _item(self, fleet: str, sort: str) -> Item:
-        return next(self._query(f"fleet#{fleet}", between=(sort, sort)), {})
+        return next(self.query(f"fleet#{fleet}", between=(sort, sort)), {})
 
     def _shelve_last(self, fleet: str) -> list[Item]:
         if not (spec_item := self._item(fleet, SPEC)):
@@ -254,9 +273,7 @@ class DynamoStore:
             self.drop_facts(fleet, corrupt)
         return facts
 
-    def _query(
-        self, partition: str, between: tuple[str, str] | None = None, **options: Any
-    ) -> Iterator[Item]:
+    def query(self, partition: str, between: tuple[str, str] | None = None, **options: Any) -> Iterator[Item]:
         condition, values = "pk = :pk", {":pk": {"S": partition}}
         if between:
             condition += " AND sk BETWEEN :low AND :high"

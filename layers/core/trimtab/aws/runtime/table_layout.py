@@ -2,7 +2,8 @@
 
 | pk           | sk                 | holds                                    |
 |--------------|--------------------|------------------------------------------|
-| fleets       | NAME               | its interval, and any ECS service's name |
+| fleets       | NAME               | its interval, listings and ECS service   |
+| rates        | SERVICE            | when each token bucket is full again     |
 | fleet#NAME   | spec               | the Spec, and its revision as `version`  |
 | fleet#NAME   | state              | the State, and its `version`             |
 | fleet#NAME   | demand             | the demand that was last set             |
@@ -29,6 +30,7 @@ Item = dict[str, Any]
 T = TypeVar("T")
 
 REGISTRY, SPEC, STATE, DEMAND, TROUBLES, FACT = "fleets", "spec", "state", "demand", "troubles", "fact#"
+RATES = "rates"
 KEPT_S = 30 * 86400
 LARGEST_BODY = 399_000  # an item holds 400 KB, its keys included
 

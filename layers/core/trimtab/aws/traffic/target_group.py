@@ -7,6 +7,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from trimtab.aws.batches import in_halves
 from trimtab.aws.clients import Clients, error_code, error_message, ignoring, port_errors
 from trimtab.aws.compute.ec2 import instances_where
 from trimtab.model.machine import Target
@@ -71,12 +72,12 @@ class TargetGroup:
     def lag_s(self) -> float:
         """An Application Load Balancer stops at once. Only its target groups have the protocol HTTP or HTTPS."""
         with port_errors("reading the target group's protocol"), ignoring("TargetGroupNotFound"):
-            protocol = self.clients.remember(("protocol", self.arn), lambda: self._settings.get("Protocol"))
-            return 0 if protocol in ("HTTP", "HTTPS", None) else NETWORK_LAG_S
+            return 0 if self._settings.get("Protocol") in ("HTTP", "HTTPS", None) else NETWORK_LAG_S
         return 0
 
     @cached_property
     def _settings(self) -> Mapping[str, Any]:
+        """Use only the protocol, the type of target and the VPC, which cannot change."""
         return self.clients.elbv2.describe_target_groups(TargetGroupArns=[self.arn])["TargetGroups"][0]
 
     @property
@@ -97,22 +98,13 @@ class TargetGroup:
     def _change(
         self, call: Callable[..., object], targets: Sequence[Target], names: Mapping[Target, str]
     ) -> _Rejected:
-        """One bad target fails its whole call, so a rejected batch is halved until the bad ones stand alone."""
-        if not targets:
-            return []
-        if len(targets) <= _TARGETS_PER_CALL:
-            described = [{"Id": names[target], "Port": target.port} for target in targets]
-            try:
-                call(TargetGroupArn=self.arn, Targets=described)
-            except ClientError as error:
-                if error_code(error) not in _ONE_TARGETS_FAULT:
-                    raise
-                if len(targets) == 1:
-                    return [(targets[0], error)]
-            else:
-                return []
-        half = len(targets) // 2
-        return self._change(call, targets[:half], names) + self._change(call, targets[half:], names)
+
+        def change(some: Sequence[Target]) -> None:
+            call(TargetGroupArn=self.arn, Targets=[{"Id": names[each], "Port": each.port} for each in some])
+
+        return in_halves(
+            change, targets, lambda error: error_code(error) in _ONE_TARGETS_FAULT, _TARGETS_PER_CALL
+        )
 
 
 def _is_instance(name: str) -> bool:

@@ -33,6 +33,8 @@ def command(fleet: str, choice: StackChoice, as_json: bool) -> None:
         print_json(reply)
     elif reply["outcome"] == "decided":
         _show(reply)
+    elif reply["outcome"] == "throttled":
+        say(f"{name}: AWS throttled the tick's listing, so nothing was decided; the next tick tries again")
     else:
         say(f"{name}: another tick got there first; `trimtab status {name}` shows what it decided")
     fail_on_failures(reply)

@@ -56,6 +56,7 @@ class Groups:
             around(AutoScalingResponse, "call_action", self._call),
             around(AutoScalingResponse, "describe_scaling_activities", self._describe_activities),
             around(AutoScalingResponse, "describe_warm_pool", self.pools.describe),
+            around(AutoScalingResponse, "terminate_instance_in_auto_scaling_group", _terminate_several),
             patch.object(FakeAutoScalingGroup, "set_desired_capacity", _set_desired),
             patch.multiple(
                 AutoScalingBackend,
@@ -250,3 +251,14 @@ def _terminate(_: Any, instance_id: str, decrement: bool) -> Any:
                 _withdraw(group, member, "Terminating")
                 return TerminateInstanceActivity(member.instance, before)
     raise ValidationError(f"Instance Id not found - No managed instance found for instance ID: {instance_id}")
+
+
+def _terminate_several(original: Any, call: Any) -> Any:
+    """moto knows only the call's form for one instance. Here, one that is not in the group fails the whole call."""
+    if not (ids := call._get_param("InstanceIds")):
+        return original(call)
+    group = call.autoscaling_backend.autoscaling_groups[call._get_param("AutoScalingGroupName")]
+    if unknown := set(ids) - {member.instance_id for member in group.instance_states}:
+        raise ValidationError(f"The instance {min(unknown)} is not part of Auto Scaling group {group.name}.")
+    decrement = call._get_bool_param("ShouldDecrementDesiredCapacity", False)
+    return ActionResult({"Activities": [_terminate(None, each, decrement) for each in ids]})

@@ -35,4 +35,7 @@ def updated_counters(turn: Turn, before: State, after: State) -> Mapping[str, fl
     tally = dict(before.tally)
     for name, amount in added:
         tally[name] = tally.get(name, 0) + amount
+    # A launch that was throttled is planned again, and has been counted already.
+    if repeated := sum(r.numbers["withdrawn"] for r in turn.trail.reasons if r.code == Code.THROTTLED):
+        tally["launches"] = max(before.tally.get("launches", 0), tally.get("launches", 0) - repeated)
     return tally

@@ -9,11 +9,13 @@ from trimtab.model.facts import (
     CallOffSettled,
     DrainDied,
     DrainEnded,
+    DrainsRunning,
     Fact,
     Launched,
     LaunchRefused,
     Notice,
     Steered,
+    Throttled,
     TickFailed,
     Woken,
 )
@@ -44,6 +46,8 @@ def _fold(turn: Turn, state: State, fact: Fact) -> State:
         LaunchRefused: _refused,
         DrainEnded: _drain_ended,
         DrainDied: _drain_died,
+        DrainsRunning: _drains_running,
+        Throttled: _throttled,
         CallOffSettled: _call_off_settled,
         Steered: _steered,
         Notice: apply_notice,
@@ -68,6 +72,26 @@ def _action_failed(turn: Turn, state: State, fact: ActionFailed) -> State:
     text = " ".join(filter(None, (fact.action, fact.replica, f"failed: {fact.message}")))
     turn.trail.note("lifecycle", Code.ACTION_FAILED, text)
     return _edit_drain(state, fact.replica, stop_error=fact.message) if fact.action == "stop" else state
+
+
+def _throttled(turn: Turn, state: State, fact: Throttled) -> State:
+    """The wait is no fault of a pool or a replica. A launch that was not made is withdrawn, and planned again."""
+    withdrawn = 0
+    for launch in filter(None, (_open_launch(state, token) for token in fact.tokens)):
+        if launch.refusals >= launch.attempt:
+            state, withdrawn = close_launch(state, launch), withdrawn + launch.count
+        else:  # another attempt is still unanswered, and may succeed
+            answered = replace(launch, refusals=launch.refusals + 1)
+            state = replace(state, launches=tuple(answered if e is launch else e for e in state.launches))
+    turn.trail.note("lifecycle", Code.THROTTLED, f"{fact.action} waits: {fact.message}", withdrawn=withdrawn)
+
+    def joining_from_now(replica: Replica) -> Replica:
+        if not replica.joining or turn.route(replica) is not None:
+            return replica
+        requested_at = replica.requested_at and replica.requested_at + turn.now - replica.since
+        return replace(replica, since=turn.now, unused_since=turn.now, requested_at=requested_at)
+
+    return state.with_replicas(joining_from_now) if fact.action == "register" else state
 
 
 def _tick_failed(turn: Turn, state: State, fact: TickFailed) -> State:
@@ -165,7 +189,17 @@ def _drain_died(turn: Turn, state: State, fact: DrainDied) -> State:
     if drain is None or drain.attempt != fact.attempt or drain.stopping_since is not None or drain.recalled:
         return state
     turn.trail.note("lifecycle", "drain_restarted", f"the drain of {fact.replica} died, and starts again")
-    return _edit_drain(state, fact.replica, attempt=fact.attempt + 1)
+    return _edit_drain(state, fact.replica, attempt=fact.attempt + 1, running_at=None)
+
+
+def _drains_running(turn: Turn, state: State, fact: DrainsRunning) -> State:
+    def running(replica: Replica) -> Replica:
+        drain = replica.drain if replica.id in fact.replicas else None
+        if drain is None or (drain.started_at, drain.attempt) != (fact.started_at, fact.attempt):
+            return replica
+        return replace(replica, drain=replace(drain, running_at=fact.at))
+
+    return state.with_replicas(running)
 
 
 def bind_machines(turn: Turn, state: State, machines: Sequence[Machine]) -> State:

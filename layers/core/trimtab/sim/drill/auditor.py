@@ -187,7 +187,11 @@ class Auditor:
         elif not by_order and old.target is not None and new.target is not None and old.unit == new.unit:
             # The cost cap allows a lower target once paid places are out of use, and that need remove nothing.
             codes = {(reason.stage, reason.code) for reason in decision.reasons}
-            capped = ("bounds", "cost_cap") in codes and all(code != "drain" for _, code in codes)
+            capped = (
+                self.fleet.reserves
+                and ("bounds", "cost_cap") in codes
+                and all(code != "drain" for _, code in codes)
+            )
             require(
                 new.target >= old.target or capped,
                 Guarantee.BLIND,

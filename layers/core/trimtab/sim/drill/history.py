@@ -15,7 +15,7 @@ from trimtab.sim.drill.edits import Edits
 from trimtab.sim.drill.loop import JUST_UNDER, NOTICE_S
 from trimtab.sim.drill.reservation_events import ReservationEvents
 from trimtab.sim.drill.rest import planned_worth, wait_for_deletion, wait_for_rest
-from trimtab.sim.drill.sabotage import Crash, Mishap, sabotaged
+from trimtab.sim.drill.sabotage import Crash, Mishap, Throttling, sabotaged, throttled
 from trimtab.sim.drill.troubles import Doubt, Fault, Starts, in_bad_zone
 from trimtab.sim.drill.warm_events import WarmEvents
 from trimtab.sim.drill.workload import LONGEST_UNSEEN_DELAY_S, MOST_WORTH, Overload
@@ -35,6 +35,13 @@ class History(Edits, WarmEvents, ReservationEvents):
         """The mishap happens once drains have made that many calls."""
         self._drain_ports = sabotaged(self.world.ports, mishap, at_call, self.tick)
         self.wait(self.fleet.interval)
+
+    def throttle(self, which: Throttling, ticks: int) -> None:
+        usual, self._drain_ports = self._drain_ports, throttled(self.world.ports, which)
+        for _ in range(ticks):
+            self.tick(ports=self._drain_ports)
+            self.wait(self.fleet.interval)
+        self._drain_ports = usual
 
     def _meanwhile(self) -> None:
         """Two other ticks, with the cloud changing its mind after them."""

@@ -1,12 +1,15 @@
 """Ports that go wrong at one chosen call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import StrEnum
+from functools import partial
+from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
-from trimtab.ports import PortError, Ports
+from trimtab.ports import PortError, Ports, Priority, ThrottledError
 
 
 class Mishap(StrEnum):
@@ -15,6 +18,14 @@ class Mishap(StrEnum):
     THROTTLE = "throttle"
     TIME_OUT = "time_out"  # the call takes effect, and its answer is lost
     INTERLEAVE = "interleave"  # others run between this call and the one before
+
+
+class Throttling(StrEnum):
+    """Which changes a rate limit turns away."""
+
+    SHRINKING = "shrinking"  # those that can wait for growth
+    MOST = "most"  # two of every three
+    ALL = "all"
 
 
 class Crash(BaseException):
@@ -36,12 +47,7 @@ def sabotaged(ports: Ports, mishap: Mishap, at_call: int, meanwhile: Callable[[]
 
         return call
 
-    def proxy(port: Any) -> Any:
-        methods = {name: getattr(port, name) for name in dir(port) if not name.startswith("_")}
-        return port and SimpleNamespace(
-            **{name: wrap(each) for name, each in methods.items() if callable(each)}
-        )
-
+    proxy = partial(_proxy, wrap=wrap)
     return replace(
         ports,
         store=proxy(ports.store),
@@ -51,6 +57,43 @@ def sabotaged(ports: Ports, mishap: Mishap, at_call: int, meanwhile: Callable[[]
         drainer=proxy(ports.drainer),
         outside=proxy(ports.outside),
     )
+
+
+def throttled(ports: Ports, which: Throttling) -> Ports:
+    """As on AWS, only a call to the compute or the router draws on a rate, and only within a change."""
+    changes, calls = list[Priority](), count()
+
+    @contextmanager
+    def paced(priority: Priority) -> Iterator[None]:
+        changes.append(priority)
+        try:
+            yield
+        finally:
+            changes.pop()
+
+    def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            refuses = {
+                Throttling.SHRINKING: changes[-1:] == [Priority.LATER],
+                Throttling.MOST: next(calls) % 3,
+            }
+            if changes and refuses.get(which, True):
+                raise ThrottledError("injected")
+            return method(*arguments)
+
+        return call
+
+    return replace(
+        ports,
+        compute=lambda spec: _proxy(ports.compute(spec), wrap),
+        traffic=lambda fleet: _proxy(ports.traffic(fleet), wrap),
+        paced=paced,
+    )
+
+
+def _proxy(port: Any, wrap: Callable[[Any], Any]) -> Any:
+    methods = {name: getattr(port, name) for name in dir(port) if not name.startswith("_")}
+    return port and SimpleNamespace(**{name: wrap(each) for name, each in methods.items() if callable(each)})
 
 
 def _go_wrong(mishap: Mishap, call: Callable[[], Any], meanwhile: Callable[[], None]) -> Any:

@@ -13,7 +13,7 @@ from trimtab.model.machine import Refusal
 from trimtab.sim.drill.fleets import OBJECTIVES
 from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, BrokenGuaranteeError
 from trimtab.sim.drill.history import History
-from trimtab.sim.drill.sabotage import Mishap
+from trimtab.sim.drill.sabotage import Mishap, Throttling
 from trimtab.sim.drill.troubles import Doubt, Fault, Starts, WarmStarts
 from trimtab.sim.drill.workload import Overload
 
@@ -50,6 +50,8 @@ EVENTS: Kinds = {
     "restart_engines": (("one", "zone", "all"),),
     "set_objective": ((None, None, *OBJECTIVES),),
 }
+# What may also happen to any fleet.
+RATE_EVENTS: Kinds = {"throttle": (tuple(Throttling), (2, 6, 12, 50))}
 # What may also happen to a fleet of EC2 instances, to one with a warm pool, and to one with reservations.
 INSTANCE_EVENTS: Kinds = {
     "stop_by_hand": (range(12),),
@@ -83,7 +85,7 @@ BOOKING: Kinds = {
         (900, 1800, 3600, 9000, 604800),
     )
 }
-ALL_EVENTS = EVENTS | INSTANCE_EVENTS | WARM_EVENTS | RESERVATION_EVENTS | BOOKING
+ALL_EVENTS = EVENTS | RATE_EVENTS | INSTANCE_EVENTS | WARM_EVENTS | RESERVATION_EVENTS | BOOKING
 # Time has to pass, and load to move, for the other faults to meet anything in progress.
 WEIGHTS = {"run": 5, "botch_tick": 6, "botch_drain": 3, "set_load": 3, "edit": 2, "set_blind": 2}
 EVENTS_PER_HISTORY = 40
@@ -127,13 +129,14 @@ def events_for(seed: int, only: Collection[str] = ()) -> Iterator[Event]:
 
 
 def extra_kinds(fleet: Fleet) -> Kinds:
-    """What may happen to this fleet, beyond what may happen to any."""
+    """What may happen to this fleet, beyond EVENTS."""
     if fleet.compute and not fleet.compute.ec2:
-        return {}
+        return RATE_EVENTS
     return (
         INSTANCE_EVENTS
         | (WARM_EVENTS if fleet.warm_pool else {})
         | (RESERVATION_EVENTS if fleet.reserves else {})
+        | RATE_EVENTS
     )
 
 

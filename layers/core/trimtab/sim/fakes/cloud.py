@@ -217,6 +217,18 @@ class SimCompute:
     def stop(self, machine_id: str) -> None:
         self.cloud.terminate(self._to_change(machine_id))
 
+    def find_all(self, machine_ids: Sequence[str]) -> Mapping[str, Machine]:
+        return {name: machine for name in machine_ids if (machine := self.find(name))}
+
+    def stop_all(self, machine_ids: Sequence[str]) -> Mapping[str, PortError]:
+        errors = {}
+        for name in machine_ids:
+            try:
+                self.stop(name)
+            except PortError as error:
+                errors[name] = error
+        return errors
+
     def _to_change(self, machine_id: str) -> Server:
         if (server := self._ours(machine_id)) is None:
             raise PortError(f"{machine_id} is not one of {self.spec.fleet.name}'s machines")

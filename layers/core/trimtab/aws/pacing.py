@@ -1,0 +1,136 @@
+"""Keep a stack's changes within its share of AWS's rate limits.
+
+Listings are never held back. Their rates are taken off the share, and changes draw on token buckets that fill with
+what is left. The buckets are in the stack's table, so every tick and drain sees the same ones.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+from botocore.exceptions import BotoCoreError
+
+from trimtab.aws.rates import LIMITS, tokens_for
+from trimtab.ports import PortError, Priority
+
+DEFAULT_PERCENT = 80
+# Changes get this part of the share however much the listings take, or a crowded stack could never change.
+LEAST_FOR_CHANGES = 0.125
+# A change that can wait must leave this part of a bucket, so that growth finds tokens at once.
+KEPT_FOR_GROWTH = 0.25
+# In all, one tick waits this long for tokens before it leaves its other changes to the next tick.
+PATIENCE_S = 6
+# A change that has begun is not turned away. Each of its further calls waits at most this long.
+LONGEST_WAIT_S = 10
+_MOST_TRIES = 5
+_READS = ("Describe", "Get", "List")
+
+
+class OverShareError(BotoCoreError):
+    fmt = "the stack is using its share of AWS's rate limit for {call}"
+
+
+class Buckets(Protocol):
+    def listings_per_s(self) -> Mapping[str, float]:
+        """The tokens that the stack's ticks take each second, by limit."""
+
+    def read(self, service: str) -> tuple[Mapping[str, float], int]:
+        """The time at which each of a service's buckets will be full again, and the version of that record."""
+
+    def write(self, service: str, full_at: Mapping[str, float], version: int) -> bool:
+        """Return False, and write nothing, if the record is no longer at that version."""
+
+
+@dataclass
+class _Change:
+    pacer: "Pacer"
+    priority: Priority
+    admitted: set[str] = field(default_factory=set)  # the limits that it has drawn on
+    begun: bool = False  # it has made a call that changes something
+    instances: float = 0  # how many it has asked EC2 to launch
+
+
+_change: ContextVar[_Change | None] = ContextVar("change", default=None)
+
+
+def pace_call(params: Mapping[str, Any], model: Any, **_: object) -> None:
+    """botocore calls this before each call. Outside `Pacer.paced`, it does nothing."""
+    service = model.service_model.service_name
+    if (change := _change.get()) is None or not (tokens := tokens_for(service, model.name, params)):
+        return
+    insists = change.begun or change.admitted.issuperset(tokens)
+    if not change.pacer.take(service, tokens, None if insists else change.priority) and not insists:
+        raise OverShareError(call=model.name)
+    change.admitted.update(tokens)
+    change.instances = tokens.get("ec2_run_instances", 0)
+    change.begun |= not model.name.startswith(_READS)
+
+
+def return_unused(parsed: Mapping[str, Any], **_: object) -> None:
+    """botocore calls this after RunInstances. Tries in a full zone must not use up the tokens for other zones."""
+    if (change := _change.get()) and (unused := change.instances - len(parsed.get("Instances", ()))) > 0:
+        change.pacer.take("ec2", {"ec2_run_instances": -unused}, None)
+
+
+@dataclass
+class Pacer:
+    """One of these serves one invocation of a function."""
+
+    buckets: Buckets
+    share: float
+    clock: Callable[[], float]
+    sleep: Callable[[float], object]
+    _waited_s: float = 0.0
+
+    @contextmanager
+    def paced(self, priority: Priority) -> Iterator[None]:
+        token = _change.set(_Change(self, priority))
+        try:
+            yield
+        finally:
+            _change.reset(token)
+
+    def take(self, service: str, tokens: Mapping[str, float], priority: Priority | None) -> bool:
+        """Take the tokens and wait until they are due, or return False. With no priority, they are always taken."""
+        with suppress(PortError):
+            for _ in range(_MOST_TRIES):
+                full_at, version = self.buckets.read(service)
+                after, wait_s = self._draw(service, full_at, tokens, priority)
+                patience_s = max(0, PATIENCE_S - self._waited_s) if priority is Priority.FIRST else 0
+                if priority and wait_s > patience_s:
+                    return False
+                if self.buckets.write(service, after, version):
+                    self._waited_s += wait_s
+                    self.sleep(min(wait_s, LONGEST_WAIT_S))
+                    return True
+            return False
+        return True  # trouble with the table must not stop a change, and AWS still enforces its own limits
+
+    @cached_property
+    def _listings_per_s(self) -> Mapping[str, float]:
+        return self.buckets.listings_per_s()
+
+    def _draw(
+        self,
+        service: str,
+        full_at: Mapping[str, float],
+        tokens: Mapping[str, float],
+        priority: Priority | None,
+    ) -> tuple[dict[str, float], float]:
+        """The buckets after the draw, and how long it is until they hold the tokens."""
+        now, after, wait_s = self.clock(), dict(full_at), 0.0
+        for name, count in tokens.items():
+            limit = LIMITS[service][name]
+            burst, share_per_s = self.share * limit.burst, self.share * limit.per_s
+            per_s = max(share_per_s - self._listings_per_s.get(name, 0), LEAST_FOR_CHANGES * share_per_s)
+            # The debt is bounded, so that neither a wrong clock nor a long change closes a bucket for long.
+            until_full_s = min(
+                max(0, full_at.get(name, now) - now), max(burst, count) / per_s + 6 * LONGEST_WAIT_S
+            )
+            needed = min(burst, count + KEPT_FOR_GROWTH * burst * (priority is Priority.LATER))
+            wait_s = max(wait_s, until_full_s - (burst - needed) / per_s) if count > 0 else wait_s
+            after[name] = now + until_full_s + count / per_s
+        return after, wait_s

@@ -1,0 +1,58 @@
+"""Put new drains into batches that share an execution, and record what those executions can learn from this tick."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+from trimtab.model.config.offer import pool_of
+from trimtab.model.replica import Replica
+from trimtab.model.state import State
+from trimtab.policy.context import Turn
+
+# One call can describe or terminate this many of any kind of machine.
+MOST_IN_A_BATCH = 100
+# A replica that has not been busy for this long, beyond its grace period, may have lost its execution.
+ASK_AGAIN_AFTER_S = 30
+
+
+def follow_executions(turn: Turn, state: State) -> State:
+    if not any(replica.drain for replica in state.replicas):
+        return state
+    batches = _batches(turn, state)
+
+    def followed(replica: Replica) -> Replica:
+        if (drain := replica.drain) is None:
+            return replica
+        busy, running_at = _busy(turn, replica), drain.running_at
+        # An execution gives up a drain that is paused or being called off.
+        if running_at is None or turn.read_only or drain.recalled or drain.stopping_since is not None:
+            running_at = None
+        elif busy:
+            running_at = turn.now
+        elif turn.now - running_at >= ASK_AGAIN_AFTER_S + turn.fleet.drain.grace_period:
+            running_at = None
+        batch = batches.get(replica.id, drain.batch)
+        return replace(replica, drain=replace(drain, batch=batch, running_at=running_at, busy=busy))
+
+    return state.with_replicas(followed)
+
+
+def _batches(turn: Turn, state: State) -> dict[str, str]:
+    """For each new drain but the first of its batch, the ID of that first replica."""
+    together = defaultdict(list)
+    for replica in state.replicas:
+        if replica.drain and replica.drain.started_at == turn.now and not replica.drain.attempt:
+            # Behind a listener rule, a pool's drains may have to wait until its weight is zero.
+            together[turn.fleet.traffic.listener_rule and pool_of(replica.offer)].append(replica.id)
+    return {
+        name: new[at - at % MOST_IN_A_BATCH]
+        for new in together.values()
+        for at, name in enumerate(new)
+        if at % MOST_IN_A_BATCH
+    }
+
+
+def _busy(turn: Turn, replica: Replica) -> int | None:
+    if (in_flight := turn.in_flight(replica)) is not None:
+        return math.ceil(in_flight)
+    return None if replica.may_hold_requests and replica.id in turn.observation.survey.healthy else 0
