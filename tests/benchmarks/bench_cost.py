@@ -75,3 +75,5 @@ def measure():
 def misses(figures):
     if figures["monthly_usd"] >= 7:
         yield "a fleet of 20 EC2 replicas costs $7 a month or more"
+    if figures["monthly_usd_200"] > 15:
+        yield "a fleet of 200 EC2 replicas costs over $15 a month"

@@ -110,3 +110,20 @@ def test_a_kept_leaver_is_replaced_when_the_count_stays(kind, aws, clients):
     rig.compute.steer(Steering(3, tuple(staying), (leaver,)))
     assert leaver not in rig.members()
     assert len(rig.members()) == 3
+
+
+def test_a_batch_is_found_and_stopped_and_a_stranger_in_it_holds_up_no_other(owned):
+    *victims, survivor = (machine.id for machine in owned.launch(3))
+    assert owned.compute.find_all([*victims, UNKNOWN]) == {name: owned.compute.find(name) for name in victims}
+    assert owned.stranger.stop_all(victims).keys() == set(victims)
+    for _ in range(2):
+        assert owned.compute.stop_all([victims[0], UNKNOWN, victims[1]]).keys() == {UNKNOWN}
+        assert owned.members() == [survivor]
+
+
+def test_a_batch_of_a_groups_leavers_is_stopped(group):
+    survivor, *victims = group.members()
+    group.compute.steer(Steering(1, (survivor,), tuple(victims)))
+    assert group.compute.stop_all(victims) == {}
+    assert group.members() == [survivor]
+    assert [each.power for each in group.compute.find_all(victims).values()] == [Power.TERMINATED] * 2

@@ -39,6 +39,16 @@ def test_the_loser_of_a_race_writes_neither_state_nor_record(store, name):
     assert store.records(name, 0, math.inf) == [record(5)]
 
 
+@pytest.mark.parametrize("loser_at", [5, 6])
+def test_a_tick_that_changes_nothing_is_logged_only_if_it_wins(store, name, loser_at):
+    won, lost = (replace(record(at), before=State(), trigger=by) for at, by in ((5, "a"), (loser_at, "b")))
+    assert store.commit(name, 1, State(ticked_at=5), won)
+    assert not store.commit(name, 1, State(ticked_at=6), lost)
+    store.remove(name)
+    assert not store.commit(name, 2, State(ticked_at=6), lost)
+    assert (store.load(name), store.records(name, 0, math.inf)) == (None, [won])
+
+
 @pytest.mark.parametrize("version", [0, 1, 2])
 def test_a_late_commit_does_not_bring_back_a_removed_fleet(store, name, version):
     store.commit(name, 1, State(), record(5))

@@ -39,6 +39,8 @@ class History(Edits, WarmEvents, ReservationEvents):
     def throttle(self, which: Throttling, ticks: int) -> None:
         usual, self._drain_ports = self._drain_ports, throttled(self.world.ports, which)
         for _ in range(ticks):
+            if which is not Throttling.SHRINKING:
+                self.supply.throttled()
             self.tick(ports=self._drain_ports)
             self.wait(self.fleet.interval)
         self._drain_ports = usual

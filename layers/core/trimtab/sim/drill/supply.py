@@ -38,6 +38,10 @@ class SupplyAuditor:
         self._tries.clear()
         self._held_since, self._watched_since = None, self.world.now
 
+    def throttled(self) -> None:
+        """Even the changes that cannot wait are being turned away, so nothing can be done in time."""
+        self._watched_since = self.world.now
+
     def refused(self, launch: Launch) -> None:
         tries = self._tries.setdefault(_where(launch), set())
         tries.add(launch.requested_at)
