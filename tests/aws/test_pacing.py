@@ -37,11 +37,11 @@ def granted(buckets, priority, now=0, limit="elb"):
 
 
 def test_listings_come_off_the_share_and_shrinking_leaves_room_for_growth():
-    buckets = Buckets({"elb": 6})  # of the share, 8 a second with a burst of 32
-    assert granted(buckets, Priority.LATER) == (24, 0)
-    assert granted(buckets, Priority.FIRST) == (8 + 12, 6)
-    assert granted(buckets, Priority.LATER, now=10) == (0, 0)
-    assert granted(buckets, Priority.LATER, now=15) == (10, 0)
+    buckets = Buckets({"elb": 6})  # of the share, 8 a second with a burst of 32, changes get 2 and 16
+    assert granted(buckets, Priority.LATER) == (12, 0)
+    assert granted(buckets, Priority.FIRST) == (4 + 12, 6)
+    assert granted(buckets, Priority.LATER, now=8) == (0, 0)
+    assert granted(buckets, Priority.LATER, now=13) == (10, 0)
 
 
 def test_changes_go_on_when_listings_take_the_whole_share():

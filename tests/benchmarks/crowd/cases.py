@@ -16,6 +16,7 @@ def move_together(kind, fleets=100, replicas=100, step=20, interval_s=15):
         for name in names:
             stack.add_fleet(name, replicas, replicas={"min": 1, "max": replicas + step}, interval=interval_s)
         stack.timeline.run_for(SETTLE_S)
+        stack.most_running = 0
 
         def move_to(count, size):
             began = stack.timeline.now

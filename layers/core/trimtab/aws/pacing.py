@@ -61,7 +61,8 @@ def pace_call(params: Mapping[str, Any], model: Any, **_: object) -> None:
     service = model.service_model.service_name
     if (change := _change.get()) is None or not (tokens := tokens_for(service, model.name, params)):
         return
-    insists = change.begun or change.admitted.issuperset(tokens)
+    # To turn a change away halfway would waste the tokens that it has taken. On a busy limit, none would ever finish.
+    insists = change.begun or not change.admitted.isdisjoint(tokens)
     if not change.pacer.take(service, tokens, None if insists else change.priority) and not insists:
         raise OverShareError(call=model.name)
     change.admitted.update(tokens)
@@ -126,6 +127,7 @@ class Pacer:
             limit = LIMITS[service][name]
             burst, share_per_s = self.share * limit.burst, self.share * limit.per_s
             per_s = max(share_per_s - self._listings_per_s.get(name, 0), LEAST_FOR_CHANGES * share_per_s)
+            burst *= max(per_s / share_per_s, 1 / 2)  # listings come unevenly, and need some of the burst too
             # The debt is bounded, so that neither a wrong clock nor a long change closes a bucket for long.
             until_full_s = min(
                 max(0, full_at.get(name, now) - now), max(burst, count) / per_s + 6 * LONGEST_WAIT_S

@@ -69,7 +69,7 @@ def act(ports: Ports, spec: Spec, decision: Decision) -> tuple[str, ...]:
             break
         done += len(actions)
         try:
-            with ports.paced(_priority(decision, replicas, action)):
+            with ports.paced(_priority(decision, replicas, actions)):
                 _perform(ports, spec, replicas, actions)
         except ThrottledError as error:
             fact = throttled.get(action.kind) or Throttled(ports.clock(), action.kind, str(error))
@@ -107,8 +107,10 @@ def _execution_of(order: DrainOrder, replicas: Mapping[str, Replica]) -> DrainOr
     return replace(order, replica=drain.batch) if drain and drain.batch else order
 
 
-def _priority(decision: Decision, replicas: Mapping[str, Replica], action: Action) -> Priority:
-    match action:
+def _priority(decision: Decision, replicas: Mapping[str, Replica], actions: Sequence[Action]) -> Priority:
+    match action := actions[0]:
+        case Stop():
+            return priority_of([replicas[each.order.replica] for each in actions if isinstance(each, Stop)])
         case Deregister(targets) if all(target.id in replicas for target in targets):
             return priority_of([replicas[target.id] for target in targets])
         case Steer(steering) if steering.count <= (decision.state.helm.confirmed or 0):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from trimtab.control.drain_calls import Calls
+from trimtab.control.drain_calls import Calls, priority_of
 from trimtab.control.drain_progress import Progress as Progress
 from trimtab.control.drain_progress import Step as Step
 from trimtab.control.drain_steps import ASSUMED_LAG_S as ASSUMED_LAG_S  # the first release defined these here
@@ -104,7 +104,8 @@ def _take_steps(ports: Ports, spec: Spec, state: State, due: Sequence[Draining])
     executions = len({(r.drain.batch or r.id, r.drain.started_at) for r in state.replicas if r.drain})
     for step in Step:
         if same := [each for each in due if each[2].step is step and each[0].id not in results]:
-            results |= _take_step(ports, spec, step, same, executions)
+            with ports.paced(priority_of([replica for replica, _, _ in same])):
+                results |= _take_step(ports, spec, step, same, executions)
     return results
 
 

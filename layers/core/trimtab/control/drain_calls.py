@@ -28,7 +28,7 @@ def priority_of(leaving: Collection[Replica]) -> Priority:
 class Calls:
     def __init__(self, ports: Ports, spec: Spec, replicas: Sequence[Replica]) -> None:
         self._ports, self._spec, self._replicas = ports, spec, replicas
-        self._traffic, self._priority = ports.traffic(spec.fleet), priority_of(replicas)
+        self._traffic = ports.traffic(spec.fleet)
         self._answers: dict[Callable[[], Any], Any] = {}
 
     def lag_s(self) -> float:
@@ -67,8 +67,7 @@ class Calls:
 
         def attempt(names: Sequence[str], call: Callable[..., Any], argument: object) -> None:
             try:
-                with self._ports.paced(self._priority):
-                    errors.update(call(argument) or {})
+                errors.update(call(argument) or {})
             except PortError as error:
                 errors.update(dict.fromkeys(names, error))
 
@@ -88,8 +87,7 @@ class Calls:
     def _once(self, call: Callable[[], T]) -> T:
         if call not in self._answers:
             try:
-                with self._ports.paced(self._priority):
-                    self._answers[call] = call()
+                self._answers[call] = call()
             except PortError as error:
                 self._answers[call] = error
         if isinstance(answer := self._answers[call], PortError):

@@ -37,7 +37,9 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
             replicas[name] = replace(replica, drain=drain)
     # An execution that has found no state has ended.
     replicas |= {
-        name: replace(r, drain=replace(r.drain, running_at=None)) for name, r in replicas.items() if r.drain
+        name: replace(r, drain=replace(r.drain, trusted_until=None))
+        for name, r in replicas.items()
+        if r.drain
     }
     protected = set(old.helm.protected)
     for action in record.actions:

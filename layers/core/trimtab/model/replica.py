@@ -40,8 +40,8 @@ class Drain:
     # Drains that begin together share an execution. This is the ID of the replica that it is named after, if that is
     # another one.
     batch: str = ""
-    # When its execution was last known to be running or, while the replica is busy, had nothing to do.
-    running_at: float | None = None
+    # Until when ticks take its execution to be running, without asking. None if they must start it, or ask.
+    trusted_until: float | None = None
     # The requests that the last tick read, or None if the replica gave it no reading. 0 if it did not ask.
     busy: int | None = 0
 

@@ -126,7 +126,7 @@ def _drains(turn: Turn, state: State) -> Iterator[Action]:
                 yield Stop(order)
         elif replica.drain_overdue(turn.fleet, turn.now):
             yield Stop(order)
-        elif drain.running_at is None:
+        elif drain.trusted_until is None:
             yield RunDrain(order)
 
 

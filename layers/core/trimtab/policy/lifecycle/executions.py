@@ -13,6 +13,12 @@ from trimtab.policy.context import Turn
 MOST_IN_A_BATCH = 100
 # A replica that has not been busy for this long, beyond its grace period, may have lost its execution.
 ASK_AGAIN_AFTER_S = 30
+# While its execution is found running, as a throttled one is, the time between questions grows by up to this much.
+LONGEST_BACKOFF_S = 240
+
+
+def trust_until(turn: Turn, seen_at: float, age_s: float = 0) -> float:
+    return seen_at + ASK_AGAIN_AFTER_S + turn.fleet.drain.grace_period + min(age_s, LONGEST_BACKOFF_S)
 
 
 def follow_executions(turn: Turn, state: State) -> State:
@@ -23,16 +29,16 @@ def follow_executions(turn: Turn, state: State) -> State:
     def followed(replica: Replica) -> Replica:
         if (drain := replica.drain) is None:
             return replica
-        busy, running_at = _busy(turn, replica), drain.running_at
+        busy, trusted_until = _busy(turn, replica), drain.trusted_until
         # An execution gives up a drain that is paused or being called off.
-        if running_at is None or turn.read_only or drain.recalled or drain.stopping_since is not None:
-            running_at = None
+        if trusted_until is None or turn.read_only or drain.recalled or drain.stopping_since is not None:
+            trusted_until = None
         elif busy:
-            running_at = turn.now
-        elif turn.now - running_at >= ASK_AGAIN_AFTER_S + turn.fleet.drain.grace_period:
-            running_at = None
+            trusted_until = trust_until(turn, turn.now)  # the execution has nothing to do yet
+        elif turn.now >= trusted_until:
+            trusted_until = None
         batch = batches.get(replica.id, drain.batch)
-        return replace(replica, drain=replace(drain, batch=batch, running_at=running_at, busy=busy))
+        return replace(replica, drain=replace(drain, batch=batch, trusted_until=trusted_until, busy=busy))
 
     return state.with_replicas(followed)
 

@@ -25,6 +25,7 @@ from trimtab.model.replica import Replica
 from trimtab.model.state import State
 from trimtab.policy.capacity.backoff import after_launch
 from trimtab.policy.context import Turn
+from trimtab.policy.lifecycle.executions import trust_until
 from trimtab.policy.lifecycle.notices import apply_notice
 from trimtab.policy.lifecycle.refusals import after_refusal
 from trimtab.policy.reasons import Code, launch_refused
@@ -189,15 +190,17 @@ def _drain_died(turn: Turn, state: State, fact: DrainDied) -> State:
     if drain is None or drain.attempt != fact.attempt or drain.stopping_since is not None or drain.recalled:
         return state
     turn.trail.note("lifecycle", "drain_restarted", f"the drain of {fact.replica} died, and starts again")
-    return _edit_drain(state, fact.replica, attempt=fact.attempt + 1, running_at=None)
+    return _edit_drain(state, fact.replica, attempt=fact.attempt + 1, trusted_until=None)
 
 
 def _drains_running(turn: Turn, state: State, fact: DrainsRunning) -> State:
+    until = trust_until(turn, fact.at, 0 if fact.attempt else int(fact.at - fact.started_at))
+
     def running(replica: Replica) -> Replica:
         drain = replica.drain if replica.id in fact.replicas else None
         if drain is None or (drain.started_at, drain.attempt) != (fact.started_at, fact.attempt):
             return replica
-        return replace(replica, drain=replace(drain, running_at=fact.at))
+        return replace(replica, drain=replace(drain, trusted_until=until))
 
     return state.with_replicas(running)
 
