@@ -674,7 +674,7 @@ Resources:
                 Condition:
                   "Null": {"lambda:SourceFunctionArn": "false"}
 
-  # Drain: one execution for each replica that leaves.
+  # Drain: one execution for each batch of replicas that leave.
 
   DrainStateMachine:
     Type: AWS::Serverless::StateMachine

@@ -1,6 +1,7 @@
 """The stack's share of AWS's rates, with the real handlers on a simulated account that enforces those rates."""
 
 import json
+from collections import Counter
 
 import pytest
 from botocore.exceptions import ClientError
@@ -9,13 +10,13 @@ from tests.benchmarks.crowd import api
 from tests.benchmarks.crowd.cases import SETTLE_S, move_together
 from tests.benchmarks.crowd.stack import running
 from trimtab.aws.clients import _note_earlier_attempts, port_error
-from trimtab.aws.pacing import Pacer
+from trimtab.aws.pacing import Pacer, Usage
 from trimtab.ports import PortError, Priority, ThrottledError
 
 
 class Buckets:
     def __init__(self, listings=None):
-        self.listings, self.stored = listings or {}, ({}, 0)
+        self.listings, self.stored = listings or {}, Usage({}, {}, 0)
 
     def listings_per_s(self):
         return self.listings
@@ -23,8 +24,8 @@ class Buckets:
     def read(self, _):
         return self.stored
 
-    def write(self, _, full_at, version):
-        self.stored = full_at, version + 1
+    def write(self, _, usage):
+        self.stored = usage
         return True
 
 
@@ -48,6 +49,31 @@ def test_changes_go_on_when_listings_take_the_whole_share():
     buckets = Buckets({"elb": 10})
     granted(buckets, Priority.LATER)
     assert granted(buckets, Priority.LATER, now=10) == (10, 0)
+
+
+def launched(sizes, seconds, buckets=None, start=0):
+    """Each fleet ticks just after the one before, and launches until it is turned away. The bucket starts empty."""
+    buckets, totals = buckets or Buckets(), Counter()
+    buckets.stored = buckets.stored._replace(full_at=buckets.stored.full_at or {"ec2_run_instances": 500})
+    for tick_at in range(start, start + seconds, 15):
+        for offset, (fleet, size) in enumerate(sizes.items()):
+            pacer = Pacer(buckets, 0.8, lambda now=tick_at + offset / 4: now, float)
+            while pacer.take("ec2", {"ec2_run_instances": size}, Priority.FIRST, fleet):
+                totals[fleet] += size
+    return totals
+
+
+@pytest.mark.parametrize("sizes", [(20, 20), (20, 50), (50, 20), (1, 100), (100, 1)])
+def test_fleets_share_launches_whatever_their_sizes_and_their_order(sizes):
+    totals = launched(dict(zip("ab", sizes, strict=True)), 900)
+    assert 0.9 * 1440 < totals.total() <= 1440
+    assert min(totals["a"], totals["b"]) > totals.total() / 4
+
+
+def test_one_replacement_does_not_wait_for_a_whole_crowd():
+    buckets, crowd = Buckets(), {f"fleet-{number}": 10 for number in range(50)}
+    launched(crowd, 120, buckets)
+    assert launched(crowd | {"small": 1}, 30, buckets, start=120)["small"]
 
 
 def test_a_table_that_cannot_be_read_stops_no_change(monkeypatch):
@@ -103,8 +129,8 @@ def test_tries_in_a_full_zone_leave_the_tokens_for_instances(monkeypatch):
         stack.need("chat", 100)
         stack.run_until(lambda: stack.api.calls["ec2:RunInstances"] > 4)
         stack.timeline.run_for(10)
-        stored = stack.api.services["dynamodb"].items["rates"]["ec2"]["full_at"]["S"]
-        assert json.loads(stored)["ec2_run_instances"] <= stack.timeline.now
+        stored = stack.api.services["dynamodb"].items["rates"]["ec2"]["buckets"]["S"]
+        assert json.loads(stored)[0]["ec2_run_instances"] <= stack.timeline.now
 
 
 def test_ticks_whose_listings_aws_throttles_are_skipped_and_fail_only_if_that_lasts(monkeypatch):

@@ -91,6 +91,39 @@ def test_one_is_called_off_and_the_rest_go_on():
     assert back.id in story.router.registered
 
 
+def test_the_others_keep_their_waits_when_the_one_that_was_due_has_gone():
+    story, (busy, idle, _) = draining(drain={"grace_period": "5m"})
+    idle.reading = Reading(0)
+    story.run(60)
+    for server in (busy, _):
+        story.cloud.terminate(server)
+    story.run(240)
+    assert idle.id not in dict(stopped(story))
+    story.run(60)
+    assert idle.id in dict(stopped(story))
+
+
+def test_a_dead_execution_is_restarted_while_its_replicas_are_still_busy():
+    story, victims = draining()
+    story.world.drainer.running.clear()
+    story.run(345)
+    for server in victims:
+        server.reading = Reading(0)
+    story.wait(90)
+    assert len(story.stops) == 3
+
+
+def test_hours_of_throttling_use_up_none_of_the_timeout():
+    story, victims = draining()
+    usual = story.ports
+    story.ports = story.world.ports = throttled(usual, Throttling.SHRINKING)
+    story.router.registered.update(server.id for server in victims)
+    story.run(7200)
+    story.ports = story.world.ports = usual
+    story.run(840)
+    assert story.stops == []
+
+
 def test_a_replica_that_cannot_be_stopped_holds_up_no_other(monkeypatch):
     story, (stuck, *others) = draining()
     terminate = story.cloud.terminate

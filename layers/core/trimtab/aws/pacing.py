@@ -4,16 +4,17 @@ Listings are never held back. Their rates are taken off the share, and changes d
 what is left. The buckets are in the stack's table, so every tick and drain sees the same ones.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from botocore.exceptions import BotoCoreError
 
 from trimtab.aws.rates import LIMITS, tokens_for
+from trimtab.model.config.compute import FLEET_TAG
 from trimtab.ports import PortError, Priority
 
 DEFAULT_PERCENT = 80
@@ -25,6 +26,8 @@ KEPT_FOR_GROWTH = 0.25
 PATIENCE_S = 6
 # A change that has begun is not turned away. Each of its further calls waits at most this long.
 LONGEST_WAIT_S = 10
+# A launch takes many tokens at once, so one that is turned away holds a place in line. Its fleet's ticks renew that.
+LAUNCHED, CLAIM_LASTS_S = "ec2_run_instances", 100
 _MOST_TRIES = 5
 _READS = ("Describe", "Get", "List")
 
@@ -33,15 +36,30 @@ class OverShareError(BotoCoreError):
     fmt = "the stack is using its share of AWS's rate limit for {call}"
 
 
+class Claim(NamedTuple):
+    """A fleet's place in line to launch instances."""
+
+    instances: float
+    since: float
+    renewed_at: float
+
+
+class Usage(NamedTuple):
+    """What is stored for one of AWS's services."""
+
+    full_at: Mapping[str, float]  # when each limit's bucket will be full again
+    claims: Mapping[str, Claim]  # by fleet
+    version: int
+
+
 class Buckets(Protocol):
     def listings_per_s(self) -> Mapping[str, float]:
         """The tokens that the stack's ticks take each second, by limit."""
 
-    def read(self, service: str) -> tuple[Mapping[str, float], int]:
-        """The time at which each of a service's buckets will be full again, and the version of that record."""
+    def read(self, service: str) -> Usage: ...
 
-    def write(self, service: str, full_at: Mapping[str, float], version: int) -> bool:
-        """Return False, and write nothing, if the record is no longer at that version."""
+    def write(self, service: str, usage: Usage) -> bool:
+        """Return False, and write nothing, if what is stored is no longer at `usage.version`."""
 
 
 @dataclass
@@ -63,17 +81,19 @@ def pace_call(params: Mapping[str, Any], model: Any, **_: object) -> None:
         return
     # To turn a change away halfway would waste the tokens that it has taken. On a busy limit, none would ever finish.
     insists = change.begun or not change.admitted.isdisjoint(tokens)
-    if not change.pacer.take(service, tokens, None if insists else change.priority) and not insists:
+    tags = (tag for each in params.get("TagSpecifications", ()) for tag in each["Tags"])
+    launcher = next((tag["Value"] for tag in tags if tag["Key"] == FLEET_TAG), "")
+    if not change.pacer.take(service, tokens, None if insists else change.priority, launcher) and not insists:
         raise OverShareError(call=model.name)
     change.admitted.update(tokens)
-    change.instances = tokens.get("ec2_run_instances", 0)
+    change.instances = tokens.get(LAUNCHED, 0)
     change.begun |= not model.name.startswith(_READS)
 
 
 def return_unused(parsed: Mapping[str, Any], **_: object) -> None:
     """botocore calls this after RunInstances. Tries in a full zone must not use up the tokens for other zones."""
     if (change := _change.get()) and (unused := change.instances - len(parsed.get("Instances", ()))) > 0:
-        change.pacer.take("ec2", {"ec2_run_instances": -unused}, None)
+        change.pacer.take("ec2", {LAUNCHED: -unused}, None)
 
 
 @dataclass
@@ -94,21 +114,43 @@ class Pacer:
         finally:
             _change.reset(token)
 
-    def take(self, service: str, tokens: Mapping[str, float], priority: Priority | None) -> bool:
-        """Take the tokens and wait until they are due, or return False. With no priority, they are always taken."""
+    def take(
+        self, service: str, tokens: Mapping[str, float], priority: Priority | None, launcher: str = ""
+    ) -> bool:
+        """Take the tokens and wait until they are due, or return False. With no priority, they are always taken.
+
+        `launcher` is the fleet that asks, if the call launches instances.
+        """
+        patience_s = max(0, PATIENCE_S - self._waited_s) if priority is Priority.FIRST else 0
         with suppress(PortError):
             for _ in range(_MOST_TRIES):
-                full_at, version = self.buckets.read(service)
-                after, wait_s = self._draw(service, full_at, tokens, priority)
-                patience_s = max(0, PATIENCE_S - self._waited_s) if priority is Priority.FIRST else 0
-                if priority and wait_s > patience_s:
+                usage, now = self.buckets.read(service), self.clock()
+                claims = {
+                    name: each for name, each in usage.claims.items() if now - each.renewed_at < CLAIM_LASTS_S
+                }
+                known = claims.pop(launcher, None)
+                own = Claim(tokens.get(LAUNCHED, 0), known.since if known else now, now)
+                ahead = self._ahead_of(own, claims.values()) if launcher else 0
+                full_at, wait_s = self._draw(service, usage.full_at, tokens, priority, ahead)
+                if priority is None or wait_s <= patience_s:
+                    if self.buckets.write(service, usage._replace(full_at=full_at, claims=claims)):
+                        self._waited_s += wait_s
+                        self.sleep(min(wait_s, LONGEST_WAIT_S))
+                        return True
+                elif (
+                    not launcher
+                    or (known and now - known.renewed_at < CLAIM_LASTS_S / 4)
+                    or self.buckets.write(service, usage._replace(claims=claims | {launcher: own}))
+                ):
                     return False
-                if self.buckets.write(service, after, version):
-                    self._waited_s += wait_s
-                    self.sleep(min(wait_s, LONGEST_WAIT_S))
-                    return True
             return False
         return True  # trouble with the table must not stop a change, and AWS still enforces its own limits
+
+    def _ahead_of(self, own: Claim, others: Collection[Claim]) -> float:
+        """How many instances go first: those whose claims would be met sooner if all fleets got tokens equally fast."""
+        each_s = (1 + len(others)) / (self.share * LIMITS["ec2"][LAUNCHED].per_s)
+        met_at = own.since + own.instances * each_s
+        return sum(other.instances for other in others if other.since + other.instances * each_s < met_at)
 
     @cached_property
     def _listings_per_s(self) -> Mapping[str, float]:
@@ -120,6 +162,7 @@ class Pacer:
         full_at: Mapping[str, float],
         tokens: Mapping[str, float],
         priority: Priority | None,
+        ahead: float,
     ) -> tuple[dict[str, float], float]:
         """The buckets after the draw, and how long it is until they hold the tokens."""
         now, after, wait_s = self.clock(), dict(full_at), 0.0
@@ -132,7 +175,8 @@ class Pacer:
             until_full_s = min(
                 max(0, full_at.get(name, now) - now), max(burst, count) / per_s + 6 * LONGEST_WAIT_S
             )
-            needed = min(burst, count + KEPT_FOR_GROWTH * burst * (priority is Priority.LATER))
+            kept = ahead * (name == LAUNCHED) + KEPT_FOR_GROWTH * burst * (priority is Priority.LATER)
+            needed = min(burst, count + kept)
             wait_s = max(wait_s, until_full_s - (burst - needed) / per_s) if count > 0 else wait_s
             after[name] = now + until_full_s + count / per_s
         return after, wait_s

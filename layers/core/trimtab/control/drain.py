@@ -47,8 +47,8 @@ def advance(ports: Ports, progress: Progress) -> Progress:
         return _ended(progress, "paused")
     members = {replica.id: own for replica, _, own in batch}
     going = [each for each in batch if each[2].step is not Step.DONE]
-    due_at = max(now, min((own.due_at for _, _, own in going), default=now))
-    results = _take_steps(ports, snapshot.spec, state, [each for each in going if each[2].due_at <= due_at])
+    # The replica whose wait has ended may have left the batch, so there may be none that is due.
+    results = _take_steps(ports, snapshot.spec, state, [each for each in going if each[2].due_at <= now])
     errors = [e for e in results.values() if isinstance(e, PortError) and not isinstance(e, ThrottledError)]
     if errors and len(errors) == len(going):
         raise errors[0]
@@ -58,7 +58,8 @@ def advance(ports: Ports, progress: Progress) -> Progress:
         own = members[name].then(members[name].step, retry_s) if isinstance(result, PortError) else result
         members[name] = replace(own, due_at=now + own.wait_s)
     if members.keys() == {order.replica}:
-        return replace(members[order.replica], due_at=0.0)
+        alone = members[order.replica]
+        return replace(alone, due_at=0.0).then(alone.step, round(alone.due_at - now, 3))
     _hand_over(ports, batch, members)
     return _joined(order, list(members.values()), now)
 
@@ -82,6 +83,8 @@ def finish_all(ports: Ports, spec: Spec, replicas: Mapping[DrainOrder, Replica])
     results = _take_step(ports, spec, Step.STOP, due, may_extend=False) if due else {}
     if error := next((each for each in results.values() if isinstance(each, PortError)), None):
         raise error
+    if waiting := sum(isinstance(each, Progress) and each.step is Step.STOP for each in results.values()):
+        raise ThrottledError(f"a rate limit holds up {waiting} of them")
 
 
 def _batch(state: State, progress: Progress) -> list[Draining]:

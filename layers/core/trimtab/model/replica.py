@@ -34,7 +34,7 @@ class Drain:
     cut: int | None = None  # requests in flight when the wait ended; None if unknown
     stop_error: str = ""
     recalled: bool = False  # trimtab is trying to call the drain off
-    unwatched_s: float = 0.0  # time in which no tick ran, or the fleet was read-only
+    unwatched_s: float = 0.0  # time in which no tick ran, or none could take it out of routing
     # The instance is to be stopped and kept in the warm pool, instead of being terminated.
     parks: bool = False
     # Drains that begin together share an execution. This is the ID of the replica that it is named after, if that is

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from botocore.exceptions import ClientError
 
 from trimtab.aws.clients import error_code, port_errors
+from trimtab.aws.pacing import Claim, Usage
 from trimtab.aws.runtime.store import DynamoStore
 from trimtab.aws.runtime.table_layout import RATES, REGISTRY, key, number, whole
 
@@ -27,23 +28,25 @@ class DynamoBuckets:
                     rates[limit] += tokens / float(item["interval"]["N"])
         return rates
 
-    def read(self, service: str) -> tuple[Mapping[str, float], int]:
+    def read(self, service: str) -> Usage:
         with port_errors("reading the stack's use of AWS's rates"):
             item = next(self.store.query(RATES, between=(service, service)), {})
-        return json.loads(item.get("full_at", {}).get("S", "{}")), whole(item, "version")
+        full_at, claims = json.loads(item.get("buckets", {}).get("S", "[{}, {}]"))
+        return Usage(full_at, {fleet: Claim(*each) for fleet, each in claims.items()}, whole(item, "version"))
 
-    def write(self, service: str, full_at: Mapping[str, float], version: int) -> bool:
+    def write(self, service: str, usage: Usage) -> bool:
         with port_errors("recording the stack's use of AWS's rates"):
             try:
                 self.store.clients.dynamodb.update_item(
                     TableName=self.store.table,
                     Key=key(RATES, service),
-                    UpdateExpression="SET full_at = :full_at, version = :next",
+                    UpdateExpression="SET #buckets = :buckets, version = :next",
                     ConditionExpression="attribute_not_exists(version) OR version = :version",
+                    ExpressionAttributeNames={"#buckets": "buckets"},
                     ExpressionAttributeValues={
-                        ":full_at": {"S": json.dumps(full_at)},
-                        ":version": number(version),
-                        ":next": number(version + 1),
+                        ":buckets": {"S": json.dumps([usage.full_at, usage.claims])},
+                        ":version": number(usage.version),
+                        ":next": number(usage.version + 1),
                     },
                 )
             except ClientError as error:

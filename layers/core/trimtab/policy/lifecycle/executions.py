@@ -15,6 +15,8 @@ MOST_IN_A_BATCH = 100
 ASK_AGAIN_AFTER_S = 30
 # While its execution is found running, as a throttled one is, the time between questions grows by up to this much.
 LONGEST_BACKOFF_S = 240
+# An execution is also asked about this often while its replicas are busy, since ticks might stop after it has died.
+ASK_ANYWAY_EVERY_S = 300
 
 
 def trust_until(turn: Turn, seen_at: float, age_s: float = 0) -> float:
@@ -24,14 +26,20 @@ def trust_until(turn: Turn, seen_at: float, age_s: float = 0) -> float:
 def follow_executions(turn: Turn, state: State) -> State:
     if not any(replica.drain for replica in state.replicas):
         return state
-    batches = _batches(turn, state)
+    batches, since_tick_s = _batches(turn, state), turn.now - (state.ticked_at or turn.now)
 
     def followed(replica: Replica) -> Replica:
         if (drain := replica.drain) is None:
             return replica
         busy, trusted_until = _busy(turn, replica), drain.trusted_until
         # An execution gives up a drain that is paused or being called off.
-        if trusted_until is None or turn.read_only or drain.recalled or drain.stopping_since is not None:
+        if (
+            trusted_until is None
+            or turn.read_only
+            or drain.recalled
+            or drain.stopping_since is not None
+            or (turn.now - drain.started_at) % ASK_ANYWAY_EVERY_S < since_tick_s < turn.now - drain.started_at
+        ):
             trusted_until = None
         elif busy:
             trusted_until = trust_until(turn, turn.now)  # the execution has nothing to do yet

@@ -92,6 +92,13 @@ def _throttled(turn: Turn, state: State, fact: Throttled) -> State:
         requested_at = replica.requested_at and replica.requested_at + turn.now - replica.since
         return replace(replica, since=turn.now, unused_since=turn.now, requested_at=requested_at)
 
+    def still_routed(replica: Replica) -> Replica:
+        if (drain := replica.drain) is None:
+            return replica
+        return replace(replica, drain=replace(drain, unwatched_s=drain.unwatched_s + turn.fleet.interval))
+
+    if fact.action in ("deregister", "steer", "weigh"):
+        return state.with_replicas(still_routed)
     return state.with_replicas(joining_from_now) if fact.action == "register" else state
 
 
