@@ -68,6 +68,8 @@ class EcsServiceCompute:
                 raise PortError(f"service {self.service} lacks the tag {FLEET_TAG}={self.fleet}")
             if steering.count > group.desired:  # first, so that no trouble below can hold up growth
                 self._set_count(steering.count)
+                if not (steering.leaving or steering.protected):
+                    return []
             return self._let_go(steering, max(group.desired, steering.count), group.deploying)
 
     def _let_go(self, steering: Steering, desired: int, deploying: bool) -> Sequence[str]:

@@ -268,6 +268,8 @@ def _token(turn: Turn, state: State, subnet: str, offset: int) -> str:
         len(state.launches),
         subnet,
         offset,
-        *(state.folded if state.ticked_at == turn.now else ()),  # tells apart ticks at one instant
+        *(
+            (turn.spec.revision, *state.folded) if state.ticked_at == turn.now else ()
+        ),  # for ticks at one instant
     )
     return hashlib.sha256(repr(seed).encode()).hexdigest()[:32]
