@@ -9,6 +9,7 @@ from trimtab.model.decision import Decision
 from trimtab.model.machine import Launch, Power
 from trimtab.model.replica import OVER_A_LIMIT, UNNEEDED
 from trimtab.model.state import State
+from trimtab.policy.lifecycle.deadlines import LONGEST_POSTPONEMENT_S
 from trimtab.sim.drill.guarantees import LARGEST_SKEW_S, Guarantee, require
 from trimtab.sim.drill.workload import Workload
 from trimtab.sim.fakes.cloud import Server
@@ -155,9 +156,18 @@ class Auditor:
         require(not server.foreign, Guarantee.UNTAGGED, "another stack's replica was stopped")
         if server.id in self.reclaimed or not self.workload.busy(server) or self._seems_stopped(server):
             return
+        if self._outlasted_its_router(server):
+            return
         waited_s = self.world.now - self._unrouted_at.get(server.id, self.world.now)
         detail = f"{server.id} was stopped with requests in flight, {waited_s:g}s after it left routing"
         require(waited_s >= self.fleet.drain.timeout - 3 * LARGEST_SKEW_S, Guarantee.NO_CUT, detail)
+
+    def _outlasted_its_router(self, server: Server) -> bool:
+        """Whether ticks tried for an hour to take it out of routing, and its timeout has passed since."""
+        state = self.world.store.entries[self.fleet.name].state or State()
+        drain = next((r.drain for r in state.replicas if r.id == server.id), None)
+        gave_up = drain is not None and drain.postponed_s >= drain.unwatched_s + LONGEST_POSTPONEMENT_S
+        return drain is not None and gave_up and self.world.now >= drain.deadline - 3 * LARGEST_SKEW_S
 
     def _seems_stopped(self, server: Server) -> bool:
         """Whether AWS has yet to show that someone started the instance again, and no scrape can show it either."""
