@@ -65,8 +65,12 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
         if not (r.drain or r.is_member(fleet, turn.now)) and r.failing_since
     )
 
+    # A pool that cannot be launched gets nothing back for the replicas that a rollout is replacing.
+    rolled = Counter(offers[r.offer].pool for r in state.replicas if r.superseded == "rollout" and r.carries)
+
     def most(offer: Offer) -> int:
         count = counts[offer.pool] - (failed[offer.pool] if offer.reserved else 0)
+        count -= 0 if offer in ready else rolled[offer.pool]
         return count + within_places(turn, state, offer, most_of(fleet, offer, usable) - count) * (
             offer in ready
         )

@@ -181,7 +181,8 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
     )
     # Nor is there at `max` while a stalled rollout uses the surge.
     cramped = Code.COST_CAP in codes or full or (rollout.stalled and len(alive) > fleet.replicas.max)
-    enough = enough or (cramped and len(fleet.offers) > 1)
+    pools = {offer.pool for offer in fleet.offers} | {pool_of(replica.offer) for replica in replicas}
+    enough = enough or (cramped and len(pools) > 1)
     holds(
         enough or codes & {Code.IDLE, Code.PENDING},
         f"{worth:g} replicas' worth run, and the plan is {planned:g}",
