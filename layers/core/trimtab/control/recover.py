@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from trimtab.model.decision import Register, RunDrain, Steer, Stop
+from trimtab.model.decision import Record, Register, RunDrain, Steer, Stop
 from trimtab.model.lifecycle import LISTING_LAG_S, Phase
 from trimtab.model.observation import Route
 from trimtab.model.replica import Drain, Replica
+from trimtab.model.reservation import Reservation
 from trimtab.model.spec import Spec
 from trimtab.model.state import Helm, State
 from trimtab.ports import Store
@@ -82,9 +83,16 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
         reweighed_at=old.reweighed_at,
         parked=old.parked,
         warm_boots_s=old.warm_boots_s,
-        reservations=old.reservations,
+        reservations=_reservations(old, record),
         rebuilt=True,
     )
+
+
+def _reservations(old: State, record: Record) -> tuple[Reservation, ...]:
+    """The record's own tick may have been the first to see one begin, and the next may be unable to read any."""
+    closing = {(each.id, each.reclaimed_at) for each in old.reservations if each.closing}
+    seen = record.observation.reservations or old.reservations
+    return tuple(replace(each, closing=(each.id, each.reclaimed_at) in closing) for each in seen)
 
 
 def _is_draining(replica: Replica | None) -> bool:
