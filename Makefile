@@ -49,9 +49,10 @@ engine-test: $(READY)
 	.ci/engines
 	$(OFFLINE) PATH="$(CURDIR)/$(BIN):$$PATH" REQUIRE_REAL_SERVERS=1 $(BIN)/pytest -q -n 4 --dist worksteal $(REAL_SERVERS)
 
+# These tests mostly wait in real time, so two of their files run at once.
 deploy-test: $(READY)
 	.ci/deploy sam ministack
-	$(OFFLINE) $(BIN)/pytest -q -s -rs --tb=short tests/deploy/test_*.py
+	$(OFFLINE) $(BIN)/pytest -q -rs --tb=short -n 2 --dist loadfile tests/deploy/test_*.py
 
 terraform-test: $(READY)
 	test -x .venv/tofu/bin/tofu || micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/tofu" \

@@ -237,11 +237,11 @@ def _planned_as_known(workload: Workload, state: State, places: Places) -> float
     if not fleet.learns_capacity:
         return planned_worth(fleet, workload.worth, places)
     shown = _speeds_shown(workload, state)
-    # A stalled rollout leaves the old version running, however much faster the new one is.
+    # A halted rollout leaves the replicas of both versions running, however much faster one of them is.
     running = [
         offer
         for offer in rollout.offers
-        if rollout.stalled and any(r.offer == offer.key for r in state.replicas)
+        if rollout.halted and any(r.offer == offer.key for r in state.replicas)
     ]
     launched = (*rollout.usable, *running, *(() if rollout.switched else rollout.previous))
     slowest = min(*shown.values(), *(workload.size_of(offer.key) for offer in launched), math.inf)
