@@ -7,7 +7,7 @@ from trimtab.control.vitals import vitals
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import Deregister, Record
 from trimtab.model.lifecycle import Phase
-from trimtab.model.machine import Refusal
+from trimtab.model.machine import Power, Refusal
 from trimtab.model.observation import Route
 from trimtab.model.replica import OVER_A_LIMIT, Replica
 from trimtab.model.state import State
@@ -104,6 +104,8 @@ class ServiceAuditor:
         registered = self.world.router.registered if fleet.traffic.routed else self._served
         # What a notice or the user's own limit takes out is not trimtab's choice.
         ordered = {r.id for r in state.replicas if r.cause == OVER_A_LIMIT} | self.workload.troubles.ended
+        # Nor is one that AWS lists as stopped, though someone may have started it again since.
+        ordered |= {m.id for m in record.observation.listing.machines if m.power is Power.STOPPED}
         # One that has never passed trimtab's check, and fails the router's, is a failed start whatever it answers.
         routes = record.observation.routes or {}
         ordered |= {
