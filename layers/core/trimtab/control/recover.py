@@ -8,7 +8,7 @@ from trimtab.model.observation import Route
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.reservation import Reservation
 from trimtab.model.spec import Spec
-from trimtab.model.state import Helm, State
+from trimtab.model.state import Helm, Sizing, State
 from trimtab.ports import Store
 
 LOOK_BACK_S = 86400
@@ -75,6 +75,7 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
         gone=tuple(replica for replica in old.gone if replica.id not in replicas),
         launch_after=now + LISTING_LAG_S,
         boots_s=old.boots_s,
+        sizing=Sizing(relative=old.sizing.relative),  # it says what the rollout's capacities mean
         helm=Helm(protected=tuple(sorted(protected))),
         rollout=old.rollout,
         tally=old.tally,
