@@ -49,7 +49,10 @@ def _level(turn: Turn, state: State, usable: Sequence[Offer]) -> float:
     ready = [offer for offer in usable if not is_paused(state.setbacks, offer, turn.now) and offer.max != 0]
     best = min(ready or usable, key=lambda offer: offer.added_price / capacity_of(fleet, offer))
     level = min(capacity_of(fleet, offer) for offer in (*(running or [best]), *(o for o in usable if o.min)))
-    top = min(highest_level(fleet, usable), max(capacity_of(fleet, offer) for offer in usable))
+    # A reserved pool with neither a replica nor a place cannot supply the on-demand base, whatever the level.
+    full = {setback.offer for setback in state.setbacks if setback.kind == "full"}
+    had = [offer for offer in usable if offer.key not in full or offer in running]
+    top = min(highest_level(fleet, had), max(capacity_of(fleet, offer) for offer in usable))
     # With cover, a fleet that runs only strong on-demand replicas has what it needs, and is left as it is.
     ceiling = max(capacity_of(fleet, offer) for offer in usable) if running and fleet.spot.cover else top
     level, counts = min(level, ceiling), Counter(offer.pool for offer in running)
