@@ -3,7 +3,6 @@
 import copy
 import io
 import json
-import logging
 import os
 import random
 import time
@@ -11,6 +10,7 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import boto3
@@ -46,6 +46,7 @@ _SETTINGS = {
     "TRIMTAB_STATE_MACHINE": "arn:aws:states:us-east-1:123456789012:stateMachine:drain",
     "TRIMTAB_API_PERCENT": str(PERCENT),
 }
+_SILENT = SimpleNamespace(**dict.fromkeys(("info", "warning", "exception"), lambda *_, **__: None))
 _container = ContextVar("container")
 
 
@@ -202,7 +203,8 @@ def running(kind):
             patch.object(wiring, "_clients", lambda _: _container.get()),
             around(RemoteMetrics, "survey", slow_probe),
             around(tick, "_tick", stack.count_tick),
-            patch.object(logging.Logger, "handle", lambda *_: None),
+            patch.object(tick, "logger", lambda: _SILENT),
+            patch.object(drain, "Logger", lambda **_: _SILENT),
             redirect_stdout(nowhere),
             # Before Python 3.12, all instances of a class share a cached property's lock, which a sleeper would hold.
             patch.object(TargetGroup._settings, "lock", nullcontext(), create=True),

@@ -17,7 +17,7 @@ from trimtab.control.drain_steps import ASSUMED_LAG_S as ASSUMED_LAG_S  # the fi
 from trimtab.control.drain_steps import MOST_POLLS as MOST_POLLS
 from trimtab.control.drain_steps import MOST_POLLS_PER_S as MOST_POLLS_PER_S
 from trimtab.control.drain_steps import MOST_STOPS as MOST_STOPS
-from trimtab.control.drain_steps import Steps, poll_by_tick
+from trimtab.control.drain_steps import Steps
 from trimtab.model.decision import DrainOrder
 from trimtab.model.facts import ActionFailed, DrainDied
 from trimtab.model.replica import Drain, Replica
@@ -99,16 +99,14 @@ def _batch(state: State, progress: Progress) -> list[Draining]:
 
 
 def _take_steps(ports: Ports, spec: Spec, state: State, due: Sequence[Draining]) -> Results:
-    now, results = ports.clock(), Results()
-    age_s = now - (state.ticked_at or -math.inf)
-    for replica, drain, own in due:
-        if own.step is Step.POLL and (polled := poll_by_tick(spec.fleet, drain, own, age_s, now)):
-            results[replica.id] = polled
+    results, age_s = Results(), ports.clock() - (state.ticked_at or -math.inf)
     executions = len({(r.drain.batch or r.id, r.drain.started_at) for r in state.replicas if r.drain})
     for step in Step:
-        if same := [each for each in due if each[2].step is step and each[0].id not in results]:
+        if same := [each for each in due if each[2].step is step]:
             with ports.paced(priority_of([replica for replica, _, _ in same])):
-                results |= _take_step(ports, spec, step, same, executions)
+                results |= _take_step(
+                    ports, spec, step, same, executions, age_s if step is Step.POLL else math.inf
+                )
     return results
 
 
@@ -118,6 +116,7 @@ def _take_step(
     step: Step,
     due: Sequence[Draining],
     executions: int = 1,
+    tick_age_s: float = math.inf,
     *,
     may_extend: bool = True,
 ) -> Results:
@@ -127,7 +126,7 @@ def _take_step(
         list[Replica](),
     )
     for replica, drain, own in due:
-        steps = Steps(ports, spec, replica, drain, calls, executions, own.not_before)
+        steps = Steps(ports, spec, replica, drain, calls, executions, own.not_before, tick_age_s)
         take: dict[Step, Callable[[Progress], Progress]] = {
             Step.DEREGISTER: steps.deregister,
             Step.POLL: steps.poll,

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from trimtab.control.drain_calls import Calls
 from trimtab.control.drain_progress import Progress, Step
-from trimtab.model.config.fleet import Fleet
 from trimtab.model.facts import CallOffSettled, DrainEnded
 from trimtab.model.machine import Power
 from trimtab.model.observation import Survey
@@ -25,20 +24,6 @@ ASSUMED_LAG_S = 300
 TICK_TAKES_S = 3
 
 
-def poll_by_tick(
-    fleet: Fleet, drain: Drain, progress: Progress, tick_age_s: float, now: float
-) -> Progress | None:
-    """Take the last tick's reading for a poll, and wait for the next tick's. None if the poll must read for itself.
-
-    Only a reading that keeps the replica running is taken. Near the deadline, the count of cut requests must be fresh.
-    """
-    rules, left_s = fleet.drain, max(drain.deadline, progress.not_before) - now
-    wait_s = max(rules.poll, rules.timeout / MOST_POLLS, fleet.interval + TICK_TAKES_S - max(0, tick_age_s))
-    if drain.busy == 0 or abs(tick_age_s) > 2 * fleet.interval or left_s <= wait_s + rules.poll:
-        return None
-    return replace(progress, cut=drain.busy, polled=True, tokens=None).then(Step.POLL, wait_s)
-
-
 @dataclass(frozen=True, slots=True)
 class Steps:
     ports: Ports
@@ -48,6 +33,7 @@ class Steps:
     calls: Calls
     executions: int = 1  # how many are under way in this fleet
     not_before: float = 0.0
+    tick_age_s: float = math.inf  # how long ago the tick ran whose reading a poll may take
 
     def deregister(self, progress: Progress) -> Progress:
         fleet = self.spec.fleet
@@ -71,6 +57,7 @@ class Steps:
             left_s = self.drain.deadline + self.lag_s() - self.ports.clock()
         if alive and left_s > 0 and (in_flight != 0 or prefilling or self._got_requests_lately()):
             wait_s = max(rules.poll, rules.timeout / MOST_POLLS, self.executions / MOST_POLLS_PER_S)
+            wait_s = self._until_next_reading_s() or wait_s
             wait_s = max(wait_s, rules.settle) if prefilling else wait_s  # one chunk can outlast a poll
             progress = replace(progress, cut=in_flight, polled=True, tokens=tokens)
             return progress.then(Step.POLL, min(wait_s, left_s))
@@ -125,6 +112,18 @@ class Steps:
         compute = self.spec.fleet.compute
         return bool(compute and compute.ecs_service) and self._time_left() > 0 and self.calls.is_deploying()
 
+    def _until_next_reading_s(self) -> float:
+        """The wait for the next tick's reading if the last tick's will do for this poll, and otherwise 0.
+
+        Only a reading that keeps the replica running will do. Near the deadline, the count of requests must be fresh.
+        """
+        rules, interval_s = self.spec.fleet.drain, self.spec.fleet.interval
+        wait_s = max(
+            rules.poll, rules.timeout / MOST_POLLS, interval_s + TICK_TAKES_S - max(0, self.tick_age_s)
+        )
+        recent = abs(self.tick_age_s) <= 2 * interval_s
+        return wait_s if recent and self.drain.busy != 0 and self._time_left() > wait_s + rules.poll else 0
+
     def _time_left(self) -> float:
         return max(self.drain.deadline, self.not_before) - self.ports.clock()
 
@@ -168,6 +167,8 @@ class Steps:
 
         If the number cannot be read it is None, or 0 for a replica that has never served.
         """
+        if self._until_next_reading_s():
+            return self.drain.busy, True
         if (survey := self.calls.survey(self.replica)) is None:
             return 0, False
         if (in_flight := survey.in_flight(self.replica.id, self.spec.fleet.in_flight)) is None:

@@ -72,7 +72,8 @@ class TargetGroup:
     def lag_s(self) -> float:
         """An Application Load Balancer stops at once. Only its target groups have the protocol HTTP or HTTPS."""
         with port_errors("reading the target group's protocol"), ignoring("TargetGroupNotFound"):
-            return 0 if self._settings.get("Protocol") in ("HTTP", "HTTPS", None) else NETWORK_LAG_S
+            protocol = self.clients.remember(("protocol", self.arn), lambda: self._settings.get("Protocol"))
+            return 0 if protocol in ("HTTP", "HTTPS", None) else NETWORK_LAG_S
         return 0
 
     @cached_property
