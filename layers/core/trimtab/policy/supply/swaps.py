@@ -200,7 +200,9 @@ def restore_floors(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     Other pools fill the fleet while launches of these are refused, and then leave no room to launch them.
     """
     fleet, offers, sizes = turn.fleet, catalog.offers, catalog.sizes
-    if len(state.replicas) != min(sized.most, fleet.replicas.max) or not at_rest(turn, state):
+    if len(state.replicas) != min(sized.most, fleet.replicas.max) or not at_rest(
+        turn, state, overloaded=True
+    ):
         return state
     if len(offers) < 2 or (outdated(state.rollout, state.replicas) and not state.rollout.abandoned):
         return state
