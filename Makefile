@@ -49,10 +49,10 @@ engine-test: $(READY)
 	.ci/engines
 	$(OFFLINE) PATH="$(CURDIR)/$(BIN):$$PATH" REQUIRE_REAL_SERVERS=1 $(BIN)/pytest -q -n 4 --dist worksteal $(REAL_SERVERS)
 
-# These tests mostly wait in real time, so two of their files run at once.
+# They run one at a time. On a busy machine the emulator stalls during an update, and drains time out.
 deploy-test: $(READY)
 	.ci/deploy sam ministack
-	$(OFFLINE) $(BIN)/pytest -q -rs --tb=short -n 2 --dist loadfile tests/deploy/test_*.py
+	$(OFFLINE) $(BIN)/pytest -q -s -rs --tb=short tests/deploy/test_*.py
 
 terraform-test: $(READY)
 	test -x .venv/tofu/bin/tofu || micromamba create --quiet --yes --prefix "$(CURDIR)/.venv/tofu" \

@@ -36,7 +36,7 @@ def after_an_hour(replicas, ticks=HOUR_OF_TICKS):
         world.router.registered.add(server.id)
     for step in range(ticks):
         for server in world.cloud.servers.values():
-            *_, finished, progress = server.reading
+            finished, progress = server.reading.finished, server.reading.progress
             load = float(chance.randint(0, 2 * round(22 - 15 * step / ticks)))
             server.reading = Reading(
                 load, "", 0.0, finished + chance.randrange(60), progress + chance.randrange(1, 20000)
