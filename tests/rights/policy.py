@@ -73,13 +73,16 @@ class Statement(NamedTuple):
         actions, resources = _listed("*" if spared else written["Action"]), _listed(written["Resource"])
         return cls(written["Effect"], actions, resources, written.get("Condition", {}), spared)
 
+    def names(self, action):
+        return bool(_naming(action, self.actions))
+
     def matches(self, request):
         """The action and resource patterns by which it applies. Empty if it does not."""
         actions = [] if _naming(request.action, self.spared) else _naming(request.action, self.actions)
         resources = [each for each in self.resources if fnmatchcase(request.resource, each)]
         tests = ((op, key, wanted) for op, keys in self.condition.items() for key, wanted in keys.items())
         applies = actions and resources and all(_holds(*test, request.context) for test in tests)
-        return actions + resources if applies else []
+        return [*actions, *resources] if applies else []
 
 
 def allows(statements, request):
@@ -145,7 +148,12 @@ def deployed(template, parameters):
 
 
 def _naming(action, patterns):
-    return [each for each in patterns if fnmatchcase(action.lower(), each.lower())]
+    return _matching(action, tuple(patterns))
+
+
+@cache
+def _matching(action, patterns):
+    return tuple(each for each in patterns if fnmatchcase(action.lower(), each.lower()))
 
 
 def _holds(operator, key, wanted, context):

@@ -69,7 +69,7 @@ def could(statements, action, context=(), resource=None):
         "ec2:DeleteTags",
     ):  # such a call does nothing unless it is allowed on its instance
         resource = resource or INSTANCE
-    for each in statements:
+    for each in (each for each in statements if each.names(action)):
         known = {op: {k: v for k, v in keys.items() if k in context} for op, keys in each.condition.items()}
         if each.effect == "Allow":
             judged.append(each._replace(condition=known, resources=each.resources if resource else ["*"]))
