@@ -12,6 +12,7 @@ from trimtab.policy.sizing.objective.progress import Progress
 RECENT_S, CHARGED_S = 3600, 6 * 3600
 FEWEST_REQUESTS = 1e-6  # a smaller number is only the remainder of an average
 UNSEEN = 0.25  # stands in for a count of zero, which has no logarithm
+CLUSTER = 3  # late requests come in groups of about this many, which makes their count less certain
 
 
 def limits_in(objective: Objective) -> dict[str, float]:
@@ -68,6 +69,11 @@ def late_share(counts: Counts) -> float:
     return min(1.0, counts.late / requests) if requests else 0.0
 
 
+def chance(late: float) -> float:
+    """How far a count of late requests may be from its mean."""
+    return 2 * math.sqrt(CLUSTER * late)
+
+
 def _from_histograms(tails: Sequence[Tail], limit_s: float, recent: Counts) -> Counts:
     requests, total_s = sum([tail.count for tail in tails]), sum([tail.total_s for tail in tails])
     over_lower, over_upper = (
@@ -76,13 +82,16 @@ def _from_histograms(tails: Sequence[Tail], limit_s: float, recent: Counts) -> C
     )
     late = over_upper
     if over_lower > over_upper:
-        history = recent.requests + requests, recent.over_lower + over_lower, recent.over_upper + over_upper
-        between = _late_part(tails[0], limit_s, *history) * (over_lower - over_upper)
-        late += max(between, sum([tail.over_lower for tail in tails if _late_on_average(tail, limit_s)]))
+        part = _late_part(tails[0], limit_s, recent.over_lower + over_lower, recent.over_upper + over_upper)
+        # The history may hold an overload, whose tail was far longer than this tick's can be.
+        if (most_over_upper := over_upper + chance(over_upper) + CLUSTER) < over_lower:
+            part = min(part, _late_part(tails[0], limit_s, over_lower, most_over_upper))
+        proven = sum([tail.over_lower for tail in tails if _late_on_average(tail, limit_s)])
+        late += max(part * (over_lower - over_upper), proven)
     return Counts(requests, over_lower, over_upper, late, total_s)
 
 
-def _late_part(edges: Tail, limit_s: float, requests: float, over_lower: float, over_upper: float) -> float:
+def _late_part(edges: Tail, limit_s: float, over_lower: float, over_upper: float) -> float:
     """The share of the requests between two bucket edges that are above a limit between those edges.
 
     The number of requests above a latency is taken to fall as a power of that latency, from one edge to the other.

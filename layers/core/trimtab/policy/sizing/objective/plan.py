@@ -92,6 +92,9 @@ def plan_for(
     strained = lesson.late > 0.5 and learned.sustained.use > learned.sustained.usable / 2
     kept = held if watching or strained or lesson.seen.queued > 0.5 else min(held, kept)
     wanted = max(1, kept, bought)
+    if from_gauge and wanted < held and not view.scale.mixed:
+        # A whole replica goes, so the gauge may rise too far for an older record to tell that this step was undone.
+        removal = None
     removal = _removal(removal, view.now, held, wanted, ahead, from_gauge)
     return Plan(ahead.level**2, buy, keep, bought, wanted, horizon_s, watching, removal)
 

@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trimtab.model.learned import Band, Counts, Lateness
-from trimtab.policy.sizing.objective.lateness import late_share
+from trimtab.policy.sizing.objective.lateness import CLUSTER, chance, late_share
 
 # Requests are sorted into bands by the utilisation at which they were served. The first LIGHT bands are light load.
 BAND_EDGES, LIGHT = (0.18, 0.25, 0.35, 0.5), 3
 # A band forgets with time, and holds no more requests than would allow this many late ones.
 BAND_MEMORY_S, BAND_ALLOWS = 12 * 3600, 50
 LEAST_APART = 1.25  # two bands give a slope only if their utilisations differ by this factor
-CLUSTER = 3  # late requests come in groups of about this many, which makes their count less certain
 # A limit on the time per token is taken up again once an idle engine would keep this share of it.
 BACK_IN_REACH = 0.8
 
@@ -74,7 +73,7 @@ def _missed_when_idle(light: Band, heavy: Band, allowance: float) -> bool:
         return False
     light_use, heavy_use = light.use / light.requests, heavy.use / heavy.requests
     light_share, heavy_share = light.late / light.requests, heavy.late / heavy.requests
-    highest_share = min(1.0, (heavy.late + _chance(heavy.late)) / heavy.requests)
+    highest_share = min(1.0, (heavy.late + chance(heavy.late)) / heavy.requests)
     # If the heavier load had far fewer late requests, then it was seen with other prompts.
     if heavy_use < LEAST_APART * light_use or heavy_share < 0.8 * light_share:
         return False
@@ -84,8 +83,4 @@ def _missed_when_idle(light: Band, heavy: Band, allowance: float) -> bool:
 
 def _exceeds(late: float, requests: float, share: float) -> bool:
     """Whether more than `share` of requests are late, by more than chance would explain."""
-    return requests > 0 and late - _chance(late) > share * requests
-
-
-def _chance(late: float) -> float:
-    return 2 * math.sqrt(CLUSTER * late)
+    return requests > 0 and late - chance(late) > share * requests
