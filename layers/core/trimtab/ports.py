@@ -4,7 +4,7 @@ The AWS adapters and the simulator's fakes implement them, and both pass the sam
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -35,6 +35,15 @@ class PortError(Exception):
 
 class ThrottledError(PortError):
     """A rate limit turned the call away, so it had no effect. The limit is AWS's, or the stack's share of AWS's."""
+
+
+@contextmanager
+def after_a_change() -> Iterator[None]:
+    """For a call that follows one that took effect. If it is throttled, the whole cannot be said to have had none."""
+    try:
+        yield
+    except ThrottledError as error:
+        raise PortError(str(error)) from error
 
 
 class LaunchRefusedError(PortError):

@@ -78,10 +78,8 @@ def build_ports(settings: Settings, session: boto3.Session | None = None) -> Por
     probe = RemoteMetrics(
         partial(invoke, clients, settings.probe_function), credentials=partial(endpoint_headers, clients)
     )
-    store, share = (
-        DynamoStore(clients, settings.table, _clock),
-        float(settings.api_percent or DEFAULT_PERCENT) / 100,
-    )
+    store = DynamoStore(clients, settings.table, _clock)
+    share = float(settings.api_percent or DEFAULT_PERCENT) / 100
     return Ports(
         store=store,
         compute=partial(compute_for, clients, settings.stack, clock=_clock),

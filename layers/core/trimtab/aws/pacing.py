@@ -27,7 +27,7 @@ PATIENCE_S = 6
 # A change that has begun is not turned away. Each of its further calls waits at most this long.
 LONGEST_WAIT_S = 10
 # A launch takes many tokens at once, so one that is turned away holds a place in line. Its fleet's ticks renew that.
-LAUNCHED, CLAIM_LASTS_S = "ec2_run_instances", 100
+LAUNCHED, PLACE_LASTS_S = "ec2_run_instances", 100
 _MOST_TRIES = 5
 _READS = ("Describe", "Get", "List")
 
@@ -36,8 +36,8 @@ class OverShareError(BotoCoreError):
     fmt = "the stack is using its share of AWS's rate limit for {call}"
 
 
-class Claim(NamedTuple):
-    """A fleet's place in line to launch instances."""
+class PlaceInLine(NamedTuple):
+    """A fleet that waits to launch instances."""
 
     instances: float
     since: float
@@ -48,7 +48,7 @@ class Usage(NamedTuple):
     """What is stored for one of AWS's services."""
 
     full_at: Mapping[str, float]  # when each limit's bucket will be full again
-    claims: Mapping[str, Claim]  # by fleet
+    places: Mapping[str, PlaceInLine]  # by fleet
     version: int
 
 
@@ -125,29 +125,29 @@ class Pacer:
         with suppress(PortError):
             for _ in range(_MOST_TRIES):
                 usage, now = self.buckets.read(service), self.clock()
-                claims = {
-                    name: each for name, each in usage.claims.items() if now - each.renewed_at < CLAIM_LASTS_S
+                places = {
+                    name: each for name, each in usage.places.items() if now - each.renewed_at < PLACE_LASTS_S
                 }
-                known = claims.pop(launcher, None)
-                own = Claim(tokens.get(LAUNCHED, 0), known.since if known else now, now)
-                ahead = self._ahead_of(own, claims.values()) if launcher else 0
+                known = places.pop(launcher, None)
+                own = PlaceInLine(tokens.get(LAUNCHED, 0), known.since if known else now, now)
+                ahead = self._ahead_of(own, places.values()) if launcher else 0
                 full_at, wait_s = self._draw(service, usage.full_at, tokens, priority, ahead)
                 if priority is None or wait_s <= patience_s:
-                    if self.buckets.write(service, usage._replace(full_at=full_at, claims=claims)):
+                    if self.buckets.write(service, usage._replace(full_at=full_at, places=places)):
                         self._waited_s += wait_s
                         self.sleep(min(wait_s, LONGEST_WAIT_S))
                         return True
                 elif (
                     not launcher
-                    or (known and now - known.renewed_at < CLAIM_LASTS_S / 4)
-                    or self.buckets.write(service, usage._replace(claims=claims | {launcher: own}))
+                    or (known and now - known.renewed_at < PLACE_LASTS_S / 4)
+                    or self.buckets.write(service, usage._replace(places=places | {launcher: own}))
                 ):
                     return False
             return False
         return True  # trouble with the table must not stop a change, and AWS still enforces its own limits
 
-    def _ahead_of(self, own: Claim, others: Collection[Claim]) -> float:
-        """How many instances go first: those whose claims would be met sooner if all fleets got tokens equally fast."""
+    def _ahead_of(self, own: PlaceInLine, others: Collection[PlaceInLine]) -> float:
+        """How many instances go first: those that would be launched sooner if all fleets got tokens equally fast."""
         each_s = (1 + len(others)) / (self.share * LIMITS["ec2"][LAUNCHED].per_s)
         met_at = own.since + own.instances * each_s
         return sum(other.instances for other in others if other.since + other.instances * each_s < met_at)

@@ -46,11 +46,15 @@ def say(text: str = "", style: str | None = None) -> None:
     console().print(text, style=style, soft_wrap=True)
 
 
+def in_columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def say_columns(rows: Sequence[Sequence[str]]) -> None:
     """One unbroken line each, however narrow the terminal, so that grep and awk can read them."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        say("  ".join(map(str.ljust, row, widths)).rstrip())
+    for line in in_columns(rows):
+        say(line)
 
 
 def warn(text: str) -> None:

@@ -49,6 +49,7 @@ from trimtab.ports import (
     Traffic,
     Verdict,
     WeightedTraffic,
+    after_a_change,
 )
 
 # A tick stops acting this long after it began, well within the Lambda timeout. The next tick does what is left.
@@ -164,10 +165,8 @@ def _launch(ports: Ports, spec: Spec, launch: Launch) -> None:
         ports.store.add_fact(name, fact)
         raise
     made = tuple(machine._replace(token=launch.token, offer=launch.offer) for machine in machines)
-    try:
+    with after_a_change():
         ports.store.add_fact(name, Launched(ports.clock(), launch.token, made))
-    except ThrottledError as error:  # the launch itself was made
-        raise PortError(str(error)) from error
 
 
 def _steer(ports: Ports, spec: Spec, steering: Steering) -> None:

@@ -120,11 +120,8 @@ def _take_step(
     *,
     may_extend: bool = True,
 ) -> Results:
-    calls, results, stopping = (
-        Calls(ports, spec, [replica for replica, _, _ in due]),
-        Results(),
-        list[Replica](),
-    )
+    calls = Calls(ports, spec, [replica for replica, _, _ in due])
+    results, stopping = Results(), list[Replica]()
     for replica, drain, own in due:
         steps = Steps(ports, spec, replica, drain, calls, executions, own.not_before, tick_age_s)
         take: dict[Step, Callable[[Progress], Progress]] = {
@@ -142,9 +139,8 @@ def _take_step(
     for name, failure in calls.stop(stopping).items() if stopping else ():
         if not isinstance(failure, ThrottledError):
             ports.store.add_fact(spec.fleet.name, ActionFailed(ports.clock(), "stop", str(failure), name))
-        elif isinstance(
-            settled := results[name], Progress
-        ):  # the attempt does not count, and its verdict stands
+        elif isinstance(settled := results[name], Progress):
+            # The attempt does not count, and its verdict stands.
             results[name] = replace(settled, stops=max(1, settled.stops - 1)).then(Step.STOP, 2 * RETRY_S)
     return results
 

@@ -3,23 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import chdir
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import mean
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from trimtab.files.fleet_file import load_fleet
-from trimtab.local.aws import STACK
 from trimtab.local.capacity_watch import CapacityWatch
 from trimtab.local.census import census
 from trimtab.local.cloud import LocalCloud
 from trimtab.local.load import NOBODY
 from trimtab.local.script import Scenario, Sight, Stage, alike
-from trimtab.local.shims.functions import captured
 from trimtab.local.shims.states import running_executions
-from trimtab.model.config.fleet import Fleet
+from trimtab.local.typist import Typist
 from trimtab.model.decision import Record, RunDrain
 from trimtab.model.lifecycle import Phase
 from trimtab.model.state import State
@@ -75,7 +69,8 @@ class Demo:
         self, cloud: LocalCloud, scenario: Scenario, run: Callable[[list[str]], object] | None = None
     ) -> None:
         """`run` is the command line, for a scenario that uses it."""
-        self.cloud, self.scenario, self._run = cloud, scenario, run
+        self.cloud, self.scenario = cloud, scenario
+        self._typist = Typist(run, self._note)
         scenario.set_up(cloud)
         self._own_scaling = scenario.own_scaling(cloud)
         self.events: list[Event] = []
@@ -90,28 +85,11 @@ class Demo:
         self._target: int | None = None
         self._peak = 0
         self._drains: set[tuple[str, float]] = set()
-        self.fleet = (
-            self._adopt(*scenario.writes_file) if scenario.writes_file else cloud.apply(scenario.fleet_file)
-        )
-
-    def _adopt(self, command: str, edit: Callable[[Path], str]) -> Fleet:
-        with TemporaryDirectory() as folder, chdir(folder):
-            self._type(command)
-            (file,) = Path().iterdir()
-            self._note("edit", f"{file}: {edit(file)}")
-            self._type(f"apply {file}")
-            fleet = load_fleet(file)
-        self.cloud.start_ticking(fleet)
-        return fleet
-
-    def _type(self, line: str) -> None:
-        if self._run is None:
-            raise ValueError("this scenario types commands, so its Demo needs `run`")
-        self._note("command", f"trimtab {line}")
-        with captured() as printed:
-            self._run([*line.split(), "--stack", STACK])
-        for each in printed.getvalue().splitlines():
-            self._note("output", each)
+        if scenario.writes_file:
+            self.fleet = self._typist.write_and_apply(*scenario.writes_file)
+            cloud.start_ticking(self.fleet)
+        else:
+            self.fleet = cloud.apply(scenario.fleet_file)
 
     def play(self, show: Callable[[Sight], None] = lambda _: None) -> Report:
         stalled = next((stage for stage in self.scenario.stages if not self.play_stage(stage, show)), None)
@@ -133,7 +111,7 @@ class Demo:
         self._note("stage", stage.title)
         stage.begin(self.cloud)
         for line in stage.commands:
-            self._type(line)
+            self._typist.type(line)
         if stage.apply_again:
             self.fleet = self.cloud.apply(self.scenario.fleet_file)
         self.cloud.send(stage.crowd)

@@ -41,14 +41,13 @@ class Queueing:
         """The first tick after a gap counts the answers of the whole gap, whose waiting nobody saw."""
         if not isinstance(tick, QueueDigest) or not seconds:
             return
-        self.seen_s, self.longest = self.seen_s + seconds, max(self.longest, tick.waiting)
+        self.seen_s += seconds
+        self.longest = max(self.longest, tick.waiting)
         self.queued_s += seconds * (tick.waiting > 0)
         self.queued_while_under_s += seconds * (tick.waiting > 0 and tick.running < tick.target)
         if tick.finished is not None and not after_gap:
-            self.request_s, self.answered = (
-                self.request_s + tick.waiting * seconds,
-                self.answered + tick.finished,
-            )
+            self.request_s += tick.waiting * seconds
+            self.answered += tick.finished
             self.mean_wait_s = self.request_s / self.answered if self.answered else None  # by Little's law
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from trimtab.aws.batches import batches, in_halves
+from trimtab.aws.batches import batches, in_halves, named
 from trimtab.aws.clients import Clients, error_code, is_rejection, port_error, port_errors
 from trimtab.aws.compute.launch_templates import reference, template_data
 from trimtab.aws.compute.ownership import Owner, ec2_tags
@@ -18,7 +18,7 @@ from trimtab.model.config.fleet import Fleet
 from trimtab.model.machine import Launch, Machine, Power, Refusal
 from trimtab.model.observation import Listing
 from trimtab.model.reservation import Reservation
-from trimtab.ports import LaunchRefusedError, PortError, ThrottledError
+from trimtab.ports import LaunchRefusedError, PortError, after_a_change
 
 # Of the 200 filter values that a call may carry, some are left for other filters.
 _VALUES_PER_CALL = 190
@@ -67,14 +67,14 @@ class Ec2Compute:
                 self.clients.ec2.terminate_instances(InstanceIds=[machine_id])
 
     def find_all(self, machine_ids: Sequence[str]) -> Mapping[str, Machine]:
-        with port_errors(f"looking up {len(machine_ids)} instances"):
+        with port_errors(f"looking up {named(machine_ids)}"):
             found = filter(self._owner.owns, instances_where(self.clients, "instance-id", machine_ids))
             return {each["InstanceId"]: machine_of(each) for each in found}
 
     def stop_all(self, machine_ids: Sequence[str]) -> Mapping[str, PortError]:
         found = self.find_all(machine_ids)
         running = [name for name, machine in found.items() if machine.power is not Power.TERMINATED]
-        with port_errors(f"terminating {len(running)} instances"):
+        with port_errors(f"terminating {named(running)}"):
             rejected = in_halves(
                 lambda ids: self.clients.ec2.terminate_instances(InstanceIds=ids), running, is_rejection
             )
@@ -128,12 +128,8 @@ class Ec2Compute:
                 self._retarget(instance, launch.reservation, settings)
                 self.clients.ec2.start_instances(InstanceIds=[name])
             machine = machine._replace(power=Power.PENDING, reason="")
-        # The instance is starting by now, so a failure here must not be taken for one that had no effect.
-        try:
-            with port_errors(f"removing the tag {WARM_TAG} from {name}"):
-                self.clients.ec2.delete_tags(Resources=[name], Tags=[{"Key": WARM_TAG}])
-        except ThrottledError as error:
-            raise PortError(str(error)) from error
+        with after_a_change(), port_errors(f"removing the tag {WARM_TAG} from {name}"):
+            self.clients.ec2.delete_tags(Resources=[name], Tags=[{"Key": WARM_TAG}])
         return machine._replace(parked=False)
 
     def _retarget(self, instance: Mapping[str, Any], reservation: Reservation | None, settings: Ec2) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from botocore.exceptions import ClientError
 
 from trimtab.aws.clients import error_code, port_errors
-from trimtab.aws.pacing import Claim, Usage
+from trimtab.aws.pacing import PlaceInLine, Usage
 from trimtab.aws.runtime.store import DynamoStore
 from trimtab.aws.runtime.table_layout import RATES, REGISTRY, key, number, whole
 
@@ -31,8 +31,10 @@ class DynamoBuckets:
     def read(self, service: str) -> Usage:
         with port_errors("reading the stack's use of AWS's rates"):
             item = next(self.store.query(RATES, between=(service, service)), {})
-        full_at, claims = json.loads(item.get("buckets", {}).get("S", "[{}, {}]"))
-        return Usage(full_at, {fleet: Claim(*each) for fleet, each in claims.items()}, whole(item, "version"))
+        full_at, places = json.loads(item.get("buckets", {}).get("S", "[{}, {}]"))
+        return Usage(
+            full_at, {fleet: PlaceInLine(*each) for fleet, each in places.items()}, whole(item, "version")
+        )
 
     def write(self, service: str, usage: Usage) -> bool:
         with port_errors("recording the stack's use of AWS's rates"):
@@ -44,7 +46,7 @@ class DynamoBuckets:
                     ConditionExpression="attribute_not_exists(version) OR version = :version",
                     ExpressionAttributeNames={"#buckets": "buckets"},
                     ExpressionAttributeValues={
-                        ":buckets": {"S": json.dumps([usage.full_at, usage.claims])},
+                        ":buckets": {"S": json.dumps([usage.full_at, usage.places])},
                         ":version": number(usage.version),
                         ":next": number(usage.version + 1),
                     },

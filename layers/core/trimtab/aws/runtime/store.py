@@ -126,7 +126,10 @@ class DynamoStore:
             return self._transact([new_state, self._put(entry), *([] if version else [self._exists(fleet)])])
 
     def _commit_in_turn(self, entry: Item, new_state: Item) -> bool:
-        """A transaction is billed twice. A tick that changes nothing needs none, since its record alone is harmless."""
+        """Write the record and then the state, since a transaction is billed twice.
+
+        A tick that loses the race deletes its record. After another failure the record may stay, but it has no action.
+        """
         client, writer = self.clients.dynamodb, new_state["Item"]["writer"]
         own: Item = {"TableName": self.table, "ExpressionAttributeValues": {":writer": writer}}
         try:

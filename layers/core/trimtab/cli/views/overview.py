@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from trimtab.cli.output import printable
+from trimtab.cli.output import in_columns, printable
 from trimtab.cli.times import span
 from trimtab.cli.views.status import troubles_of
 from trimtab.cli.views.status_data import Report
@@ -15,9 +15,8 @@ HEADINGS = ("FLEET", "MODE", "TARGET", "CARRYING", "LIMITS", "$/HOUR", "LAST TIC
 def overview(fleets: list[Report], now: float) -> Iterator[Text]:
     """Fleets in trouble come first. Rows are never wrapped, so that grep and awk can read them."""
     rows = sorted((_row(fleet, now) for fleet in fleets), key=lambda row: not row[-1])
-    widths = [max(map(len, column)) for column in zip(HEADINGS, *rows, strict=True)]
-    for row, style in ((HEADINGS, "bold"), *((row, "yellow" if row[-1] else "") for row in rows)):
-        yield Text(printable("  ".join(map(str.ljust, row, widths)).rstrip()), style)
+    styles = ["bold", *("yellow" if row[-1] else "" for row in rows)]
+    yield from map(Text, map(printable, in_columns([HEADINGS, *rows])), styles)
     if rows[0][-1]:
         yield Text(f"`trimtab status {rows[0][0]}` says more about a fleet's trouble, and what to do.", "dim")
 

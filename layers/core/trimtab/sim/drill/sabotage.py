@@ -71,13 +71,14 @@ def throttled(ports: Ports, which: Throttling) -> Ports:
         finally:
             changes.pop()
 
+    def is_refused() -> bool:
+        if which is Throttling.MOST:
+            return bool(next(calls) % 3 and changes)
+        return bool(changes) and (which is Throttling.ALL or changes[-1] is Priority.LATER)
+
     def wrap(method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
-            refuses = {
-                Throttling.SHRINKING: changes[-1:] == [Priority.LATER],
-                Throttling.MOST: next(calls) % 3,
-            }
-            if changes and refuses.get(which, True):
+            if is_refused():
                 raise ThrottledError("injected")
             return method(*arguments)
 
