@@ -42,7 +42,7 @@ def note_shortfall(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> 
     found = (
         _launch_failures(turn, state, since, covered)
         if covered
-        else _causes(turn, state, since, sized, needed)
+        else _causes(turn, state, catalog, since, sized, needed)
     )
     waiting = (
         f"{len(coming)} {'is' if len(coming) == 1 else 'are'} on the way"
@@ -73,7 +73,9 @@ def _is_on_its_way(turn: Turn, state: State, replica: Replica) -> bool:
     return is_coming(turn, state, replica) and (turn.fleet.traffic.group_routes or not rejected)
 
 
-def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -> Iterator[Why]:
+def _causes(
+    turn: Turn, state: State, catalog: Catalog, since: float, sized: Sized, needed: int
+) -> Iterator[Why]:
     """Yield each thing that keeps the fleet short, starting with the one that most needs attention."""
     codes, group, fleet = {reason.code for reason in turn.trail.reasons}, turn.group, turn.fleet
     if turn.read_only:
@@ -95,7 +97,7 @@ def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -
     at_max = needed > sized.target and not explained
     if at_max and any(replica.receives for replica in state.replicas):
         yield Cause.MAX, "a maximum allows no more"
-    yield from _full_reservations(turn, state, Code.NO_ROOM in codes)
+    yield from _full_reservations(turn, state, catalog, Code.NO_ROOM in codes)
     yield from failures
     if group and (size := sum(replica.drain is None for replica in state.replicas)) < min(
         group.desired, state.helm.asked or 0
@@ -106,10 +108,12 @@ def _causes(turn: Turn, state: State, since: float, sized: Sized, needed: int) -
         yield Cause.MAX, "a maximum allows no more"
 
 
-def _full_reservations(turn: Turn, state: State, no_room: bool) -> Iterator[Why]:
-    """Full reservations hold a fleet back only if each of its other pools is at its own `max`."""
+def _full_reservations(turn: Turn, state: State, catalog: Catalog, no_room: bool) -> Iterator[Why]:
+    """Full reservations hold a fleet back only if each of its other pools is at its own `max`, or below the level."""
     running = Counter(pool_of(replica.offer) for replica in turn.members(state))
-    others = (offer for offer in state.rollout.usable if not offer.reserved)
+    others = (
+        offer for offer in catalog.strong_enough(turn.fleet, state.rollout.usable) if not offer.reserved
+    )
     if all(no_room and offer.max is not None and running[offer.pool] >= offer.max for offer in others):
         yield from ((Cause.RESERVATION, s.message) for s in state.setbacks if s.kind == "full")
 

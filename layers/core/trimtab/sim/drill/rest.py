@@ -12,6 +12,7 @@ from trimtab.model.config.offer import DEFAULT_POOL, Offer, pool_of
 from trimtab.model.config.pools import Pool
 from trimtab.model.decision import Decision
 from trimtab.model.lifecycle import Phase
+from trimtab.model.shortfall import Cause
 from trimtab.model.state import State
 from trimtab.planning.for_load import plan_for_load
 from trimtab.planning.places import Places, within_places
@@ -172,11 +173,12 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
         enough = most >= min(workload.worth, planned)
     elif not (enough := _meets(workload, workload.objective)) and (limited or lacks_fallback(fleet)):
         enough = most * LEARNED_WITHIN >= (planned := _planned_as_known(workload, last.state, places))
+    no_place = last.state.shortfall and last.state.shortfall.cause is Cause.RESERVATION
     # Under a cost cap there may be no room to start a better replica before a worse one stops.
     # Nor may there be in full pools or reservations, where a weak replica holds back others if load is shared evenly.
     full = (
         fleet.traffic.shares_evenly
-        and (lacks_fallback(fleet) or Code.NO_ROOM in codes)
+        and (lacks_fallback(fleet) or Code.NO_ROOM in codes or no_place)
         and any(r.superseded == "upsize" for r in replicas)
     )
     # Nor is there at `max` while a stalled rollout uses the surge.
