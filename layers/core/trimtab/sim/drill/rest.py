@@ -179,7 +179,7 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
     full = (
         fleet.traffic.shares_evenly
         and (lacks_fallback(fleet) or Code.NO_ROOM in codes or no_place)
-        and any(r.superseded == "upsize" for r in replicas)
+        and any(r.superseded in ("upsize", "rollout") for r in replicas)
     )
     # Nor is there at `max` while a stalled rollout uses the surge.
     cramped = Code.COST_CAP in codes or full or (rollout.stalled and len(alive) > fleet.replicas.max)
