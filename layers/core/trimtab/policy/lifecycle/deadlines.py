@@ -46,11 +46,9 @@ def _may_have_been_routed(turn: Turn, state: State, replica: Replica) -> bool:
         # New requests show that a router uses it, as after someone has started a stopped instance again.
         return has_new_requests(turn, state, replica) or (listed and not idle)
     if (route := turn.route(replica)) is Route.UNHEALTHY:
-        return (
-            replica.receives
-            or not watched
-            or (fails_open(turn, state, replica) and not turn.refuses(replica))
-        )
+        # One that trimtab has not managed to deregister may pass the router's check between two ticks.
+        exposed = not turn.fleet.traffic.group_routes or fails_open(turn, state, replica)
+        return replica.receives or not watched or (exposed and not turn.refuses(replica))
     # A router that has restarted may have used it until a moment ago.
     forgotten = replica.receives and not watched and turn.fleet.traffic.model_router is not None
     return forgotten or route in (Route.HEALTHY, Route.UNCHECKED)
