@@ -137,9 +137,11 @@ def waits_for_budget(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
 
 def _withdraw_new_version(turn: Turn, state: State, cause: str) -> State:
     """Drain the new version's replicas that take no requests yet, and make the superseded old ones members again."""
-    fresh = state.rollout.fresh
+    fresh, closing = state.rollout.fresh, {block.id for block in state.reservations if block.closing}
 
     def withdrawn(replica: Replica) -> Replica:
+        if replica.superseded == "rollout" and replica.reservation in closing:  # it must still be replaced
+            replica = replace(replica, superseded="ending")
         if replica.offer not in fresh:  # it may have been held back by the rollout before this one
             return _held_back(turn, replica, False)
         # A replica that was adopted while the probe fails counts as starting, although the router finds it healthy.
