@@ -266,11 +266,10 @@ def _speeds_shown(workload: Workload, state: State) -> dict[str, float]:
     shown = {}
     for learned in state.sizing.learned.values():
         for key, profile in learned.profiles.items():
-            if (
-                learned.unit == "slots" and profile.slots > profile.most_running
-            ):  # inherited, and never reached
+            if learned.unit == "slots" and profile.slots > profile.most_running:
+                # The slots were inherited, and have never been reached.
                 shown[key] = min(workload.size_of(key), profile.slots / (QUEUES_AT * REQUESTS))
-            elif profile.slots or (learned.unit == "requests" and limit_of(profile)):
+            elif limit_of(profile) if learned.unit == "requests" else profile.slots:
                 shown[key] = workload.size_of(key)
     return shown
 
