@@ -262,14 +262,16 @@ def _planned_as_known(workload: Workload, state: State, places: Places) -> float
 
 
 def _speeds_shown(workload: Workload, state: State) -> dict[str, float]:
-    """By offer key. With no rate of requests to go by, only a replica that has been full has shown its speed."""
+    """By offer key. An offer must have had requests. With no rate of them to go by, it must have been full."""
     shown = {}
     for learned in state.sizing.learned.values():
         for key, profile in learned.profiles.items():
             if learned.unit == "slots" and profile.slots > profile.most_running:
                 # The slots were inherited, and have never been reached.
                 shown[key] = min(workload.size_of(key), profile.slots / (QUEUES_AT * REQUESTS))
-            elif limit_of(profile) if learned.unit == "requests" else profile.slots:
+            elif profile.most_running and (
+                limit_of(profile) if learned.unit == "requests" else profile.slots
+            ):
                 shown[key] = workload.size_of(key)
     return shown
 
