@@ -33,11 +33,13 @@ def build_catalog(turn: Turn, state: State) -> Catalog:
 def highest_level(fleet: Fleet, offers: Sequence[Offer]) -> float:
     """The highest level at which the fleet can have what its file asks for.
 
-    A level excludes every weaker pool. It may not exclude a pool with a `min`, every Spot pool, or every on-demand pool
-    if the fleet has an on-demand base.
+    A level excludes every weaker pool. It may not exclude a pool with a `min`, every Spot pool if the on-demand base
+    leaves room for Spot, or every on-demand pool if the fleet has such a base.
     """
     needed = [[offer] for offer in offers if offer.min]
-    needed.append([offer for offer in offers if offer.spot])
+    needed.append(
+        [offer for offer in offers if offer.spot and fleet.spot.on_demand_base < fleet.replicas.max]
+    )
     needed.append([offer for offer in offers if not offer.spot and fleet.spot.on_demand_base])
     return min((max(capacity_of(fleet, o) for o in group) for group in needed if group), default=math.inf)
 
