@@ -108,7 +108,8 @@ def _updated(
         forecaster=forecaster,
         margin=_margin(objective, old, lesson, sized_as_asked),
         backlog=backlog,
-        removal=old.removal,
+        # A scale-in may have been undone for the sake of a limit that is now out of reach.
+        removal=None if set_aside(lesson.lateness) - set_aside(old.lateness) else old.removal,
         unit=lesson.unit,
         profiles=lesson.profiles,
         lateness=lesson.lateness,
@@ -162,7 +163,8 @@ def _after_edit(objective: Objective, old: Learned) -> Learned:
     if {name: each.limit_s for name, each in old.lateness.items()} == limits_in(objective):
         return old
     sustained = replace(old.sustained, usable=FIRST_USABLE[old.unit], evidence=0.0)
-    return replace(old, margin=first_margin(objective.allowance), sustained=sustained, spent=(0.0, 0.0))
+    margin = first_margin(objective.allowance)
+    return replace(old, margin=margin, sustained=sustained, spent=(0.0, 0.0), removal=None)
 
 
 def _least_spread(lesson: Lesson) -> float:
