@@ -22,6 +22,8 @@ MOST_STOPS = 5
 ASSUMED_LAG_S = 300
 # A tick has usually committed this long after it was due.
 TICK_TAKES_S = 3
+# An execution has usually taken its first step this long after the tick that started it.
+FIRST_STEP_WITHIN_S = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +43,12 @@ class Steps:
         if not (self.replica.may_hold_requests or was_routed):
             return progress.then(Step.POLL)
         lag_s, now = self.lag_s(), self.ports.clock()
-        if (lag_s or was_routed) and not progress.not_before:
-            progress = replace(progress, not_before=now + lag_s + self.drain.timeout_s)
+        # A step that runs late may be a repeat of one that deregistered the replica and then crashed. That can have
+        # been up to an interval after the last tick that found the replica in routing.
+        seen_at = self.drain.started_at + self.drain.postponed_s
+        if (lag_s or was_routed or now > seen_at + FIRST_STEP_WITHIN_S) and not progress.not_before:
+            left_at = now if lag_s or was_routed else min(now, seen_at + fleet.interval)
+            progress = replace(progress, not_before=left_at + lag_s + self.drain.timeout_s)
         left_s = max(self.drain.deadline, progress.not_before) - now
         return progress.then(Step.POLL, min(max(fleet.drain.settle, lag_s), left_s))
 
