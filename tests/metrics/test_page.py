@@ -15,8 +15,8 @@ def fast(text, names):
     assert not page.faults
     return {
         (name, frozenset(labels.items())): repr(value)
-        for name in page.columns
-        for labels, value in page.series(name)
+        for name, series in page.series.items()
+        for labels, value in series
     }
 
 
@@ -102,7 +102,7 @@ def test_every_legal_spelling_of_a_sample_is_read(line):
 def test_a_bad_line_spoils_only_its_own_metric(line):
     page = cut_page(line + b"\nb 1\n\xff junk", frozenset("ab"))
     assert set(page.faults) == {"a"}
-    assert page.series("b")[0].value == 1
+    assert page.series["b"][0].value == 1
 
 
 def test_too_many_series_are_refused_and_not_undercounted():

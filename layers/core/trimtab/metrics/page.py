@@ -61,7 +61,11 @@ class Page:
     faults: Mapping[str, str]  # why a metric's series cannot be trusted. Such a metric has no column.
     overflows: bool = False  # it has too many of the wanted series, so none was read
 
-    def series(self, name: str) -> list[Series]:
+    @property
+    def series(self) -> Mapping[str, list[Series]]:
+        return {name: self.series_in(column) for name, column in self.columns.items()}
+
+    def series_of(self, name: str) -> list[Series]:
         return self.series_in(self.columns[name]) if name in self.columns else []
 
     def series_in(self, column: Column) -> list[Series]:

@@ -127,7 +127,7 @@ def _select(page: Page, selector: Selector, combine: Combine) -> list[float]:
 
 
 def _why_absent(page: Page, selector: Selector, hint: str) -> str:
-    if series := page.series(selector.name):
+    if series := page.series_of(selector.name):
         labels = dict.fromkeys(matcher.label for matcher in selector.matchers)
         seen = sorted({f'{label}="{one.labels.get(label, "")}"' for one in series for label in labels})
         return f"no series of {selector.name} matches; the page has {', '.join(seen[:8])}"

@@ -42,12 +42,12 @@ def has_only_short_requests(page: Page) -> bool:
 
     A back end for language models takes every request off the queue at once, and then streams for minutes.
     """
-    successes, durations = page.series(SUCCESSES), page.series(DURATION_US)
+    successes, durations = page.series_of(SUCCESSES), page.series_of(DURATION_US)
     if FIRST_RESPONSES in page.columns or any(
         _LANGUAGE_MODEL.search(s.labels.get("model", "")) for s in successes
     ):
         return False
-    answered, queued_us = _by_model(successes), _by_model(page.series(QUEUED_US))
+    answered, queued_us = _by_model(successes), _by_model(page.series_of(QUEUED_US))
     return bool(durations) and all(
         value - queued_us.get(model, 0) <= LONGEST_SHORT_REQUEST_US * answered.get(model, 0)
         for model, value in _by_model(durations).items()
