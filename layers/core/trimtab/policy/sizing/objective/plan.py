@@ -71,10 +71,9 @@ def plan_for(
     keep = max(keep, learned.keep + (keep - learned.keep) * min(1.0, lesson.elapsed_s / (HOLD * horizon_s)))
     bought, kept = _counts(objective, view, learned, ahead, gauge, buy, keep)
     if stands(learned.backlog, view.now) and gauge.running and gauge.waiting:
-        bought = max(
-            bought,
-            math.ceil(round(view.capacity * with_queue(gauge.running, gauge.waiting) / gauge.running, 6)),
-        )
+        for_queue = view.capacity * with_queue(gauge.running, gauge.waiting) / gauge.running
+        # Replicas that overload has pushed out of routing cannot be relied on to take a share.
+        bought = max(bought, math.ceil(round(for_queue, 6)) + view.sidelined)
     if view.relieved and not learned.sustained.throughput:
         # A replica that stops answering under overload never shows its queue, so this is the only sign of its limit.
         bought = max(bought, held + view.relieved)
