@@ -37,6 +37,7 @@ def highest_level(fleet: Fleet, offers: Sequence[Offer]) -> float:
     leaves room for Spot, or every on-demand pool if the fleet has such a base.
     """
     needed = [[offer] for offer in offers if offer.min]
+    offers = [offer for offer in offers if offer.max != 0]
     needed.append(
         [offer for offer in offers if offer.spot and fleet.spot.on_demand_base < fleet.replicas.max]
     )
