@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from trimtab.model.decision import Record, Register, RunDrain, Steer, Stop
 from trimtab.model.lifecycle import LISTING_LAG_S, Phase
-from trimtab.model.observation import Route
+from trimtab.model.observation import UNREAD, Route
 from trimtab.model.replica import Drain, Replica
 from trimtab.model.reservation import Reservation
 from trimtab.model.spec import Spec
@@ -36,6 +36,10 @@ def recovered(store: Store, spec: Spec, now: float) -> State | None:
             waited_s = record.observation.now - replica.drain.started_at
             drain = replace(replica.drain, postponed_s=waited_s, unwatched_s=waited_s)
             replicas[name] = replace(replica, drain=drain)
+    # Or it may have seen a stalled replica work again, which the next tick cannot tell without the counters.
+    replicas |= {
+        name: replace(r, flat_since=None) for name, r in replicas.items() if _worked(old, record, name)
+    }
     # An execution that has found no state has ended.
     replicas |= {
         name: replace(r, drain=replace(r.drain, trusted_until=None))
@@ -94,6 +98,14 @@ def _reservations(old: State, record: Record) -> tuple[Reservation, ...]:
     closing = {(each.id, each.reclaimed_at) for each in old.reservations if each.closing}
     seen = record.observation.reservations or old.reservations
     return tuple(replace(each, closing=(each.id, each.reclaimed_at) in closing) for each in seen)
+
+
+def _worked(old: State, record: Record, name: str) -> bool:
+    for key, found in record.observation.survey.readings.items():
+        before, after = old.meters.get(key, {}).get(name, UNREAD).progress, found.get(name, UNREAD).progress
+        if before is not None and after is not None and after > before:
+            return True
+    return False
 
 
 def _is_draining(replica: Replica | None) -> bool:
