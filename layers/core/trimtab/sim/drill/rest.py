@@ -173,7 +173,8 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
         enough = most >= min(workload.worth, planned)
     elif not (enough := _meets(workload, workload.objective)) and (limited or lacks_fallback(fleet)):
         enough = most * LEARNED_WITHIN >= (planned := _planned_as_known(workload, last.state, places))
-    no_place = last.state.shortfall and last.state.shortfall.cause is Cause.RESERVATION
+    waits = last.state.shortfall and last.state.shortfall.cause is Cause.STARTING
+    no_place = not waits and any(setback.kind == "full" for setback in last.state.setbacks)
     # Under a cost cap there may be no room to start a better replica before a worse one stops.
     # Nor may there be in full pools or reservations, where a weak replica holds back others if load is shared evenly.
     full = (
