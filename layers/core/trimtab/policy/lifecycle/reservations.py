@@ -5,6 +5,7 @@ from dataclasses import replace
 from trimtab.model.config.offer import Offer, pool_of
 from trimtab.model.config.units import format_duration
 from trimtab.model.lifecycle import Phase
+from trimtab.model.machine import Power
 from trimtab.model.replica import BLOCK_ENDS, UNNEEDED, Replica
 from trimtab.model.reservation import Reservation
 from trimtab.model.state import Setback, State
@@ -41,14 +42,17 @@ def follow_reservations(turn: Turn, state: State) -> State:
 
 def _with_occupants(turn: Turn, state: State) -> State:
     """Record which replicas are in a paid place. One that enters or leaves a reservation is kept as it is."""
-    listed = {machine.id: machine.reservation for machine in turn.observation.listing.machines}
+    listed = {machine.id: machine for machine in turn.observation.listing.machines}
     active = {each.id for each in state.reservations if each.active}
     # A block that no pool names any longer still ends the instances in it.
     named = {each.id for each in state.reservations if each.active and (each.pools or each.reclaimed_at)}
 
     def place_of(replica: Replica) -> str:
-        # A listing that names none may be stale. An instance leaves a reservation only when that ends.
-        name = listed.get(replica.id) or replica.reservation
+        machine = listed.get(replica.id)
+        if machine and machine.power is Power.STOPPED and not replica.is_misreported(machine, turn.now):
+            return ""  # it has given up its place, and someone may start it again outside
+        # A listing that names none may be stale. A running instance leaves a reservation only when that ends.
+        name = (machine and machine.reservation) or replica.reservation
         if turn.observation.reservations is None:
             pool = turn.fleet.pools.get(pool_of(replica.offer))
             return (
