@@ -74,11 +74,10 @@ def finish_all(ports: Ports, spec: Spec, replicas: Mapping[DrainOrder, Replica])
     for order, replica in replicas.items():
         if (drain := replica.drain) is None:
             continue
-        # The drain's timeout starts when the router really stops sending requests.
-        if (
-            drain.stopping_since is not None
-            or now >= drain.deadline + Steps(ports, spec, replica, drain, calls).lag_s()
-        ):
+        # The drain's timeout starts when the router really stops sending requests. The execution may have taken the
+        # replica out of routing up to an interval later than any tick knows.
+        steps = Steps(ports, spec, replica, drain, calls)
+        if drain.stopping_since is not None or now >= drain.deadline + steps.lag_s() + spec.fleet.interval:
             due.append((replica, drain, Progress(order, Step.STOP, cut=None if replica.served else 0)))
     results = _take_step(ports, spec, Step.STOP, due, may_extend=False) if due else {}
     if error := next((each for each in results.values() if isinstance(each, PortError)), None):
