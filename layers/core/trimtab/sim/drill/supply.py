@@ -4,7 +4,7 @@ import math
 
 from trimtab.model.config.fleet import Fleet
 from trimtab.model.decision import Record
-from trimtab.model.facts import LaunchRefused
+from trimtab.model.facts import Launched, LaunchRefused
 from trimtab.model.lifecycle import LISTING_LAG_S
 from trimtab.model.machine import Launch, Power
 from trimtab.model.state import State
@@ -89,9 +89,14 @@ class SupplyAuditor:
         refused = {fact.token for fact in seen.facts.values() if isinstance(fact, LaunchRefused)}
         stopped = {m.id for m in seen.listing.machines if m.power is Power.STOPPED and not m.parked}
         fell_back = stopped & self.workload.troubles.fell_back
-        # A launch with an earlier attempt that is still unanswered has to wait for that.
+        granted = {fact.token for fact in seen.facts.values() if isinstance(fact, Launched)}
+        # A launch with an attempt that is still unanswered has to wait for that.
         starts = (each for each in before.launches if each.instance and not each.attempt)
-        tokens = {each.token for each in starts if each.token in refused or each.instance in fell_back}
+        tokens = {
+            each.token
+            for each in starts
+            if each.token in refused or (each.token in granted and each.instance in fell_back)
+        }
         failed = [
             r.id
             for r in before.replicas
