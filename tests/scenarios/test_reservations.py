@@ -280,3 +280,13 @@ def test_the_old_type_is_not_launched_into_the_new_types_reservation():
         ("g5.xlarge", "cr-1"),
         ("g6.xlarge", "cr-2"),
     }
+
+
+def test_no_working_replica_is_drained_to_pay_for_a_protected_instance_that_someone_stopped():
+    pools = {"reserved": {"price": 2, "reservations": ["cr-1"]}, "other": {"price": 1}}
+    story = reserved(75, places=1, pools=pools, max_hourly_cost=2)
+    inside = next(server for server in story.alive if server.machine.reservation)
+    inside.machine = inside.machine._replace(protected=True)
+    story.run(30)
+    story.cloud.switch_off(inside)
+    assert fewest_carrying(story, 600) == 2

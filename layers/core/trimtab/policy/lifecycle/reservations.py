@@ -49,8 +49,11 @@ def _with_occupants(turn: Turn, state: State) -> State:
 
     def place_of(replica: Replica) -> str:
         machine = listed.get(replica.id)
-        if machine and machine.power is Power.STOPPED and not replica.is_misreported(machine, turn.now):
-            return ""  # it has given up its place, and someone may start it again outside
+        stopped = machine and machine.power is Power.STOPPED and not replica.is_misreported(machine, turn.now)
+        # It has given up its place, and someone may start it again outside. One that stays a member, as a protected
+        # one does, must not begin to count as billed, or working replicas would be drained to fit the cost cap.
+        if stopped and replica.drain:
+            return ""
         # A listing that names none may be stale. A running instance leaves a reservation only when that ends.
         name = (machine and machine.reservation) or replica.reservation
         if turn.observation.reservations is None:
