@@ -202,11 +202,12 @@ def test_without_slots_a_fleet_that_is_too_large_shrinks_in_steps_until_it_finds
     assert 11 <= targets[-1] <= 13
 
 
-def test_a_scale_in_that_raises_the_gauge_and_is_undone_is_not_repeated():
-    sizer, counts = Recommender(fleet(signals=SIGNALS, interval=TICK_S)), [8]
+@pytest.mark.parametrize(("count", "gauge", "power"), [(8, 196, 1.2), (8, 196, 2), (5, 110, 3)])
+def test_a_scale_in_that_raises_the_gauge_and_is_undone_is_not_repeated(count, gauge, power):
+    sizer, counts = Recommender(fleet(signals=SIGNALS, interval=TICK_S)), [count]
     for step in range(2 * HOUR // TICK_S):
         # Requests take longer on fewer replicas, so more of them are in flight.
-        load = 196 * (8 / counts[-1]) ** 1.2
+        load = gauge * (count / counts[-1]) ** power
         counts.append(sizer.observe(TICK_S * step, [load / counts[-1]] * counts[-1]).target)
     assert sum(after > before for before, after in pairwise(counts)) == 1
 

@@ -72,8 +72,8 @@ def plan_for(
     bought, kept = _counts(objective, view, learned, ahead, gauge, buy, keep)
     if stands(learned.backlog, view.now) and gauge.running and gauge.waiting:
         for_queue = view.capacity * with_queue(gauge.running, gauge.waiting) / gauge.running
-        # Replicas that overload has pushed out of routing cannot be relied on to take a share.
-        bought = max(bought, math.ceil(round(for_queue, 6)) + view.sidelined)
+        # Replicas that overload pushes out of routing in turn are not in that figure, which may then be no growth.
+        bought = max(bought, math.ceil(round(for_queue, 6)) + min(view.sidelined, view.scale.largest))
     if view.relieved and not learned.sustained.throughput:
         # A replica that stops answering under overload never shows its queue, so this is the only sign of its limit.
         bought = max(bought, held + view.relieved)
@@ -91,9 +91,6 @@ def plan_for(
     strained = lesson.late > 0.5 and learned.sustained.use > learned.sustained.usable / 2
     kept = held if watching or strained or lesson.seen.queued > 0.5 else min(held, kept)
     wanted = max(1, kept, bought)
-    if from_gauge and wanted < held and not view.scale.mixed:
-        # A whole replica goes, so the gauge may rise too far for an older record to tell that this step was undone.
-        removal = None
     removal = _removal(removal, view.now, held, wanted, ahead, from_gauge)
     return Plan(ahead.level**2, buy, keep, bought, wanted, horizon_s, watching, removal)
 
@@ -110,8 +107,12 @@ def _removal(
     old: Removal | None, now: float, held: int, wanted: int, ahead: Forecast, from_gauge: bool
 ) -> Removal | None:
     old = old if old and 0 <= now - old.at <= REMOVAL_REMEMBERED_S else None
-    if old and old.undone and wanted >= old.capacity and RETRY_BELOW * ahead.present**2 <= old.demand:
-        # At much the same demand, a step down that stays above it says nothing new, but a step up raises it.
+    # Before a step up, a gauge has also risen because fewer replicas run.
+    same_within = RETRY_BELOW**2 if from_gauge and wanted > held else RETRY_BELOW
+    if old and old.undone and wanted >= old.capacity and same_within * ahead.present**2 <= old.demand:
+        # At much the same demand, a step down that stays above it keeps the record, and a step up raises it.
+        if from_gauge and wanted < held:
+            return old._replace(demand=max(old.demand, ahead.present**2))
         return old._replace(capacity=max(old.capacity, held + 1)) if wanted > held else old
     if wanted < held:
         return Removal(now, held, ahead.present**2)
