@@ -16,6 +16,7 @@ from trimtab.model.shortfall import Cause
 from trimtab.model.state import State
 from trimtab.planning.for_load import plan_for_load
 from trimtab.planning.places import Places, within_places
+from trimtab.policy.capacity.catalog import most_of
 from trimtab.policy.lifecycle.versions import outdated
 from trimtab.policy.reasons import Code
 from trimtab.policy.sizing.objective.engine import limit_of
@@ -173,8 +174,7 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
         enough = most >= min(workload.worth, planned)
     elif not (enough := _meets(workload, workload.objective)) and (limited or lacks_fallback(fleet)):
         enough = most * LEARNED_WITHIN >= (planned := _planned_as_known(workload, last.state, places))
-    waits = last.state.shortfall and last.state.shortfall.cause is Cause.STARTING
-    no_place = not waits and any(setback.kind == "full" for setback in last.state.setbacks)
+    no_place = _stronger_pools_are_full(workload, last.state, min(sizes, default=0))
     # Under a cost cap there may be no room to start a better replica before a worse one stops.
     # Nor may there be in full pools or reservations, where a weak replica holds back others if load is shared evenly.
     full = (
@@ -199,6 +199,19 @@ def check_converged(workload: Workload, last: Decision, planned: float, places: 
         # It cannot try a lighter load, so it may take many hours to find that a limit is out of reach.
         too_large = too_large and max(late_shares(objective, WITHIN_REACH), default=0) <= objective.allowance
     holds(Code.DOWN_WINDOW not in codes and not too_large, "it is still too large")
+
+
+def _stronger_pools_are_full(workload: Workload, state: State, weakest: float) -> bool:
+    """Whether no stronger replica can be launched, and the fleet does not claim to be waiting for one."""
+    full = {setback.offer for setback in state.setbacks if setback.kind == "full"}
+    running, usable = Counter(pool_of(replica.offer) for replica in state.replicas), state.rollout.usable
+    stronger = [offer for offer in usable if workload.size_of(offer.key) > weakest]
+    has_room = (o.key not in full and running[o.pool] < most_of(workload.fleet, o, usable) for o in stronger)
+    return (
+        bool(stronger)
+        and not any(has_room)
+        and not (state.shortfall and state.shortfall.cause is Cause.STARTING)
+    )
 
 
 def _could_make_room(fleet: Fleet, state: State) -> bool:
