@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from mypy_boto3_stepfunctions import SFNClient
 
 _CONNECT_TIMEOUT_S = 2
-THROTTLING = frozenset(
+_THROTTLING = frozenset(
     {
         *("Throttling", "ThrottlingException", "RequestThrottled", "TooManyRequestsException"),
         *("RequestLimitExceeded", "RequestResourceCountExceeded"),
@@ -154,14 +154,14 @@ def _no_retry_without_capacity(response: Any, **_: object) -> bool | None:
 def _note_earlier_attempts(parsed_response: Any, context: dict[str, Any], **_: object) -> None:
     """A call whose last attempt was throttled may still have taken effect, if an earlier one timed out or failed."""
     error = (parsed_response or {}).get("Error", {})
-    if error.get("Code") not in THROTTLING:
+    if error.get("Code") not in _THROTTLING:
         context["may_have_worked"] = True
     elif context.get("may_have_worked"):
         error["MayHaveWorked"] = True
 
 
 def is_throttling(error: ClientError) -> bool:
-    return error_code(error) in THROTTLING
+    return error_code(error) in _THROTTLING
 
 
 def is_rejection(error: ClientError) -> bool:

@@ -6,12 +6,13 @@ from fnmatch import fnmatchcase
 
 from botocore.exceptions import ClientError
 
-from trimtab.aws.clients import THROTTLING, error_code, error_message, port_errors
+from trimtab.aws.clients import error_code, error_message, port_errors
 from trimtab.model.machine import Refusal
 from trimtab.ports import LaunchRefusedError
 
 # The first match wins. Anything unlisted, such as IdempotentParameterMismatch, may have made machines.
-_PATTERNS: tuple[tuple[Refusal, tuple[str, ...]], ...] = (
+_PATTERNS: tuple[tuple[Refusal | None, tuple[str, ...]], ...] = (
+    (None, ("Request*LimitExceeded", "RequestResourceCountExceeded")),  # throttling, not a quota
     (
         Refusal.CAPACITY,
         (
@@ -56,8 +57,6 @@ def launch_errors(doing: str) -> Iterator[None]:
 
 
 def refusal_for(code: str) -> Refusal | None:
-    if code in THROTTLING:  # some of these look like a quota's
-        return None
     matches = (
         refusal for refusal, patterns in _PATTERNS if any(fnmatchcase(code, each) for each in patterns)
     )
