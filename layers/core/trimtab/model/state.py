@@ -174,6 +174,11 @@ class State:
     )  # by offer: when EC2 last lacked room for it
     holding_since: float | None = None  # since when spare instances have been kept because they are scarce
 
+    @property
+    def closing_blocks(self) -> set[str]:
+        """The IDs of the Capacity Blocks that the fleet is leaving."""
+        return {block.id for block in self.reservations if block.closing}
+
     def with_replicas(self, change: Callable[[Replica], Replica]) -> Self:
         """The same state, with `change` applied to each replica that is not gone."""
         changed = tuple(map(change, self.replicas))

@@ -118,7 +118,7 @@ class Markets:
     def grow_old_version(self, state: State, waits: bool) -> State:
         """Grow with the old version until a rollout switches. `waits` means that the rollout is held up."""
         turn, catalog, fresh = self.turn, self.catalog, state.rollout.fresh
-        closing = {block.id for block in state.reservations if block.closing}
+        closing = state.closing_blocks
 
         def is_old(replica: Replica) -> bool:
             routed = replica.receives or (waits and replica.served and not replica.held_back)

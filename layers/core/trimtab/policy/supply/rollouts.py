@@ -107,7 +107,7 @@ def _held_back(turn: Turn, replica: Replica, held: bool) -> Replica:
 
 def why_rollout_waits(turn: Turn, state: State, catalog: Catalog, sized: Sized) -> str:
     """Why a rollout that has yet to switch must leave the fleet to the old version for now, or "" if it need not."""
-    rollout, closing = state.rollout, {block.id for block in state.reservations if block.closing}
+    rollout, closing = state.rollout, state.closing_blocks
     if (
         closing
         and not (rollout.switched or rollout.proven)
@@ -137,7 +137,7 @@ def waits_for_budget(turn: Turn, state: State, catalog: Catalog, sized: Sized) -
 
 def _withdraw_new_version(turn: Turn, state: State, cause: str) -> State:
     """Drain the new version's replicas that take no requests yet, and make the superseded old ones members again."""
-    fresh, closing = state.rollout.fresh, {block.id for block in state.reservations if block.closing}
+    fresh, closing = state.rollout.fresh, state.closing_blocks
 
     def withdrawn(replica: Replica) -> Replica:
         if replica.superseded == "rollout" and replica.reservation in closing:  # it must still be replaced
