@@ -11,10 +11,11 @@ from trimtab.model.replica import Replica
 from trimtab.policy.capacity.backoff import subnets_of
 from trimtab.ports import LaunchRefusedError
 from trimtab.sim.drill.bookings import lacks_fallback
+from trimtab.sim.drill.convergence import planned_worth
 from trimtab.sim.drill.edits import Edits
 from trimtab.sim.drill.loop import JUST_UNDER, NOTICE_S
 from trimtab.sim.drill.reservation_events import ReservationEvents
-from trimtab.sim.drill.rest import planned_worth, wait_for_deletion, wait_for_rest
+from trimtab.sim.drill.rest import wait_for_deletion, wait_for_rest
 from trimtab.sim.drill.sabotage import Crash, Mishap, Throttling, sabotaged, throttled
 from trimtab.sim.drill.troubles import Doubt, Fault, Starts, in_bad_zone
 from trimtab.sim.drill.warm_events import WarmEvents
